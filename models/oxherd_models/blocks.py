@@ -1,0 +1,97 @@
+"""The layers that the backbone, neck and head are made of."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Conv(nn.Module):
+    """Convolution, BatchNorm, SiLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        # No state dict records these two, and the released weights lose a third of their AP under torch's own eps.
+        self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, bn = self.conv, self.bn
+        if bn.training:
+            return F.silu(bn(conv(x)))
+        # With fixed statistics BatchNorm is linear, so it folds into the filters and saves a pass over the activations.
+        assert bn.running_mean is not None and bn.running_var is not None
+        scale = bn.weight * (bn.running_var + bn.eps).rsqrt()
+        filters, bias = conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
+        y = F.conv2d(x, filters, bias, conv.stride, conv.padding, groups=conv.groups)
+        return F.silu(y, inplace=not y.requires_grad)
+
+
+class SeparableConv(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.dconv = Conv(inputs, inputs, 3, stride, groups=inputs)
+        self.pconv = Conv(inputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.pconv(self.dconv(x))
+
+
+def conv3x3(inputs: int, outputs: int, depthwise: bool, stride: int = 1) -> nn.Module:
+    return SeparableConv(inputs, outputs, stride) if depthwise else Conv(inputs, outputs, 3, stride)
+
+
+class Focus(nn.Module):
+    """Halves the resolution without losing a pixel: each 2x2 patch becomes 12 channels."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.conv = Conv(12, outputs, 3)
+
+    def forward(self, images: Tensor) -> Tensor:
+        batch, colours, height, width = images.shape
+        patches = images.reshape(batch, colours, height // 2, 2, width // 2, 2)  # [batch, colour, y, dy, x, dx]
+        # Rearranged before the cast, while a pixel is still one byte, and straight into channels-last order.
+        patches = patches.permute(0, 2, 4, 5, 3, 1).flatten(3)  # [batch, y, x, (dx, dy, colour)]
+        return self.conv(patches.permute(0, 3, 1, 2).to(self.conv.conv.weight.dtype))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, residual: bool, depthwise: bool) -> None:
+        super().__init__()
+        self.conv1 = Conv(channels, channels)
+        self.conv2 = conv3x3(channels, channels, depthwise)
+        self.residual = residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv2(self.conv1(x))
+        return x + y if self.residual else y
+
+
+class CSPLayer(nn.Module):
+    """Half of the channels pass through the bottlenecks, and half go round them."""
+
+    def __init__(self, inputs: int, outputs: int, blocks: int, depthwise: bool, residual: bool = False) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.conv1 = Conv(inputs, half)
+        self.conv2 = Conv(inputs, half)
+        self.conv3 = Conv(2 * half, outputs)
+        self.m = nn.Sequential(*(Bottleneck(half, residual, depthwise) for _ in range(blocks)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv3(torch.cat([self.m(self.conv1(x)), self.conv2(x)], dim=1))
+
+
+class SPP(nn.Module):
+    """Spatial pyramid pooling over windows of 5, 9 and 13."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv1 = Conv(channels, channels // 2)
+        self.conv2 = Conv(2 * channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pyramid = [self.conv1(x)]
+        for _ in range(3):  # a pool of 5, repeated, equals pools of 9 and 13 at a quarter of the work
+            pyramid.append(F.max_pool2d(pyramid[-1], 5, stride=1, padding=2))
+        return self.conv2(torch.cat(pyramid, dim=1))

@@ -1,0 +1,67 @@
+"""The YOLOX loss."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from oxherd_models.boxes import Targets, iou
+from oxherd_models.decode import Predictions, decode_boxes, encode_boxes
+from oxherd_models.grid import Grid
+from oxherd_models.simota import BACKGROUND, SimOTA, assign
+from oxherd_models.slots import take, true_positions
+
+
+class LossSums(NamedTuple):
+    """Scalars summed over a batch. The loss is `total` over the positives of every worker and accumulated batch."""
+
+    box: Tensor  # already times its λ
+    objectness: Tensor
+    classes: Tensor
+    l1: Tensor
+    positives: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.box + self.objectness + self.classes + self.l1
+
+
+def yolox_loss(
+    predictions: Predictions, targets: Targets, grid: Grid, simota: SimOTA, box_weight: float, l1_weight: float
+) -> LossSums:
+    """Computed in at least float32, whatever the network ran in."""
+    dtype = torch.promote_types(targets.boxes.dtype, torch.float32)
+    targets = Targets(targets.boxes.to(dtype), targets.labels)
+    match = assign(predictions, targets, grid, simota)  # [batch, cells]
+    is_positive = match != BACKGROUND
+
+    most_positives = min(len(grid.cells), targets.labels.shape[1] * simota.top_k)
+    positions, filled = true_positions(is_positive, most_positives)  # [batch, positives]
+    cells = grid.cells[positions]
+    matched = take(match, positions).clamp(min=0)
+    true_boxes, true_labels = take(targets.boxes, matched), take(targets.labels, matched).clamp(min=0)
+    offsets, class_logits = (
+        take(predictions.offsets, positions).to(dtype),
+        take(predictions.classes, positions).to(dtype),
+    )
+
+    ious = iou(decode_boxes(offsets, cells), true_boxes)
+    # Cross-entropy against one-hot x IoU, without building that target: softplus(z) - z x target, summed over classes.
+    class_losses = (
+        F.softplus(class_logits).sum(2) - class_logits.gather(2, true_labels[..., None])[..., 0] * ious.detach()
+    )
+    l1_losses = (offsets - encode_boxes(true_boxes, cells)).abs().sum(2)
+
+    def over_positives(losses: Tensor) -> Tensor:
+        return torch.where(filled, losses, 0).sum()
+
+    return LossSums(
+        box=box_weight * over_positives(1 - ious.square()),
+        objectness=F.binary_cross_entropy_with_logits(
+            predictions.objectness.to(dtype), is_positive.to(dtype), reduction="sum"
+        ),
+        classes=over_positives(class_losses),
+        l1=l1_weight * over_positives(l1_losses),
+        positives=filled.sum().to(dtype),
+    )

@@ -1,0 +1,163 @@
+"""SimOTA: which cells learn from which box. The whole batch at once, in shapes that never depend on a value.
+
+The five steps are the five functions after `assign`, in order.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oxherd_models.boxes import PADDING, Targets, iou
+from oxherd_models.decode import Predictions, decode_boxes
+from oxherd_models.grid import Axis, Grid
+from oxherd_models.sizes import STRIDES
+from oxherd_models.slots import take, true_positions
+
+Rule = Literal["box_and_center", "center"]
+
+BACKGROUND = -1  # the match of a cell that no box took
+INELIGIBLE_COST = 1e5  # γ
+BOXES_PER_BLOCK = 128  # costs are [batch, boxes, candidates], so crowded images are priced a block of boxes at a time
+
+
+@dataclass(frozen=True)
+class SimOTA:
+    rule: Rule = "box_and_center"
+    center_radius: float = 2.5  # in strides
+    iou_weight: float = 3.0  # λ
+    top_k: int = 10
+
+
+class Region(NamedTuple):
+    """A rectangle of cells for each box on each level, held as the columns and rows that it spans."""
+
+    columns: Tensor  # [batch, boxes, columns of all levels]
+    rows: Tensor  # [batch, boxes, rows of all levels]
+
+    def union(self, grid: Grid) -> Tensor:
+        """[batch, cells]: is the cell in any box's region?"""
+        crossings = self.rows.float().mT @ self.columns.float()  # [batch, rows, columns]
+        return crossings[:, grid.y.line_of_cell, grid.x.line_of_cell] > 0
+
+    def is_empty(self, grid: Grid) -> Tensor:
+        """[batch, boxes, 1]"""
+        same_level = (grid.y.strides[:, None] == grid.x.strides).float()
+        return (self.rows.float() @ same_level * self.columns).sum(2, keepdim=True) == 0
+
+    def contains(self, block: slice, cells: Tensor, grid: Grid) -> Tensor:
+        """[batch, boxes in the block, candidates], for [batch, candidates] cells."""
+        in_column = take(self.columns[:, block].mT, grid.x.line_of_cell[cells])
+        return (in_column & take(self.rows[:, block].mT, grid.y.line_of_cell[cells])).mT
+
+
+class Candidates(NamedTuple):
+    """The cells in the running for any of an image's boxes, packed into the first of a fixed number of slots."""
+
+    cells: Tensor  # [batch, candidates], indices into the grid
+    boxes: Tensor  # [batch, candidates, 4], as predicted; empty in unfilled slots
+    scores: Tensor  # [batch, classes, candidates]: sqrt(class probability x objectness)
+    no_class_cost: Tensor  # [batch, candidates]: the class cost if no class were right; infinite in unfilled slots
+
+
+class Bids(NamedTuple):
+    """What a block of boxes makes of each candidate. All are [batch, candidates]."""
+
+    takers: Tensor  # how many boxes took it
+    taker: Tensor  # which, where just one did
+    lowest_cost: Tensor
+    cheapest: Tensor  # the box with that cost, whether or not it took the cell
+
+
+@torch.no_grad()
+def assign(predictions: Predictions, targets: Targets, grid: Grid, settings: SimOTA) -> Tensor:
+    """[batch, cells]: the index of the box that each cell is assigned to, or BACKGROUND."""
+    in_box, near = locate_cells(targets, grid, settings.center_radius)
+    cells, filled, eligible = apply_rule(in_box, near, grid, settings)
+    candidates = _gather_candidates(predictions, cells, filled, grid, targets.boxes.dtype)
+    bids = []
+    for first_box in range(0, targets.labels.shape[1], BOXES_PER_BLOCK):
+        block = slice(first_box, first_box + BOXES_PER_BLOCK)
+        some_targets = Targets(targets.boxes[:, block], targets.labels[:, block])
+        cost, ious = price(some_targets, candidates, eligible.contains(block, cells, grid), settings.iou_weight)
+        bids.append(take_cheapest(cost, ious, first_box, settings.top_k))
+    return settle_conflicts(bids, cells, grid)
+
+
+def locate_cells(targets: Targets, grid: Grid, radius: float) -> tuple[Region, Region]:
+    """Step 1: the cells whose centre is inside each box, and those near the box's centre."""
+    is_box = (targets.labels != PADDING)[..., None]
+    x1, y1, x2, y2 = targets.boxes.split(1, dim=2)  # [batch, boxes, 1]
+
+    def inside(axis: Axis, low: Tensor, high: Tensor) -> Tensor:
+        return (low < axis.centres) & (axis.centres < high) & is_box
+
+    def near(axis: Axis, low: Tensor, high: Tensor) -> Tensor:
+        return ((axis.centres - (low + high) / 2).abs() < radius * axis.strides) & is_box
+
+    return Region(inside(grid.x, x1, x2), inside(grid.y, y1, y2)), Region(near(grid.x, x1, x2), near(grid.y, y1, y2))
+
+
+def apply_rule(in_box: Region, near: Region, grid: Grid, settings: SimOTA) -> tuple[Tensor, Tensor, Region]:
+    """Step 2: each image's candidate cells, which slots they fill, and the region eligible for each box."""
+    if settings.rule == "center":
+        most_per_box = len(STRIDES) * math.ceil(2 * settings.center_radius) ** 2
+        slots = min(len(grid.cells), most_per_box * near.rows.shape[1])
+        return *true_positions(near.union(grid), slots), near
+
+    # Unlike the original: a box too small to hold a cell's centre falls back on its near cells, not on arbitrary ones.
+    tiny = in_box.is_empty(grid)
+    eligible = Region(near.columns & (in_box.columns | tiny), near.rows & (in_box.rows | tiny))
+    return *true_positions(in_box.union(grid) | near.union(grid), len(grid.cells)), eligible
+
+
+def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight: float) -> tuple[Tensor, Tensor]:
+    """Step 3: the cost and the IoU of every pair, both [batch, boxes, candidates]. Padding costs infinity."""
+    ious = iou(targets.boxes[:, :, None], candidates.boxes[:, None])
+    # Making one class right swaps its -log(1 - p) for -log(p), so no boxes x cells x classes tensor is needed.
+    label_scores = take(candidates.scores, targets.labels.clamp(min=0))
+    cost = candidates.no_class_cost[:, None] - label_scores.logit_()
+    cost.sub_((ious + 1e-8).log_(), alpha=iou_weight)
+    penalty = torch.where(targets.labels == PADDING, math.inf, INELIGIBLE_COST)[..., None]
+    return cost.add_(torch.where(eligible, 0.0, penalty)), ious
+
+
+def take_cheapest(cost: Tensor, ious: Tensor, first_box: int, top_k: int) -> Bids:
+    """Step 4: each box takes its k cheapest candidates, where k grows with how well it is already covered."""
+    batch, boxes, slots = cost.shape
+    top_k = min(top_k, slots)
+    k = ious.topk(top_k, dim=2, sorted=False).values.sum(2, keepdim=True).floor().clamp(min=1)
+    costs, picks = cost.topk(top_k, dim=2, largest=False)  # [batch, boxes, top_k]
+    taken = (torch.arange(top_k, device=cost.device) < k) & (costs < math.inf)
+
+    def sum_by_candidate(values: Tensor) -> Tensor:
+        return picks.new_zeros(batch, slots).scatter_add_(1, picks.flatten(1), values.flatten(1))
+
+    box_indices = torch.arange(first_box, first_box + boxes, device=cost.device)[:, None]
+    lowest_cost, cheapest = cost.min(dim=1)
+    return Bids(
+        sum_by_candidate(taken.long()), sum_by_candidate(taken * box_indices), lowest_cost, cheapest + first_box
+    )
+
+
+def settle_conflicts(bids: list[Bids], cells: Tensor, grid: Grid) -> Tensor:
+    """Step 5: a cell that several boxes took goes to whichever of all the image's boxes it costs least."""
+    takers, taker, lowest_cost, cheapest = (torch.stack(field) for field in zip(*bids, strict=True))  # [blocks, ...]
+    cheapest = cheapest.gather(0, lowest_cost.min(dim=0, keepdim=True).indices)[0]
+    takers = takers.sum(0)
+    winner = torch.where(takers == 1, taker.sum(0), cheapest).masked_fill_(takers == 0, BACKGROUND)
+    # Unfilled slots all point at cell 0, so keep the larger value there rather than the last one written.
+    return winner.new_full((len(cells), len(grid.cells)), BACKGROUND).scatter_reduce_(1, cells, winner, "amax")
+
+
+def _gather_candidates(
+    predictions: Predictions, cells: Tensor, filled: Tensor, grid: Grid, dtype: torch.dtype
+) -> Candidates:
+    offsets, objectness, classes = (take(output, cells).to(dtype) for output in predictions)
+    boxes = torch.where(filled[..., None], decode_boxes(offsets, grid.cells[cells]), 0)
+    limits = torch.finfo(dtype)
+    scores = classes.sigmoid_().mul_(objectness.sigmoid_()[..., None]).sqrt_().clamp_(limits.tiny, 1 - limits.eps)
+    no_class_cost = (1 - scores).log_().sum(2).neg_().masked_fill_(~filled, math.inf)
+    return Candidates(cells, boxes, scores.mT, no_class_cost)
