@@ -12,9 +12,19 @@ class DatasetConfig(Group):
     """Format of the source; auto recognises it from the layout."""
     exif: Literal["auto", "displayed", "stored"] = "auto"
     """Whether labels refer to a photo as displayed, after its EXIF rotation, or to its stored pixels."""
+    size_mismatch: Literal["auto", "scale", "keep"] = "auto"
+    """Whether boxes are scaled or kept as written when an image is not the size that its labels record."""
+    unlabelled: Literal["auto", "background", "skip"] = "auto"
+    """What an image with no VOC or YOLO label file is; auto takes it as background unless most images have none."""
     val_fraction: float = Field(0.2, gt=0, lt=1)
     """Share of the training images held out when the source has no validation split."""
     split_seed: NonNegativeInt = 0
     """Seed of that split."""
     cache_gb: PositiveFloat = 50.0
     """Disk space on each node for shards fetched from S3, in GB."""
+    cache_dir: str = ""
+    """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
+
+    def reading_key(self) -> str:
+        """The settings that decide what `prepare` writes, as text."""
+        return self.model_dump_json(exclude={"cache_gb", "cache_dir"})

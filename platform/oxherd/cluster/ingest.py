@@ -1,0 +1,71 @@
+"""`prepare` on a Ray cluster: a task for each shard."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from oxherd.data.parallel import thread_map
+from oxherd.errors import OxherdError
+
+TASKS_PER_CPU = 2
+"""Enough queued to keep every CPU busy, and few enough that the jobs' labels are not all in the object store at once."""
+
+
+def ray_map(
+    function: Callable[[Any], Any], jobs: Sequence[Any], local_paths: Sequence[str] = ()
+) -> Generator[Any, None, None]:
+    """The `parallel` argument of `prepare` and `ensure_prepared`. Ray must be connected.
+
+    Tasks go only to nodes that can see `local_paths`: all of them for S3 or a shared disk, otherwise just this one.
+    """
+    cpus = _cpus_that_see(local_paths)
+    if not cpus:
+        yield from thread_map(function, jobs)
+        return
+    task = _run.options(label_selector={"ray.io/node-id": f"in({','.join(cpus)})"})
+    running: deque[Any] = deque()
+    try:
+        for job in jobs:
+            running.append(task.remote(function, job))
+            if len(running) >= TASKS_PER_CPU * sum(cpus.values()):
+                yield _result(running.popleft())
+        while running:
+            yield _result(running.popleft())
+    finally:
+        for reference in running:
+            ray.cancel(reference)
+        ray.wait(list(running), num_returns=len(running), timeout=60)  # none may write after the caller has tidied up
+
+
+@ray.remote(num_cpus=1)
+def _run(function: Callable[[Any], Any], job: Any) -> Any:
+    """A user's mistake is returned, because Ray would wrap a raised one in a traceback."""
+    try:
+        return function(job)
+    except OxherdError as error:
+        return error
+
+
+def _result(reference: Any) -> Any:
+    result = ray.get(reference)
+    if isinstance(result, OxherdError):
+        raise result
+    return result
+
+
+@ray.remote(num_cpus=0)
+def _sees(paths: Sequence[str]) -> bool:
+    return all(Path(path).exists() for path in paths)
+
+
+def _cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
+    """By node id."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
+    cpus = {node: count for node, count in cpus.items() if count >= 1}
+    if not paths:
+        return cpus
+    answers = ray.get([_sees.options(label_selector={"ray.io/node-id": node}).remote(paths) for node in cpus])
+    return {node: count for (node, count), sees in zip(cpus.items(), answers, strict=True) if sees}

@@ -1,0 +1,118 @@
+"""What every reader produces: images with their boxes, and one class list shared by name."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data.problems import Problems
+from oxherd.data.source import Source
+from oxherd.errors import OxherdError
+
+MAX_BOXES_PER_IMAGE = 20_000
+
+Row = tuple[float, float, float, float, int, bool, bool, float]
+"""x1, y1, x2, y2, class index, crowd, difficult, and the recorded area or 0."""
+LABEL, CROWD, DIFFICULT, AREA = range(4, 8)
+
+
+@dataclass(slots=True)
+class LabelledImage:
+    path: str
+    name: str
+    label_file: str | None
+    split: str | None
+    rows: np.ndarray  # float64 [boxes, 8], as in Row
+    recorded_size: tuple[float, float] | None = None
+    relative: bool = False  # corners are shares of the image's width and height
+    image_id: int | None = None
+
+
+class Annotations:
+    def __init__(self, source: Source, settings: DatasetConfig) -> None:
+        self.source = source
+        self.settings = settings
+        self.images: list[LabelledImage] = []
+        self.category_ids: dict[str, int] = {}
+        self.problems = Problems()
+        self.lost: defaultdict[str, Problems] = defaultdict(Problems)
+        """By split, the problems that cost a whole image."""
+        self.notes: list[str] = []
+        self._indices: dict[str, int] = {}
+        self._taken_ids: set[int] = set()
+
+    def class_index(self, name: str, category_id: int | None = None) -> int:
+        """The name decides, so files may number their classes differently. The first id given for it is kept."""
+        name = unicodedata.normalize("NFC", name.strip()).encode(errors="replace").decode()
+        if name not in self._indices:
+            if category_id is None or category_id in self._taken_ids:
+                category_id = max(self._taken_ids, default=-1) + 1
+            self._indices[name] = len(self._indices)
+            self.category_ids[name] = category_id
+            self._taken_ids.add(category_id)
+        return self._indices[name]
+
+    def declare_classes(self, names: dict[int, str], file: str) -> dict[int, int]:
+        """Takes a file's class list, and gives the class index for each of its numbers."""
+        indices = {number: self.class_index(names[number], number) for number in sorted(names)}
+        self.problems.add("repeated_class_name", self.source.name(file), len(indices) - len(set(indices.values())))
+        return indices
+
+    def sort_classes(self) -> None:
+        """For formats with no class list, so that the order does not depend on which file came first."""
+        names = sorted(self._indices)
+        new_index = np.argsort([self._indices[name] for name in names])
+        for image in self.images:
+            image.rows[:, LABEL] = new_index[image.rows[:, LABEL].astype(int)]
+        self._indices = {name: index for index, name in enumerate(names)}
+        self.category_ids = dict(self._indices)
+
+    def add(
+        self,
+        path: str,
+        label_file: str | None,
+        split: str | None,
+        rows: Sequence[Row],
+        recorded_size: tuple[object, object] = (None, None),
+        relative: bool = False,
+        image_id: int | None = None,
+    ) -> None:
+        if len(rows) > MAX_BOXES_PER_IMAGE:
+            raise OxherdError(
+                f"{label_file} gives {self.source.name(path)} {len(rows):,} boxes, and the limit is "
+                f"{MAX_BOXES_PER_IMAGE:,} an image. Cut the image into tiles."
+            )
+        table = np.array(rows, np.float64).reshape(-1, 8)
+        name, size = self.source.name(path), _valid_size(*recorded_size)
+        self.images.append(LabelledImage(path, name, label_file, split, table, size, relative, image_id))
+
+    def only_match(self, matches: list[str], place: str, split: str | None, kind: str = "missing_image") -> str | None:
+        """The image that a label refers to. If there is not exactly one, that is recorded as `kind`."""
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            kind, place = "ambiguous_image", f"{place}: {' or '.join(map(self.source.name, matches[:3]))}"
+        self.lost[split or "train"].add(kind, place)
+        return None
+
+
+def _valid_size(width: object, height: object) -> tuple[float, float] | None:
+    """Tools leave the size out, or write 0, when they do not know it."""
+    try:
+        size = float(str(width)), float(str(height))
+    except ValueError:
+        return None
+    return size if all(0 < side < np.inf for side in size) else None
+
+
+def enclosing_box(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """`points` is x, y, x, y and so on."""
+    xs, ys = points[0::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def is_set(flag: object) -> bool:
+    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")

@@ -1,0 +1,126 @@
+"""The work for one shard, which runs in a thread or as a Ray task: read, check, repair, write, count."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data import storage
+from oxherd.data.annotations import AREA, CROWD, DIFFICULT, LABEL, LabelledImage
+from oxherd.data.images import TooManyPixelsError, to_plain
+from oxherd.data.manifest import SIZE_EDGES, ShardInfo, SplitInfo
+from oxherd.data.preview import draw_sample
+from oxherd.data.problems import Problems
+from oxherd.data.repair import labels_orientation, pixel_scale, repair_boxes
+from oxherd.data.shards import Record, encode_shard
+from oxherd.errors import OxherdError
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    out: str
+    split: str
+    index: int
+    images: list[LabelledImage]
+    class_names: list[str]
+    settings: DatasetConfig
+    samples: int  # how many of its images to draw for the report
+
+
+@dataclass
+class ShardResult:
+    counts: SplitInfo | None = None  # None if no image was usable
+    problems: Problems = field(default_factory=Problems)
+    lost: Problems = field(default_factory=Problems)
+    digests: dict[str, bytes] = field(default_factory=dict)  # by image name
+    samples: list[np.ndarray] = field(default_factory=list)
+    cut_boxes: int = 0  # boxes with over a quarter of their area outside the image
+
+
+def digest_files(paths: list[str]) -> list[bytes]:
+    return [_digest(content) for content in storage.read_each(paths)]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
+
+
+def convert(job: ShardJob) -> ShardResult:
+    result = ShardResult()
+    heads, contents, tables = [], [], []
+    for labels, content in zip(job.images, storage.read_each([image.path for image in job.images]), strict=True):
+        try:
+            image = to_plain(content)
+        except TooManyPixelsError as error:
+            raise OxherdError(f"{labels.path}: {error}.") from error
+        except OxherdError as error:
+            result.lost.add("unreadable_image", f"{labels.name}: {error}")
+            continue
+        orientation = labels_orientation(labels, image, job.settings, result.problems)
+        size = image.stored_size if orientation == 1 else image.displayed_size
+        noted = Problems()
+        scale = pixel_scale(labels, size, job.settings, noted)
+        (result.problems if scale else result.lost).extend(noted)
+        if scale:
+            x, y = scale
+            heads.append((labels.name, labels.image_id or 0, *size, orientation))
+            contents.append(np.frombuffer(image.content, np.uint8))
+            tables.append(labels.rows * (x, y, x, y, 1, 1, 1, x * y))
+            result.digests[labels.name] = _digest(content)
+    if heads:
+        _write(job, heads, contents, tables, result)
+    return result
+
+
+def _write(
+    job: ShardJob,
+    heads: list[tuple[str, int, int, int, int]],
+    contents: list[np.ndarray],
+    tables: list[np.ndarray],
+    result: ShardResult,
+) -> None:
+    rows = np.concatenate(tables)
+    images = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    written_areas = _box_areas(rows)
+    keep = repair_boxes(
+        rows, images, np.array([head[2:4] for head in heads]), [head[0] for head in heads], result.problems
+    )
+    rows, per_image = rows[keep], np.bincount(images[keep], minlength=len(heads))
+    result.cut_boxes = int((_box_areas(rows) < 0.75 * written_areas[keep]).sum())
+
+    boxes, labels = rows[:, :4].astype(np.float32), rows[:, LABEL].astype(np.int64)
+    crowd, difficult, areas = rows[:, CROWD] > 0, rows[:, DIFFICULT] > 0, rows[:, AREA]
+    parts = [
+        slice(end - count, end) for end, count in zip(per_image.cumsum().tolist(), per_image.tolist(), strict=True)
+    ]
+    records = [
+        Record(*head, boxes[part], labels[part], crowd[part], difficult[part], areas[part], content)
+        for head, part, content in zip(heads, parts, contents, strict=True)
+    ]
+    buffer = encode_shard(records)
+    sha256 = hashlib.sha256(buffer).hexdigest()
+    # Named by content, so that writing a new version never disturbs the one that the manifest still describes.
+    shard = ShardInfo(
+        name=f"{job.split}-{job.index:05}-{sha256[:12]}.arrow", rows=len(records), size=buffer.size, sha256=sha256
+    )
+    storage.write(f"{job.out}/{shard.name}", memoryview(buffer))
+
+    with_boxes_first = sorted(records, key=lambda record: not len(record.labels))
+    result.samples = [draw_sample(record, job.class_names) for record in with_boxes_first[: job.samples]]
+    size_bins = np.digitize(np.sqrt(_box_areas(rows)), SIZE_EDGES)
+    result.counts = SplitInfo(
+        images=len(records),
+        background_images=int((per_image == 0).sum()),
+        boxes=len(rows),
+        ignored_boxes=int((crowd | difficult).sum()),
+        max_boxes=int(per_image.max()),
+        boxes_by_class=np.bincount(labels, minlength=len(job.class_names)).tolist(),
+        boxes_by_size=np.bincount(size_bins, minlength=len(SIZE_EDGES) + 1).tolist(),
+        shards=[shard],
+    )
+
+
+def _box_areas(rows: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", over="ignore"):  # boxes that are not finite are dropped
+        return np.abs((rows[:, 2] - rows[:, 0]) * (rows[:, 3] - rows[:, 1]))

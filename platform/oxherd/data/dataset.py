@@ -1,0 +1,176 @@
+"""A prepared dataset, local or on S3: "give me this row"."""
+
+import bisect
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import pyarrow as pa
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data import storage
+from oxherd.data.cache import ShardCache
+from oxherd.data.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
+from oxherd.data.shards import Record, Shard
+from oxherd.errors import OxherdError
+
+__all__ = ["Dataset", "Record", "Split"]
+
+DEFAULT_SETTINGS = DatasetConfig()
+WINDOWS_IN_CACHE = 3
+"""The window being read, the one being fetched, and the one that a slower process is finishing."""
+FETCH_THREADS = 4
+
+
+class Split:
+    """The rows of one split. Shards are opened when first read, by each process for itself."""
+
+    def __init__(self, location: str, info: SplitInfo, cache: ShardCache | None, streamed: bool) -> None:
+        self.location = location
+        self.shards = info.shards
+        self.boxes = info.boxes
+        self.max_boxes = info.max_boxes
+        self.starts = list(itertools.accumulate((shard.rows for shard in info.shards), initial=0))
+        """The first row of each shard, then the number of rows."""
+        self.window = len(info.shards)
+        """How many shards may be read together: all of them, unless the dataset exceeds the cache."""
+        if cache and streamed:
+            fitting = cache.limit // WINDOWS_IN_CACHE // max(shard.size for shard in info.shards)
+            self.window = min(self.window, max(fitting, 1))
+        self._cache = cache
+        self._streamed = streamed
+        self._open: dict[int, Shard] = {}
+        self._held: frozenset[int] = frozenset()
+        self._process = os.getpid()
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, row: int) -> Record:
+        if not 0 <= row < len(self):
+            raise IndexError(f"row {row} of {len(self)}")
+        index = bisect.bisect_right(self.starts, row) - 1
+        return self._shard(index)[int(row) - self.starts[index]]
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[row] for row in range(len(self)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": {}, "_held": frozenset()}
+
+    def hold(self, shards: Sequence[int], upcoming: Sequence[int]) -> None:
+        """Says which shards will be read from now on, and which after them. Both are fetched in the background."""
+        self._leave_parent()
+        self._held = frozenset(shards)
+        self._release_others()
+        self._prefetch([*shards, *upcoming])
+
+    def _shard(self, index: int) -> Shard:
+        self._leave_parent()
+        if (shard := self._open.get(index)) is None:
+            if index not in self._held:  # rows are being read in order, as in evaluation
+                self._release_others()
+                self._prefetch(range(index + 1, min(index + 1 + min(self.window, FETCH_THREADS), len(self.shards))))
+            shard = self._open[index] = self._load(self.shards[index])
+        return shard
+
+    def _leave_parent(self) -> None:
+        """Mappings inherited through a fork would keep the parent's shards in the cache for as long as the child lives."""
+        if self._process != os.getpid():
+            self._process, self._open = os.getpid(), {}
+
+    def _release_others(self) -> None:
+        if self._streamed:
+            self._open = {index: shard for index, shard in self._open.items() if index in self._held}
+
+    def _load(self, info: ShardInfo) -> Shard:
+        if self._cache:
+            return Shard(self._cache.open(self.location, info))
+        path = f"{self.location}/{info.name}"
+        try:
+            with pa.memory_map(path) as file:
+                return Shard(file.read_buffer())
+        except (OSError, pa.ArrowException) as error:
+            raise OxherdError(f"{path} is missing or damaged. Prepare the dataset again.") from error
+
+    def _prefetch(self, indices: Sequence[int]) -> None:
+        if not (cache := self._cache):
+            return
+        waiting = iter([self.shards[index] for index in indices])
+
+        def fetch() -> None:
+            with suppress(Exception):  # the read that needs the shard tries again, and reports the failure
+                for info in waiting:
+                    cache.open(self.location, info)
+
+        storage.filesystem(self.location)  # made once, before the threads race to it
+        for _ in range(min(FETCH_THREADS, len(indices))):
+            threading.Thread(target=fetch, name="oxherd-prefetch", daemon=True).start()
+
+
+class Dataset:
+    def __init__(self, location: str, manifest: Manifest, settings: DatasetConfig) -> None:
+        self.location = location
+        self.manifest = manifest
+        self.settings = settings
+        self.classes = tuple(manifest.classes)
+        self.category_ids = tuple(manifest.category_ids)
+        self.fingerprint = manifest.fingerprint
+
+    @classmethod
+    def open(cls, location: str, settings: DatasetConfig = DEFAULT_SETTINGS) -> "Dataset":
+        """Reads the manifest and nothing else."""
+        location = storage.absolute(location)
+        return cls(location, read_manifest(location), settings)
+
+    @property
+    def size(self) -> int:
+        """Bytes in the shards that training reads."""
+        splits = [split for name, split in self.manifest.splits.items() if name != "test"]
+        return sum(shard.size for split in splits for shard in split.shards)
+
+    def split(self, name: str) -> Split:
+        info = self.manifest.splits.get({"valid": "val", "validation": "val"}.get(name, name))
+        if info is None:
+            raise OxherdError(f"The dataset has no {name} split. It has: {', '.join(self.manifest.splits)}.")
+        if not storage.is_remote(self.location):
+            return Split(self.location, info, None, streamed=False)
+        folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
+        cache = ShardCache(Path(folder).expanduser().absolute(), int(self.settings.cache_gb * 1e9))
+        streamed = max(self.size, sum(shard.size for shard in info.shards)) > cache.limit
+        return Split(self.location, info, cache, streamed)
+
+    def require_trainable(self) -> None:
+        splits = self.manifest.splits
+        if "train" not in splits:
+            raise OxherdError(
+                f"The dataset has no train split, only {' and '.join(splits)}. Give the folder that holds every split; "
+                "or, to train on these images, take the split's name out of their folder and file names."
+            )
+        if "val" not in splits:
+            raise OxherdError("The dataset has too few different images with boxes to hold any out. Label more images.")
+        for name in ("train", "val"):
+            if splits[name].boxes == splits[name].ignored_boxes:
+                raise OxherdError(f"The {name} split has no boxes, apart from any crowd or difficult ones. Label it.")
+        present = set(storage.names_in(self.location))
+        for shard in (*splits["train"].shards, *splits["val"].shards):
+            if shard.name not in present:
+                raise OxherdError(f"{self.location}/{shard.name} is missing. Copy or prepare the dataset again.")
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "classes": list(self.classes),
+            "splits": {
+                name: {"images": info.images, "boxes": info.boxes} for name, info in self.manifest.splits.items()
+            },
+            "problems": {kind: problem.count for kind, problem in self.manifest.problems.items()},
+        }
+
+    def report_files(self) -> dict[str, bytes]:
+        contents = storage.read_each([f"{self.location}/{name}" for name in REPORT_FILES])
+        return {name: content for name, content in zip(REPORT_FILES, contents, strict=True) if content}

@@ -1,0 +1,173 @@
+"""COCO JSON: the official layout, Roboflow's, CVAT's, or one file with a folder of images."""
+
+import json
+import posixpath
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set
+from oxherd.data.layout import SPLITS, Layout, split_in
+from oxherd.data.source import Source
+from oxherd.errors import OxherdError
+
+MAX_JSON_BYTES = 2 * 2**30
+_COCO_KEY = re.compile(rb'[^\[{]*\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
+
+
+class _Annotation(NamedTuple):
+    image_id: Any
+    category_id: Any
+    box: tuple[float, float, float, float] | None
+    from_polygon: bool
+    crowd: bool
+    difficult: bool
+    area: float
+
+
+class _NoBoxesError(OxherdError):
+    """A COCO file for another task."""
+
+
+def recognise(source: Source) -> str | None:
+    return next(iter(_coco_files(source)), None)
+
+
+def read(annotations: Annotations) -> None:
+    source, layout = annotations.source, Layout(annotations.source)
+    splits = {file: split_in(posixpath.basename(file)) or layout.split_of(file) for file in _coco_files(source)}
+    refusals = []
+    for file in sorted(splits, key=lambda file: (*SPLITS, None).index(splits[file])):  # train's class order leads
+        try:
+            _read_file(file, splits[file], layout, annotations)
+        except _NoBoxesError as refusal:
+            refusals.append(refusal)
+            annotations.notes.append(f"{source.name(file)} holds no boxes and was left out.")
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            cause = f"an entry has no {error}" if isinstance(error, KeyError) else f"an entry is malformed ({error})"
+            raise OxherdError(f"{file} is not valid COCO: {cause}. Export it again.") from error
+    if len(refusals) == len(splits):
+        raise refusals[0]
+
+
+def _coco_files(source: Source) -> list[str]:
+    files = source.candidates(".json")
+    # COCO and CVAT put other tasks' files, for the same images, beside the instances.
+    with_instances = {posixpath.dirname(file) for file in files if posixpath.basename(file).startswith("instances_")}
+    files = [
+        file
+        for file in files
+        if not (posixpath.dirname(file) in with_instances and posixpath.basename(file).startswith(_OTHER_TASKS))
+    ]
+    return [file for file, head in source.heads(files) if _COCO_KEY.match(head)]
+
+
+def _read_file(file: str, split: str | None, layout: Layout, annotations: Annotations) -> None:
+    name = annotations.source.name(file)
+    document = _parse(annotations.source, file)
+    entries: list[_Annotation] = document.get("annotations") or []
+    classes = annotations.declare_classes(_class_names(document, entries, file), file)
+    images = _images_by_id(document, file)
+    rows: defaultdict[Any, list[Row]] = defaultdict(list)
+    for image_id, category_id, box, from_polygon, crowd, difficult, area in entries:
+        if image_id not in images:
+            annotations.problems.add("orphan_labels", f"{name}: image id {image_id}")
+        elif box is None:
+            annotations.problems.add("malformed_box", f"{name}: {images[image_id]['file_name']}")
+        elif category_id not in classes:
+            annotations.problems.add("unknown_class", f"{name}: {images[image_id]['file_name']}, id {category_id}")
+        else:
+            rows[image_id].append((*box, classes[category_id], crowd, difficult, area))
+            if from_polygon:
+                annotations.problems.add("shape_to_box", f"{name}: {images[image_id]['file_name']}")
+    for image_id, image in images.items():
+        matches = layout.find_anywhere(image["file_name"], file, split)
+        if path := annotations.only_match(matches, f"{image['file_name']} (in {name})", split):
+            size, number = (image.get("width"), image.get("height")), image_id if isinstance(image_id, int) else None
+            annotations.add(path, file, split or layout.split_of(path), rows.pop(image_id, []), size, image_id=number)
+
+
+def _parse(source: Source, file: str) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = json.loads(source.read(file, MAX_JSON_BYTES), object_hook=_compact)
+    except UnicodeDecodeError as error:
+        raise OxherdError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise OxherdError(f"{file} is not valid JSON: {error}. Fix it, or export it again.") from error
+    entries = document.get("annotations") or []
+    other = next((entry for entry in entries if not isinstance(entry, _Annotation)), None)
+    for key, task in (("caption", "captions"), ("segments_info", "panoptic segments")):
+        if other and key in other:
+            raise _NoBoxesError(f"{file} holds {task}, not boxes. Use the instances file of this dataset.")
+    if other is not None:
+        raise KeyError("category_id" if "image_id" in other else "image_id")
+    if "images" not in document:
+        raise _NoBoxesError(f"{file} has no list of images, so it is not a COCO dataset. Export it again as COCO.")
+    return document
+
+
+def _compact(entry: dict[str, Any]) -> Any:
+    """Drops each polygon as soon as it is parsed: all of COCO's would take gigabytes."""
+    if "image_id" not in entry or "category_id" not in entry or "caption" in entry:
+        return entry
+    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    area = entry.get("area")
+    return _Annotation(
+        _identifier(entry["image_id"]),
+        _identifier(entry["category_id"]),
+        _box(entry),
+        not entry.get("bbox"),
+        is_set(entry.get("iscrowd")),
+        is_set(entry.get("ignore") or entry.get("difficult") or attributes.get("difficult")),
+        area if isinstance(area, int | float) else 0.0,
+    )
+
+
+def _box(entry: dict[str, Any]) -> tuple[float, float, float, float] | None:
+    try:
+        if not entry.get("bbox"):
+            return enclosing_box([float(value) for polygon in entry["segmentation"] for value in polygon])
+        x, y, width, height = map(float, entry["bbox"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    return x, y, x + width, y + height
+
+
+def _identifier(value: Any) -> Any:
+    """7, 7.0 and "7" are one id."""
+    if type(value) is int:
+        return value
+    return int(str(value).partition(".")[0]) if re.fullmatch(r"-?\d+(\.0+)?", str(value)) else str(value)
+
+
+def _class_names(document: dict[str, Any], entries: list[_Annotation], file: str) -> dict[Any, str]:
+    categories = document.get("categories") or []
+    used = {entry.category_id for entry in entries}
+    parents = {category.get("supercategory") for category in categories}
+    names: dict[Any, str] = {}
+    for category in categories:
+        number, name = _identifier(category["id"]), str(category["name"])
+        if not isinstance(number, int):
+            raise OxherdError(f"{file} gives the class {name} the id {number!r}. Category ids must be whole numbers.")
+        if names.get(number, name) != name:
+            raise OxherdError(f"{file} gives the id {number} to both {names[number]} and {name}. Renumber one.")
+        # Roboflow lists the project itself as the parent of every class.
+        if not (category.get("supercategory") == "none" and name in parents and number not in used):
+            names[number] = name
+    return names
+
+
+def _images_by_id(document: dict[str, Any], file: str) -> dict[Any, dict[str, Any]]:
+    images: dict[Any, dict[str, Any]] = {}
+    for image in document["images"]:
+        image["file_name"] = str(
+            image.get("coco_url") if "file_name" not in image and "coco_url" in image else image["file_name"]
+        )
+        first = images.setdefault(_identifier(image["id"]), image)
+        if first["file_name"] != image["file_name"]:
+            raise OxherdError(
+                f"{file} gives the id {image['id']} to both {first['file_name']} and {image['file_name']}, "
+                "so their boxes cannot be told apart. Give each image its own id."
+            )
+    return images

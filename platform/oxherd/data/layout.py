@@ -1,0 +1,156 @@
+"""What paths say: which split a file is in, and which image a label means."""
+
+import functools
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from urllib.parse import unquote
+
+from oxherd.data import storage
+from oxherd.data.images import IMAGE_SUFFIXES
+from oxherd.data.source import Source
+
+SPLITS = ("train", "val", "test")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval", "trainset", "minitrain"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+# Folders named for the kind of file in them. Without these, a label's path and its image's path are the same.
+_KIND_FOLDER = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annots?|anns?|xmls?|txts?|\.{0,2}")
+
+Key = tuple[str, ...]
+
+
+def split_in(name: str) -> str | None:
+    """`instances_val2017`, `obj_Train_data` and `trainImages` each name a split; `interval` does not."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = [_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS]
+    return "train" if splits[-2:] == ["train", "val"] else splits[-1] if splits else None
+
+
+def stem(path: str) -> str:
+    """A file's name without folders or an image's suffix, in the form in which names are compared."""
+    name = _comparable(path.replace("\\", "/").rpartition("/")[2])
+    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
+
+
+def _comparable(text: str) -> str:
+    """Windows ignores letter case, and macOS stores accents as separate characters."""
+    return unicodedata.normalize("NFC", text).lower()
+
+
+@functools.lru_cache(maxsize=2**16)
+def _folder_key(folder: str) -> Key:
+    return tuple(part for part in _comparable(folder).split("/") if not _KIND_FOLDER.fullmatch(part))
+
+
+class Layout:
+    """An index of a source's images."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.images = source.images()
+        self._keys = {path: self._key(path) for path in self.images}
+        self._by_ending: dict[int, dict[Key, list[str]]] = {}
+        self._folder_splits: dict[str, str | None] = {}
+        folders = {posixpath.dirname(path) for path in self.images}
+        self._folder_names = {part for folder in folders for part in _folder_key(folder)}
+        self._shared_folders = set(posixpath.commonprefix([source.name(f"{f}/.").split("/") for f in folders]))  # type: ignore[type-var]
+        self._own_split = self._split_of_root()
+        self._splits_with_images = {self._split_of_folder(folder) for folder in folders}
+
+    def split_of(self, path: str) -> str | None:
+        """The split that the nearest folder names."""
+        return self._split_of_folder(path.rpartition("/")[0])
+
+    def has_stem(self, name: str) -> bool:
+        return (stem(name),) in self._endings(1)
+
+    def find(self, reference: str, label_file: str, split: str | None = None) -> list[str]:
+        """The images that fit best a path written in `label_file`, perhaps on another machine."""
+        reference = reference.strip().replace("\\", "/")
+        folder = label_file.rpartition("/")[0]
+        wanted = reference if re.match(r"/|\w+:/", reference) else f"{folder}/{reference}"
+        if wanted in self._keys:
+            return [wanted]
+        key = self._key(wanted)
+        matches = self._longest_ending(key)
+        matches = [path for path in matches if self._is_plausible(path, key, _folder_key(folder), split)]
+        if not matches:
+            return self.find(unquote(reference), label_file, split) if unquote(reference) != reference else []
+        if len(matches) == 1:
+            return matches
+        ranks = [self._rank(path, wanted, label_file, split) for path in matches]
+        best = max(ranks)
+        return [path for path, rank in zip(matches, ranks, strict=True) if rank == best]
+
+    def find_anywhere(self, reference: str, label_file: str, split: str | None = None) -> list[str]:
+        """As `find`, but a path that leads out of the source to a real file is followed."""
+        if matches := self.find(reference, label_file, split):
+            return matches
+        path = storage.join(posixpath.dirname(label_file), reference.strip().replace("\\", "/"))
+        if storage.is_remote(path) or not path.lower().endswith(IMAGE_SUFFIXES) or not storage.exists(path):
+            return []
+        self.source.include(posixpath.dirname(path))
+        return [path] if path in self.source.files else []
+
+    @staticmethod
+    def _key(path: str) -> Key:
+        folder, _, name = path.rpartition("/")
+        return (*_folder_key(folder), stem(name))
+
+    def _endings(self, length: int) -> dict[Key, list[str]]:
+        if length not in self._by_ending:
+            index = self._by_ending[length] = defaultdict(list)
+            for path, key in self._keys.items():
+                index[key[-length:]].append(path)
+        return self._by_ending[length]
+
+    def _longest_ending(self, key: Key) -> list[str]:
+        matches = self._endings(1).get(key[-1:], [])
+        for length in range(2, len(key) + 1):
+            if len(matches) < 2 or key[-length:] not in self._endings(length):
+                break
+            matches = self._endings(length)[key[-length:]]
+        return matches
+
+    def _is_plausible(self, path: str, wanted: Key, label_folder: Key, split: str | None) -> bool:
+        """When train/1.jpg is missing, val/1.jpg must not take its labels."""
+        folders = self._keys[path][:-1]
+        if folders in (label_folder, wanted[:-1]):
+            return True
+        if any(part in self._folder_names and part not in folders for part in wanted[:-1]):
+            return False
+        in_other_split = split and split in self._splits_with_images and self.split_of(path) not in (split, None)
+        return not in_other_split or folders[-1:] == wanted[-2:-1]
+
+    def _rank(self, path: str, wanted: str, label_file: str, split: str | None) -> tuple[int, ...]:
+        parts, label_name = path.split("/"), _comparable(posixpath.basename(label_file))
+        return (
+            self.split_of(path) == split,
+            len(posixpath.commonprefix([parts, label_file.split("/")])),  # type: ignore[list-item]
+            len(posixpath.commonprefix([parts[::-1], wanted.split("/")[::-1]])),  # type: ignore[list-item]
+            _comparable(parts[-2]) in label_name,  # train2017/ for instances_train2017.json
+            _comparable(parts[-1]) == _comparable(posixpath.basename(wanted)),
+            parts[-1].rpartition(".")[0] == posixpath.basename(wanted),
+        )
+
+    def _split_of_folder(self, folder: str) -> str | None:
+        if folder not in self._folder_splits:
+            parts = reversed(self.source.name(f"{folder}/.").split("/"))
+            # A folder around all the images, such as my_test_project, is not a split unless that is its whole name.
+            named = (_whole_split(part) if part in self._shared_folders else split_in(part) for part in parts)
+            self._folder_splits[folder] = next(filter(None, named), self._own_split)
+        return self._folder_splits[folder]
+
+    def _split_of_root(self) -> str | None:
+        """A source that is one split of a larger export, such as export/valid, stays that split."""
+        parent, name = posixpath.split(self.source.root)
+        split = _whole_split(name)
+        return split if split and "train" in map(_whole_split, storage.names_in(parent)) else None
+
+
+def _whole_split(name: str) -> str | None:
+    return _SPLIT_WORDS.get(name.lower().rstrip("0123456789_-"))

@@ -1,0 +1,73 @@
+"""The file that makes a folder a prepared dataset. It is written last."""
+
+import json
+
+from pydantic import BaseModel, Field
+
+from oxherd.data import storage
+from oxherd.errors import OxherdError
+
+FORMAT_VERSION = 1
+MANIFEST = "oxherd-dataset.json"
+UNFINISHED = "oxherd-unfinished"
+"""Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
+REPORT_FILES = ("report.txt", "report.json", "samples.jpg")
+SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
+SIZE_EDGES = (8, 16, 32, 96, 256)
+"""Boxes are counted by the square root of their area, in pixels, between these edges."""
+
+
+class ShardInfo(BaseModel):
+    name: str = Field(pattern=f"^{SHARD_NAME}$")
+    rows: int
+    size: int
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class SplitInfo(BaseModel):
+    images: int
+    background_images: int
+    boxes: int
+    ignored_boxes: int
+    """Crowd and difficult boxes, which `boxes` includes."""
+    max_boxes: int
+    boxes_by_class: list[int]
+    boxes_by_size: list[int]
+    shards: list[ShardInfo]
+
+
+class ProblemInfo(BaseModel):
+    count: int
+    meaning: str
+    examples: list[str]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    source_format: str
+    classes: list[str]
+    category_ids: list[int]
+    splits: dict[str, SplitInfo]
+    problems: dict[str, ProblemInfo]
+    notes: list[str]
+
+
+def is_prepared(folder: str) -> bool:
+    return storage.exists(f"{folder}/{MANIFEST}")
+
+
+def read_manifest(folder: str) -> Manifest:
+    path = f"{folder}/{MANIFEST}"
+    if not is_prepared(folder):
+        raise OxherdError(f"{folder} is not a prepared dataset: it has no {MANIFEST}. Make one with `oxherd prepare`.")
+    try:
+        fields = json.loads(storage.read(path))
+        if fields["format_version"] > FORMAT_VERSION:
+            raise OxherdError(
+                f"{path} has format version {fields['format_version']}, and this Oxherd reads up to {FORMAT_VERSION}. "
+                "Upgrade Oxherd, or prepare the dataset again."
+            )
+        return Manifest.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise OxherdError(f"{path} is damaged. Prepare the dataset again.") from error

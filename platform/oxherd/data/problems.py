@@ -1,0 +1,50 @@
+"""Each kind of defect that `prepare` repairs, skips or points out."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+MEANINGS = {
+    "missing_image": "labelled or listed, but the image was not found; skipped",
+    "unreadable_image": "not an image, or damaged; skipped",
+    "ambiguous_image": "several images have this name and nothing says which is meant; skipped",
+    "unreadable_labels": "label file that cannot be parsed; skipped with its image",
+    "orphan_labels": "labels that belong to no image; skipped",
+    "unlisted_image": "not in any split list or annotation file; skipped",
+    "repeated_image": "listed more than once in a split; kept once",
+    "image_without_labels": "no label file; kept as background (--dataset.unlabelled skip leaves them out)",
+    "unlabelled_image_skipped": "no label file; skipped, as --dataset.unlabelled asks",
+    "size_mismatch_scaled": "the image is not the size that its labels record; boxes scaled to it",
+    "size_mismatch_kept": "the image is not the size that its labels record; boxes kept as written",
+    "size_mismatch_skipped": "the image is not the shape that its labels record; skipped (see --dataset.size-mismatch)",
+    "exif_ignored": "the recorded size fits only the stored pixels, so EXIF rotation is ignored (see --dataset.exif)",
+    "malformed_box": "label that is not a box with a class; skipped",
+    "unknown_class": "box of a class that the dataset does not list; skipped",
+    "degenerate_box": "box with no width or height; skipped",
+    "duplicate_box": "same class and corners as another box; kept once",
+    "reversed_box": "corners in the wrong order; swapped",
+    "out_of_frame_box": "box that crosses the image's edge; clipped",
+    "box_outside_image": "box wholly outside the image; skipped",
+    "shape_to_box": "polygon, mask, ellipse or rotated box; replaced by the upright box around it",
+    "shape_without_box": "point, line, skeleton or tag; skipped",
+    "repeated_class_name": "one name under several class numbers; merged into one class",
+    "similar_class_names": "class names that differ only in letter case; kept apart",
+    "class_missing_from_split": "class with no box in this split",
+    "train_val_leakage": "validation image that is also in train, or is a copy of a photo there; kept, so AP flatters",
+}
+
+
+@dataclass
+class Problems:
+    counts: Counter[str] = field(default_factory=Counter)
+    places: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, kind: str, place: str, count: int = 1) -> None:
+        """`place` starts with the file's name."""
+        if count:
+            self.counts[kind] += count
+            self.places[kind].append(place)
+
+    def extend(self, other: "Problems") -> None:
+        self.counts.update(other.counts)
+        for kind, places in other.places.items():
+            self.places[kind] += places

@@ -1,0 +1,100 @@
+"""Settles which split each image is in, and holds out a validation split where the source has none."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data.annotations import AREA, CROWD, LABEL, Annotations, LabelledImage
+from oxherd.data.layout import SPLITS
+from oxherd.errors import OxherdError
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
+
+
+def original_photo(name: str) -> str | None:
+    """Roboflow names each augmented copy `PHOTO.rf.HASH.jpg`."""
+    match = _ROBOFLOW_COPY.search(name) if ".rf." in name else None
+    return match[1] if match else None
+
+
+def by_split(annotations: Annotations) -> dict[str, list[LabelledImage]]:
+    """Each image once a split. Images that nothing assigns are for training."""
+    assigned = {image.path for image in annotations.images if image.split}
+    splits: dict[str, dict[str, LabelledImage]] = {split: {} for split in SPLITS}
+    for image in annotations.images:
+        if not image.split and image.path in assigned:
+            continue  # a file of all the annotations, beside one for each split
+        first = splits[image.split or "train"].setdefault(image.path, image)
+        if first is image:
+            continue
+        annotations.problems.add("repeated_image", image.name)
+        if np.array_equal(first.rows, image.rows, equal_nan=True):
+            continue
+        if first.label_file != image.label_file:
+            raise OxherdError(
+                f"{first.label_file} and {image.label_file} give {image.name} different labels. "
+                "Give the path of the annotation file to use, or move the other out of the dataset."
+            )
+        first.rows = np.concatenate([first.rows, image.rows])  # some converters write an image entry for each box
+    return {split: list(images.values()) for split, images in splits.items() if images}
+
+
+def hold_out(
+    images: list[LabelledImage], digests: Mapping[str, bytes], settings: DatasetConfig
+) -> tuple[list[LabelledImage], list[LabelledImage]]:
+    """Train and validation images. Copies of one photo stay together, and train keeps every class if it can.
+
+    `digests` has, by path, the content hash of each image that may have an identical twin.
+    """
+    groups = sorted(_copies(images, digests), key=lambda group: shuffle_key(group[0].name, settings.split_seed))
+    classes = [{label for image in group for label in _trainable_labels(image)} for group in groups]
+    groups_with = Counter(label for labels in classes for label in labels)
+    with_boxes = [index for index, labels in enumerate(classes) if labels]
+    if len(with_boxes) < 2:
+        return images, []
+    wanted, held = max(round(settings.val_fraction * len(images)), 1), set[str]()
+    # Validation needs boxes, so its first group has some, and is the smallest such if all are too large.
+    first = min(
+        with_boxes, key=lambda i: (min(groups_with[label] for label in classes[i]) < 2, max(len(groups[i]), wanted))
+    )
+    for index in [first, *(index for index in range(len(groups)) if index != first)]:
+        spare = all(groups_with[label] > 1 for label in classes[index])
+        if index == first or (spare and len(held) + len(groups[index]) / 2 <= wanted):
+            held.update(image.path for image in groups[index])
+            groups_with.subtract(classes[index])
+    return [image for image in images if image.path not in held], [image for image in images if image.path in held]
+
+
+def shuffle_key(name: str, seed: int = 0) -> bytes:
+    """Sorting by this shuffles, and adding images leaves the others in the same order."""
+    return hashlib.sha256(f"{seed} {name}".encode()).digest()
+
+
+def _trainable_labels(image: LabelledImage) -> list[float]:
+    return [
+        row[LABEL] for row in image.rows.tolist() if not any(row[CROWD:AREA]) and row[0] != row[2] and row[1] != row[3]
+    ]
+
+
+def _copies(images: list[LabelledImage], digests: Mapping[str, bytes]) -> list[list[LabelledImage]]:
+    """Groups joined by identical content or by Roboflow's name for the photo."""
+    leader = list(range(len(images)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = index = leader[leader[index]]
+        return index
+
+    first_with: dict[str | bytes, int] = {}
+    for index, image in enumerate(images):
+        for key in (digests.get(image.path), original_photo(image.name)):
+            if key:
+                leader[find(index)] = find(first_with.setdefault(key, index))
+    groups = defaultdict(list)
+    for index, image in enumerate(images):
+        groups[find(index)].append(image)
+    return list(groups.values())

@@ -1,0 +1,125 @@
+"""Reading and writing by location: an absolute local path or an s3:// address, always as a string."""
+
+import functools
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oxherd.errors import OxherdError
+
+S3 = "s3://"
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(S3)
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    location = os.fspath(location)
+    if is_remote(location):
+        if "@" in location.split("/")[2]:
+            raise OxherdError("An s3:// address cannot hold credentials. Set the usual AWS variables instead.")
+        return location.rstrip("/")
+    if "://" in location:
+        raise OxherdError(f"{location.split('://')[0]}:// is not supported. Give a local path or an s3:// address.")
+    return join(str(Path.cwd()), str(Path(location).expanduser()))
+
+
+def join(folder: str, path: str) -> str:
+    """Resolves `..` without following links, so a linked file keeps the place that it has in the dataset."""
+    if is_remote(folder):
+        return S3 + posixpath.normpath(posixpath.join(folder.removeprefix(S3), path))
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def filesystem(location: str) -> Any:
+    return _filesystem(is_remote(location), os.getpid(), os.environ.get("AWS_ENDPOINT_URL"))
+
+
+@functools.cache
+def _filesystem(remote: bool, process: int, endpoint: str | None) -> Any:
+    """One client a process, since a client does not survive a fork. Cached listings would miss others' writes."""
+    import fsspec
+
+    if remote:
+        return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
+    return fsspec.filesystem("file")
+
+
+@contextmanager
+def explained(action: str, location: str) -> Iterator[None]:
+    """Turns a failure of the disk or of S3 into a message for the user."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aiohttp")):
+            raise
+        cause = (
+            "it does not exist" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
+        )
+        advice = "the address, the AWS credentials and AWS_ENDPOINT_URL" if is_remote(location) else "the path"
+        raise OxherdError(f"Cannot {action} {location}: {str(cause).rstrip('.')}. Check {advice}.") from error
+
+
+def exists(location: str) -> bool:
+    with explained("reach", location):
+        return bool(filesystem(location).exists(location))
+
+
+def names_in(folder: str) -> list[str]:
+    """What a folder holds; nothing if it does not exist."""
+    with explained("list", folder):
+        paths = filesystem(folder).ls(folder, detail=False) if exists(folder) else []
+    return [name for path in paths if (name := posixpath.basename(path))]
+
+
+def read(location: str) -> bytes:
+    with explained("read", location):
+        return bytes(filesystem(location).cat_file(location))
+
+
+def read_each(locations: Sequence[str], head: int | None = None) -> Iterator[bytes]:
+    """The files, or their first `head` bytes, in order. One that has gone or is forbidden reads as empty."""
+    if not locations or not is_remote(locations[0]):
+        yield from (_read_local(location, head) for location in locations)
+        return
+    for start in range(0, len(locations), 256):
+        batch = list(locations[start : start + 256])
+        with explained("read", batch[0]):
+            contents = filesystem(S3).cat_ranges(batch, 0 if head else None, head, batch_size=32, on_error="return")
+        for location, content in zip(batch, contents, strict=True):
+            if isinstance(content, Exception) and not isinstance(content, FileNotFoundError | PermissionError):
+                content = read(location)[:head]  # also the way to read an empty object, which has no range
+            yield content if isinstance(content, bytes) else b""
+
+
+def _read_local(location: str, head: int | None) -> bytes:
+    try:
+        with open(location, "rb") as file:  # noqa: PTH123 - making a Path costs more than reading a label file
+            return file.read(head)
+    except (FileNotFoundError, PermissionError):
+        return b""
+
+
+def write(location: str, content: bytes | memoryview) -> None:
+    """Readers see the old file or the whole new one."""
+    with explained("write", location):
+        if is_remote(location):
+            filesystem(location).pipe_file(location, bytes(content))
+            return
+        partial = Path(f"{location}.{uuid.uuid4().hex[:8]}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(location)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def remove(location: str) -> None:
+    with explained("remove", location):
+        if exists(location):
+            filesystem(location).rm_file(location)
