@@ -1,0 +1,1 @@
+"""One typed, frozen config, and how defaults, a recipe, a file and flags combine into it."""

@@ -1,0 +1,105 @@
+"""Flags in, one library call, output out. A verb imports what it needs only when it runs, so `--help` is instant."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import oxherd
+from oxherd.cli.flags import Parser, add_settings, split_arguments
+from oxherd.config.keys import Settings, build
+from oxherd.config.schema import Config
+from oxherd.config.storage import Storage
+from oxherd.config.verbs import EvaluateOptions, PrepareOptions, UiOptions
+from oxherd.errors import OxherdError
+
+Result = dict[str, Any]  # what --json prints
+
+TRAIN_EXAMPLES = """examples:
+  oxherd train                       the demo: generated shapes, from scratch
+  oxherd train --data my-dataset     fine-tune the COCO weights
+  oxherd train --data my-dataset --model s --epochs 50 --assign.center-radius 1.5 --register my-detector
+
+Defaults, then the recipe, then --config, then flags. The defaults shown are the finetune recipe's."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        given = split_arguments(_parser(), arguments)
+        run: Callable[[Settings], Result] = given.pop("run")
+        as_json = given.pop("json", False)
+        if given.pop("verbose", False):
+            logging.basicConfig()
+            logging.getLogger("oxherd").setLevel(logging.DEBUG)
+        result = run(given)
+    except OxherdError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt as interrupt:
+        print(" ".join(["Interrupted.", *interrupt.args]), file=sys.stderr)
+        sys.exit(130)
+    if as_json:
+        print(json.dumps(result))
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="oxherd", description="Train YOLOX object detectors on Ray, tracked in MLflow.")
+    parser.add_argument("--version", action="version", version=oxherd.__version__)
+    verbs = parser.add_subparsers(prog="oxherd", required=True, metavar="VERB")
+
+    def verb(name: str, run: Callable[[Settings], Result], usage: str, summary: str, epilog: str = "") -> Parser:
+        sub = verbs.add_parser(name, help=summary, description=summary, usage=f"oxherd {name} {usage}", epilog=epilog)
+        sub.set_defaults(run=run)
+        sub.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
+        sub.add_argument("--verbose", action="store_true", help="Show the logs of Ray and MLflow.")
+        return sub
+
+    prepare = verb(
+        "prepare", _prepare, "SOURCE --out DIR [flags]", "Turn a labelled dataset into Arrow shards and a report."
+    )
+    prepare.add_argument("source", metavar="SOURCE", help="The dataset's folder or its label file; local or s3://.")
+    add_settings(prepare, PrepareOptions)
+
+    train = verb("train", _train, "--data PATH [flags]", "Train a detector.", TRAIN_EXAMPLES)
+    train.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
+    add_settings(train, Config)
+
+    evaluate = verb("evaluate", _evaluate, "MODEL --data PATH [flags]", "Score a model with the COCO metrics.")
+    evaluate.add_argument("model", metavar="MODEL", help="A model folder, a models:/ or runs:/ URI, or a Megvii .pth.")
+    add_settings(evaluate, EvaluateOptions)
+
+    add_settings(verb("ui", _ui, "[flags]", "Open the MLflow UI on this storage."), UiOptions)
+    return parser
+
+
+def _prepare(settings: Settings) -> Result:
+    from oxherd.data.report import terminal_report
+    from oxherd.terminal.console import console
+
+    dataset = oxherd.prepare(**settings)
+    console.print(terminal_report(dataset))
+    return dataset.summary()
+
+
+def _train(settings: Settings) -> Result:
+    from oxherd.config.resolve import chosen_settings, resolve
+
+    file = settings.pop("config", None)
+    resolve(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
+    return asdict(oxherd.train(config=file, **settings))
+
+
+def _evaluate(settings: Settings) -> Result:
+    from oxherd.terminal.scores import print_scores
+
+    scores = oxherd.evaluate(**settings)
+    print_scores(scores)
+    return asdict(scores)
+
+
+def _ui(settings: Settings) -> Result:
+    from oxherd.tracking.ui import serve_ui
+
+    options = build(UiOptions, settings)
+    serve_ui(Storage.at(options.storage), options.port)

@@ -1,0 +1,113 @@
+"""Settings as flat dotted keys, the form shared by flags, YAML, Python keywords and MLflow."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from oxherd.config.group import Group
+from oxherd.config.yaml_text import parse_yaml
+from oxherd.errors import OxherdError
+
+Settings = dict[str, Any]
+G = TypeVar("G", bound=Group)
+
+# Where a run executes and reports, as opposed to what it computes.
+PLACEMENT_KEYS = (
+    *("storage", "register", "experiment", "weights_mirror", "dataset.cache_dir"),
+    *("workers", "device", "threads", "loader_processes"),
+)
+YAML_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+def fields(schema: type[Group], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, Group):
+            yield from fields(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + (field.alias or name), field
+
+
+def as_settings(config: Group) -> Settings:
+    """The form that is logged and stored."""
+    return {key: without_secrets(value) for key, value in flatten(config.model_dump()).items()}
+
+
+def settings_yaml(config: Group) -> str:
+    """A file for `--config` that repeats the run, without its name or where it ran."""
+    settings = {key: value for key, value in as_settings(config).items() if key not in ("name", *PLACEMENT_KEYS)}
+    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
+
+
+def without_secrets(value: Any) -> Any:
+    """For whatever is logged or stored: a URL loses its user, password and query."""
+    if isinstance(value, str) and "://" in value:
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
+    return value
+
+
+def flatten(tree: Mapping[Any, Any]) -> Settings:
+    """Groups may be nested or dotted, and words joined by hyphens, as in flags. None means "not set"."""
+    flat: Settings = {}
+    for name, value in tree.items():
+        entries = (
+            [(f"{name}.{key}", item) for key, item in value.items()] if isinstance(value, Mapping) else [(name, value)]
+        )
+        for spelling, item in entries:
+            key = str(spelling).replace("-", "_")
+            if key in flat:
+                raise OxherdError(f"{key} is set twice. Keep one.")
+            if item is not None:
+                flat[key] = item
+    return flat
+
+
+def read_settings(path: str | Path) -> Settings:
+    try:
+        tree = parse_yaml(Path(path).expanduser().read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise OxherdError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    if not isinstance(tree, dict):
+        raise OxherdError(f"{path} must hold settings as `key: value` lines, such as `epochs: 10`.")
+    return {key: value for key, value in flatten(tree).items() if value not in YAML_NULLS}
+
+
+def build(schema: type[G], settings: Settings) -> G:
+    """Check and convert the values, which may still be text."""
+    known = [key for key, _ in fields(schema)]
+    tree: Settings = {}
+    for key, value in settings.items():
+        if key not in known:
+            raise OxherdError(f"Unknown setting {key}. {suggest(key, known)}")
+        group, _, name = key.rpartition(".")
+        (tree.setdefault(group, {}) if group else tree)[name] = value
+    try:
+        return schema.model_validate(tree)
+    except ValidationError as error:
+        raise OxherdError("\n".join(map(_explain, error.errors()))) from None
+
+
+def suggest(key: str, known: list[str]) -> str:
+    name = key.rpartition(".")[2]
+    last_word = {other.rpartition(".")[2]: other for other in reversed(known)}
+    close = (
+        [other for other in known if other.rpartition(".")[2] == name or other.startswith(f"{key}.")]
+        or difflib.get_close_matches(key, known, n=1, cutoff=0.8)
+        or [last_word[word] for word in difflib.get_close_matches(name, last_word, n=1)]
+    )
+    return f"Did you mean {' or '.join(close[:3])}?" if close else "--help lists them all."
+
+
+def _explain(error: ErrorDetails) -> str:
+    value = error["input"]
+    shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
+    problem = error["msg"].replace("Input should", "it should").replace("String should", "it should")
+    if error["type"] == "string_pattern_mismatch":
+        problem = "it should start with a letter or digit, and hold only those, spaces and . _ -"
+    return f"{'.'.join(map(str, error['loc']))} cannot be {shown}: {problem}."

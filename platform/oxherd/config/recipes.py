@@ -1,0 +1,86 @@
+"""Recipes: the settings that apply where the user gave none. Each may depend on the user's own choices."""
+
+import math
+from collections.abc import Callable
+
+from oxherd.config.keys import Settings
+from oxherd.config.schema import Config
+
+Recipe = Callable[[Config, int], Settings]  # from the config so far, and the number of training images
+
+RUN_LENGTHS: dict[str, Settings] = {
+    "finetune": {},
+    "scratch": {"epochs": 100},
+    "paper": {"epochs": 300, "batch_size": 64},
+}
+
+# What `oxherd train` does when it is given no data. It stands in for the user's choices, under their real ones.
+DEMO: Settings = {"weights": "none", "image_size": 128, "epochs": 16, "batch_size": 16}
+
+
+def finetune(config: Config, images: int) -> Settings:
+    return {
+        "augment.plain_epochs": config.epochs / 8,
+        "evaluate.every": min(math.ceil(config.epochs / 10), 10),
+    }
+
+
+def scratch(config: Config, images: int) -> Settings:
+    return finetune(config, images) | {
+        "optim.lr": 1e-2,
+        "optim.backbone_lr_scale": 1.0,
+        "optim.class_lr_scale": 1.0,
+        "optim.warmup_steps": 30,
+        "optim.freeze": "none",
+    }
+
+
+def paper(config: Config, images: int) -> Settings:
+    longest_phase = config.epochs / 5  # so that a short run is not all warm-up and plain phase
+    small_model_changes = {
+        "augment.mosaic_prob": 0.5 if config.model == "nano" else 1.0,
+        "augment.scale_min": 0.5,
+        "augment.scale_max": 1.5,
+        "augment.mixup_prob": 0.0,
+        "augment.multiscale_down": 3,
+        "augment.multiscale_up": 7,
+    }
+    return {
+        "augment.affine_prob": 0.0,
+        "augment.scale_min": 0.1,
+        "augment.scale_max": 2.0,
+        "augment.rotation": 10.0,
+        "augment.shear": 2.0,
+        "augment.mixup_prob": 1.0,
+        "augment.min_visibility": 0.0,
+        "augment.multiscale_down": 5,
+        "augment.multiscale_up": 5,
+        "augment.plain_epochs": min(15, longest_phase),
+        "optim.name": "sgd",
+        "optim.backbone_lr_scale": 1.0,
+        "optim.class_lr_scale": 1.0,
+        "optim.warmup_steps": round(min(5, longest_phase) * images / config.batch_size),
+        "optim.max_grad_norm": 0.0,
+        "optim.schedule": "cosine",
+        "optim.final_lr_scale": 0.05,
+        "optim.ema_decay": 0.9998,
+        "optim.freeze": "none",
+        "evaluate.every": 10,
+    } | (small_model_changes if config.model in ("nano", "tiny") else {})
+
+
+RECIPES: dict[str, Recipe] = {"finetune": finetune, "scratch": scratch, "paper": paper}
+
+
+def companions(config: Config) -> Settings:
+    """Settings that only make sense together with another, whoever chose that one."""
+    settings: Settings = {}
+    if config.assign.rule == "center":
+        settings["assign.center_radius"] = 1.5
+    if config.optim.name == "sgd":
+        settings |= {"optim.lr": 0.01 * config.batch_size / 64, "optim.weight_decay": 5e-4}
+    elif config.recipe == "paper":
+        settings["optim.lr"] = 1e-3
+    if config.weights == "none":  # frozen random layers would stay random
+        settings["optim.freeze"] = "none"
+    return settings

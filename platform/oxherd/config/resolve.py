@@ -1,0 +1,45 @@
+"""Defaults, then the recipe, then the file, then flags."""
+
+from pathlib import Path
+
+from oxherd.config.keys import Settings, build, flatten, read_settings
+from oxherd.config.recipes import DEMO, RECIPES, RUN_LENGTHS, companions
+from oxherd.config.schema import Config
+from oxherd.errors import OxherdError
+from oxherd_models.sizes import SIZES
+
+
+def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
+    """What the user asked for."""
+    chosen = (read_settings(file) if file else {}) | flatten(flags)
+    return chosen if "data" in chosen else DEMO | chosen
+
+
+def resolve(chosen: Settings, train_images: int = 1, from_weights: Settings | None = None) -> Config:
+    """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened."""
+    settings = (from_weights or {}) | chosen
+    config = build(Config, settings)
+    recipe = config.recipe
+    if recipe == "auto":
+        recipe = "scratch" if config.weights == "none" else "finetune"
+    settings = {"image_size": SIZES[config.model].image_size} | RUN_LENGTHS[recipe] | settings | {"recipe": recipe}
+
+    from_recipe = RECIPES[recipe](build(Config, settings), train_images)
+    from_recipe |= companions(build(Config, from_recipe | settings))
+    config = build(Config, from_recipe | settings)
+    _check_combinations(config)
+    return config
+
+
+def _check_combinations(config: Config) -> None:
+    parts = (config.workers or 1) * config.optim.accumulate
+    if config.batch_size % parts:
+        raise OxherdError(
+            f"batch_size {config.batch_size} is the batch over all workers, and does not divide among "
+            f"{config.workers or 1} workers x {config.optim.accumulate} passes (optim.accumulate). "
+            f"Make it a multiple of {parts}."
+        )
+    for prefix in ("scale", "mixup_scale"):
+        low, high = getattr(config.augment, f"{prefix}_min"), getattr(config.augment, f"{prefix}_max")
+        if low > high:
+            raise OxherdError(f"augment.{prefix}_min ({low}) is above augment.{prefix}_max ({high}). Set both.")

@@ -1,0 +1,173 @@
+"""Every setting of a training run. Defaults here are the fine-tuning recipe; `recipes.py` holds the differences."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.config.group import Group, Probability
+from oxherd.config.storage import default_storage
+from oxherd_models.sizes import SizeName
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Name = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
+ImageSize = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
+Device = Literal["auto", "cpu", "cuda"]
+Scorer = Literal["hotcoco", "pycocotools"]
+
+
+class AssignConfig(Group):
+    rule: Literal["box_and_center", "center"] = "box_and_center"
+    """Which cells SimOTA may give a box: those inside it and near its centre, or all those near its centre."""
+    center_radius: PositiveFloat = 2.5
+    """How far "near" reaches, in strides. Under the center rule the default is 1.5."""
+    iou_weight: NonNegativeFloat = 3.0
+    """λ in the assignment's cost: the weight of overlap against classification."""
+    top_k: PositiveInt = 10
+    """A box takes as many cells as the sum of this many of its best IoUs."""
+
+
+class LossConfig(Group):
+    box_weight: NonNegativeFloat = 5.0
+    """λ in the loss: the weight of the IoU term."""
+    l1_weight: NonNegativeFloat = 1.0
+    """Weight of the L1 term, which applies in the final plain phase."""
+
+
+class AugmentConfig(Group):
+    mosaic_prob: Probability = 1.0
+    """Chance that a sample is a mosaic of four images."""
+    affine_prob: Probability = 1.0
+    """Chance that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always is."""
+    scale_min: PositiveFloat = 0.7
+    """Smallest zoom. At 1, an image just fits the input."""
+    scale_max: PositiveFloat = 1.3
+    """Largest zoom."""
+    rotation: float = Field(0.0, ge=0, le=180)
+    """Largest rotation either way, in degrees."""
+    shear: float = Field(0.0, ge=0, le=30)
+    """Largest shear either way, in degrees."""
+    translate: float = Field(0.1, ge=0, le=0.5)
+    """Largest shift either way, as a share of the input's side."""
+    mixup_prob: Probability = 0.0
+    """Chance that one more image is blended in at half strength."""
+    mixup_scale_min: PositiveFloat = 0.5
+    """Smallest zoom of that image."""
+    mixup_scale_max: PositiveFloat = 1.5
+    """Largest zoom of that image."""
+    flip_prob: Probability = 0.5
+    """Chance of a left-right flip."""
+    hue: float = Field(5.0, ge=0, le=90)
+    """Largest hue shift, of 180. Hue, saturation and value are each shifted in half of the samples."""
+    saturation: float = Field(30.0, ge=0, le=255)
+    """Largest saturation shift, of 255."""
+    value: float = Field(30.0, ge=0, le=255)
+    """Largest brightness shift, of 255."""
+    min_visibility: Probability = 0.2
+    """A box is dropped when the frame leaves less than this share of it."""
+    multiscale_down: NonNegativeInt = 0
+    """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
+    multiscale_up: NonNegativeInt = 0
+    """The same, above image_size."""
+    plain_epochs: NonNegativeFloat = 0.0
+    """Length of the final phase, which has no mosaic, mixup or affine warp and adds the L1 loss."""
+
+
+class OptimConfig(Group):
+    name: Literal["muon", "adamw", "sgd"] = "muon"
+    """The optimiser. muon updates dense filters with Muon and the rest with AdamW; sgd has Nesterov momentum."""
+    lr: PositiveFloat = 2e-3
+    """Peak learning rate."""
+    backbone_lr_scale: NonNegativeFloat = 0.5
+    """Multiplies the rate in the backbone."""
+    class_lr_scale: NonNegativeFloat = 10.0
+    """Multiplies the rate in the last layer of the class branch."""
+    momentum: float = Field(0.9, gt=0, lt=1)
+    """Momentum of Muon and SGD, and AdamW's first beta."""
+    weight_decay: NonNegativeFloat = 0.01
+    """On filters only, never on norms or biases."""
+    max_grad_norm: NonNegativeFloat = 35.0
+    """Longer gradients are cut to this, so that a batch without boxes cannot swamp the others. 0 turns it off."""
+    warmup_steps: NonNegativeInt = 15
+    """Steps over which the rate rises."""
+    schedule: Literal["linear", "cosine"] = "linear"
+    """linear: linear warm-up, flat to halfway, linear decay. cosine: quadratic warm-up, cosine to the plain phase."""
+    final_lr_scale: Probability = 0.02
+    """The rate at the end, as a share of the peak."""
+    ema_decay: float = Field(0.0, ge=0, lt=1)
+    """Decay of the moving average of the weights, which is then what is evaluated and saved. 0 turns it off."""
+    ema_ramp_steps: PositiveInt = 2000
+    """The decay is scaled by 1 - exp(-step / this), so that early weights are soon forgotten."""
+    accumulate: PositiveInt = 1
+    """Split each worker's share of the batch into this many passes, to save memory. The batch stays the same."""
+    freeze: Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck"] = "stage1"
+    """Freeze the network up to and including this part."""
+    freeze_batch_norm: bool = False
+    """Keep BatchNorm's statistics fixed everywhere."""
+
+
+class EvaluateConfig(Group):
+    every: PositiveInt = 1
+    """Epochs between evaluations. The last epoch is always evaluated."""
+    patience: NonNegativeInt = 0
+    """Stop after this many evaluations without a better AP. 0 never stops early."""
+    score_threshold: float = Field(0.001, ge=0, lt=1)
+    """Detections must score above this to be counted."""
+    nms_iou: Probability = 0.65
+    """Overlap above which NMS drops the weaker of two boxes of a class."""
+    scorer: Scorer = "hotcoco"
+    """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
+
+
+class Config(Group):
+    data: Location | None = None
+    """A dataset as exported, or a prepared folder; local or s3://. Without it, a small generated one is used."""
+    model: SizeName = "nano"
+    """Size of the network. Follows the weights, when they are a file or a model."""
+    weights: Location = "coco"
+    """Where to start: coco, none, a Megvii .pth, a model folder, or a models:/ or runs:/ URI."""
+    image_size: ImageSize = 416
+    """Side of the square input, a multiple of 32. Follows the model: 416 for nano and tiny, 640 for the others."""
+    epochs: PositiveInt = 30
+    """Passes over the training split."""
+    batch_size: PositiveInt = 16
+    """Images in a step, over all workers."""
+    workers: PositiveInt | None = None
+    """DDP workers. By default, as many of the cluster's GPUs as divide the batch, or one on CPU."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides initial weights, sample order and augmentation."""
+    name: Name | None = None
+    """Name of the run and its folder. The same name continues an unfinished run."""
+    register_as: Name | None = Field(None, alias="register")
+    """Register the best model in MLflow under this name."""
+    recipe: Literal["auto", "finetune", "scratch", "paper"] = "auto"
+    """The source of every setting that you leave out. auto is finetune with weights, and scratch without."""
+    storage: Location = Field(default_factory=default_storage)
+    """Folder for checkpoints, prepared data and the MLflow store. By default $OXHERD_STORAGE, or ./runs."""
+    experiment: str = Field(default_factory=lambda: os.environ.get("MLFLOW_EXPERIMENT_NAME") or "oxherd", min_length=1)
+    """The MLflow experiment. By default $MLFLOW_EXPERIMENT_NAME, or oxherd."""
+    weights_mirror: Location | None = Field(default_factory=lambda: os.environ.get("OXHERD_WEIGHTS_MIRROR") or None)
+    """URL of a folder holding yolox_nano.pth and its siblings, for --weights coco. Or set $OXHERD_WEIGHTS_MIRROR."""
+    device: Device = "auto"
+    """auto uses GPUs if the cluster has any."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is fp32 on CPU, bf16 on GPUs that have it, and fp16 with loss scaling on older ones."""
+    threads: PositiveInt | None = None
+    """Threads that each worker computes with. By default the workers share the machine's cores."""
+    loader_processes: NonNegativeInt | None = None
+    """Processes that build batches for each worker; with 0 it builds them itself. By default, fitted to its cores."""
+    log_every: PositiveInt = 10
+    """Steps between logged losses."""
+
+    dataset: DatasetConfig = DatasetConfig()
+    assign: AssignConfig = AssignConfig()
+    loss: LossConfig = LossConfig()
+    augment: AugmentConfig = AugmentConfig()
+    optim: OptimConfig = OptimConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()

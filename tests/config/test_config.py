@@ -1,0 +1,157 @@
+import pytest
+
+from oxherd import OxherdError
+from oxherd.cli import _parser
+from oxherd.cli.flags import split_arguments
+from oxherd.config.keys import as_settings, fields, settings_yaml
+from oxherd.config.recipes import RECIPES
+from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.schema import Config
+from oxherd.config.storage import Storage
+
+
+def from_flags(*flags, images=1000):
+    settings = split_arguments(_parser(), ["train", "--data", "somewhere", *flags])
+    del settings["run"]
+    return resolve(chosen_settings(settings.pop("config", None), settings), images)
+
+
+@pytest.fixture
+def from_file(tmp_path):
+    def load(content, *flags):
+        (tmp_path / "config.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return from_flags("--config", str(tmp_path / "config.yaml"), *flags)
+
+    return load
+
+
+def test_flags_beat_the_file_which_beats_the_recipe_which_beats_the_defaults(from_file):
+    config = from_file("recipe: paper\naugment:\n  rotation: 3\n  shear: 1\n", "--augment.shear", "0.5")
+    assert (config.augment.shear, config.augment.rotation, config.optim.name) == (0.5, 3, "sgd")
+    assert config.assign == Config().assign
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("weights", ["coco", "none"])
+def test_every_explicit_setting_wins_over_every_recipe_even_at_its_default(recipe, weights):
+    base = {"data": "somewhere", "recipe": recipe, "weights": weights}
+    for key, value in as_settings(Config()).items():
+        if key not in base:
+            assert as_settings(resolve(base | {key: value}, 1000))[key] == value
+
+
+def test_the_default_recipe_follows_the_weights():
+    tuned, scratch = from_flags(), from_flags("--weights", "none")
+    assert (tuned.recipe, tuned.weights, tuned.optim.freeze) == ("finetune", "coco", "stage1")
+    assert (scratch.recipe, scratch.optim.freeze) == ("scratch", "none")
+    assert from_flags("--weights", "none", "--recipe", "finetune").optim.freeze == "none"
+
+
+def test_the_demo_needs_no_download():
+    assert resolve(chosen_settings(None, {})).weights == "none"
+
+
+def test_the_paper_recipe_is_the_papers():
+    config = from_flags("--recipe", "paper", "--model", "s", "--batch-size", "128", images=12800)
+    optim, augment = config.optim, config.augment
+    assert (config.epochs, config.image_size, augment.plain_epochs, optim.warmup_steps) == (300, 640, 15, 500)
+    assert (optim.name, optim.lr, optim.weight_decay, optim.ema_decay) == ("sgd", 0.02, 5e-4, 0.9998)
+    assert (augment.scale_min, augment.scale_max, augment.mixup_prob, augment.multiscale_up) == (0.1, 2, 1, 5)
+    nano = from_flags("--recipe", "paper").augment
+    assert (nano.scale_min, nano.mosaic_prob, nano.mixup_prob) == (0.5, 0.5, 0)
+    assert (416 - 32 * nano.multiscale_down, 416 + 32 * nano.multiscale_up) == (320, 640)
+
+
+def test_the_radius_follows_the_rule_unless_it_is_set():
+    assert from_flags("--assign.rule", "center").assign.center_radius == 1.5
+    assert from_flags("--assign.rule", "center", "--assign.center-radius", "2.5").assign.center_radius == 2.5
+
+
+@pytest.mark.parametrize("word", ["False", "false", "no", "0", "off"])
+def test_false_means_false(from_file, word):
+    assert from_flags("--optim.freeze-batch-norm", word).optim.freeze_batch_norm is False
+    assert from_file(f"optim: {{freeze_batch_norm: {word}}}").optim.freeze_batch_norm is False
+    assert from_flags("--optim.freeze-batch-norm").optim.freeze_batch_norm is True
+
+
+@pytest.mark.parametrize(
+    ("key", "suggestion"),
+    [
+        ("epoch", "epochs"),
+        ("assign.centre_radius", "assign.center_radius"),
+        ("lr", "optim.lr"),
+        ("augmnt.mixup_prob", "augment.mixup_prob"),
+        ("loss.iou_weight", "assign.iou_weight"),
+    ],
+)
+def test_a_misspelt_key_is_an_error_with_a_suggestion_wherever_it_is_given(from_file, key, suggestion):
+    for attempt in (lambda: from_flags(f"--{key}", "1"), lambda: from_file(f"{key}: 1"), lambda: resolve({key: 1})):
+        with pytest.raises(OxherdError, match=f"Unknown setting {key}. Did you mean {suggestion}"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--image-size", "300"], "image_size cannot be '300'.*multiple of 32"),
+        (["--epochs", "1.5"], "epochs cannot be '1.5'"),
+        (["--optim.lr", "nan"], "optim.lr cannot be 'nan'"),
+        (["--augment.mixup-prob", "False"], "augment.mixup_prob cannot be 'False'.*number"),
+        (["--name", "../elsewhere"], "name cannot be"),
+        (["--register", "a/b"], "register cannot be"),
+        (["--batch-size", "8", "--workers", "3"], "multiple of 3"),
+        (["--augment.scale-min", "2"], "above augment.scale_max"),
+        (["epochs=3"], "such as --epochs 3"),
+        (["--config", "missing.yaml"], "Cannot read the config file missing.yaml"),
+    ],
+)
+def test_bad_values_are_refused_by_name(flags, message):
+    with pytest.raises(OxherdError, match=message):
+        from_flags(*flags)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name: 007\noptim.lr: 1e-3\nimage-size: 320",
+        "\ufeff# comment\r\n\r\nname: '007'\r\noptim:\r\n  lr: 0.001\r\nimage_size: 320\r\nloss:\r\nworkers: null\r\n",
+        "name: 007\noptim: {lr: 1.0E-3}\nimage_size: 320\n".encode("utf-16"),
+        '{"name": "007", "optim": {"lr": 0.001}, "image_size": 320}',
+    ],
+)
+def test_files_as_people_save_them_mean_the_same(from_file, content):
+    assert from_file(content) == from_flags("--name", "007", "--optim.lr", "0.001", "--image_size=320")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("epochs: 1\nepochs: 2", "line 2.*duplicate"),
+        ("optim.lr: 1\noptim:\n  lr: 2", "optim.lr is set twice"),
+        ("- epochs", "key: value"),
+        ("optim:\n\tlr: 1", "line 2"),
+        ("epochs: !!python/object/apply:os.getpid []", "epochs cannot be a list"),
+    ],
+)
+def test_ambiguous_files_are_refused(from_file, content, message):
+    with pytest.raises(OxherdError, match=message):
+        from_file(content)
+
+
+def test_the_logged_config_repeats_the_run(from_file):
+    config = from_flags("--recipe", "paper", "--optim.lr", "1e-5", "--weights", "wé: #1.pth")
+    assert from_file(settings_yaml(config)) == config
+
+
+def test_passwords_and_tokens_in_urls_are_never_logged():
+    config = from_flags("--weights-mirror", "https://user:p@ss@mirror.example/weights?token=abc")
+    assert as_settings(config)["weights_mirror"] == "https://mirror.example/weights"
+
+
+def test_every_setting_is_described():
+    assert [key for key, field in fields(Config) if not field.description] == []
+
+
+def test_storage_never_lands_in_the_folder_that_ray_deletes_after_a_job(tmp_path):
+    with pytest.raises(OxherdError, match="Ray deletes"):
+        Storage.at(tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1" / "runs").create()
