@@ -1,0 +1,126 @@
+"""One training sample, as a function of the seed and its position in the run.
+
+Fitting, flipping, the mosaic and the affine warp are composed into one matrix for each source image, which is then
+warped once, straight into the output.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.config.schema import AugmentConfig
+from oxherd.data.dataset import Record
+from oxherd.data.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
+from oxherd.data.order import SampleOrder
+
+GREY = 114
+RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
+
+Canvas = NDArray[np.uint8]  # [side, side, 3], BGR
+
+
+class Labels(NamedTuple):
+    boxes: NDArray[np.floating]  # [n, 4]
+    classes: NDArray[np.int64]  # [n]
+
+
+class Tile(NamedTuple):
+    record: Record
+    matrix: Matrix  # from the record's pixels to the canvas's
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    order: SampleOrder
+    settings: AugmentConfig
+    seed: int
+    image_size: int  # the nominal one: it decides how finely sources are decoded, whatever the size of the step
+
+    def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
+        """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
+        settings, side = self.settings, len(canvas)
+        # Every draw is made whether or not it is used, so that changing one setting leaves the others' draws alone.
+        rng = np.random.default_rng([RANDOM_STREAM, self.seed, position])
+        mosaic, affine, mixup = (rng.random(3) < (settings.mosaic_prob, settings.affine_prob, settings.mixup_prob)) & (
+            not plain
+        )
+        flip, flip_mixup = rng.random(2) < settings.flip_prob
+        view = _random_view(rng, settings, side)
+        junction = rng.uniform(-side / 2, side / 2, 2)
+        mixup_zoom, mixup_place = rng.uniform(settings.mixup_scale_min, settings.mixup_scale_max), rng.random(2)
+        colour_shifts = (
+            rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value) * rng.integers(0, 2, 3)
+        )
+
+        records = self.order.records(position, (4 if mosaic else 1) + int(mixup))
+        if mosaic:
+            tiles = _mosaic(records[:4], junction, view, side, flip)
+        else:
+            fit, size = _fit(records[0], side, flip)
+            tiles = [Tile(records[0], view @ shift(*-size / 2) @ fit if affine else fit)]
+        labels = self._paint(canvas, tiles)
+
+        if mixup:
+            fit, size = _fit(records[-1], side * mixup_zoom, flip_mixup)
+            layer = np.empty_like(canvas)
+            labels += self._paint(layer, [Tile(records[-1], shift(*(side - size) * mixup_place) @ fit)])
+            cv2.addWeighted(canvas, 0.5, layer, 0.5, 0, dst=canvas)
+        _shift_colours(canvas, colour_shifts.astype(int))
+        return Labels(*(np.concatenate(field) for field in zip(*labels, strict=True)))
+
+    def _paint(self, canvas: Canvas, tiles: list[Tile]) -> list[Labels]:
+        canvas.fill(GREY)
+        for record, matrix in tiles:
+            if region := footprint(record.width, record.height, matrix, len(canvas)):
+                longest = max(record.width, record.height)
+                image = record.decode(next((n for n in (8, 4, 2) if longest >= n * self.image_size), 1))
+                to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
+                warp_into(canvas, region, image, matrix @ to_record)
+        return [_visible_labels(tile, len(canvas), self.settings.min_visibility) for tile in tiles]
+
+
+def _fit(record: Record, side: float, flip: bool) -> tuple[Matrix, NDArray[np.float64]]:
+    """The map that fits the image into the top left of a square, and the width and height that it gets."""
+    scale = side / max(record.width, record.height)
+    size = np.array([record.width, record.height]) * scale
+    return (shift(size[0], 0) @ zoom(-scale, scale) if flip else zoom(scale, scale)), size
+
+
+def _random_view(rng: np.random.Generator, settings: AugmentConfig, side: int) -> Matrix:
+    """From a plane whose origin is the middle of the scene, to the canvas."""
+    scale = rng.uniform(settings.scale_min, settings.scale_max)
+    turn = shear(*rng.uniform(-1, 1, 2) * settings.shear) @ rotate(rng.uniform(-1, 1) * settings.rotation)
+    return shift(*(0.5 + rng.uniform(-1, 1, 2) * settings.translate) * side) @ turn @ zoom(scale, scale)
+
+
+def _mosaic(records: list[Record], junction: NDArray[np.float64], view: Matrix, side: int, flip: bool) -> list[Tile]:
+    """Four images that meet at the junction. The first takes the quarter facing the middle, and is seen most."""
+    tiles = []
+    for record, mirrored in zip(records, [(False, False), (True, False), (False, True), (True, True)], strict=True):
+        fit, size = _fit(record, side, flip)
+        before_junction = (junction > 0) ^ mirrored
+        tiles.append(Tile(record, view @ shift(*junction - size * before_junction) @ fit))
+    return tiles
+
+
+def _visible_labels(tile: Tile, side: int, min_visibility: float) -> Labels:
+    whole = map_boxes(tile.record.boxes, tile.matrix)
+    boxes = whole.clip(0, side)
+    sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
+    is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
+    kept = (sizes.prod(1) >= min_visibility * whole_sizes.prod(1)) & ~is_sliver
+    kept &= ~(tile.record.crowd | tile.record.difficult)
+    return Labels(boxes[kept], tile.record.labels[kept])
+
+
+def _shift_colours(canvas: Canvas, shifts: NDArray[np.int64]) -> None:
+    if not shifts.any():
+        return
+    levels = np.arange(256)[:, None] + shifts  # [256, (hue, saturation, value)]
+    levels[:, 0] %= 180
+    cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas)
+    cv2.LUT(canvas, levels.clip(0, 255).astype(np.uint8)[None], dst=canvas)
+    cv2.cvtColor(canvas, cv2.COLOR_HSV2BGR, dst=canvas)

@@ -1,0 +1,50 @@
+"""Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from oxherd.data.augment import Augmenter
+from oxherd_models.boxes import PADDING
+
+
+class BatchRequest(NamedTuple):
+    positions: range  # step x global batch + slot
+    side: int
+    plain: bool
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [batch, side, side, 3], BGR uint8
+    boxes: Tensor  # [batch, boxes, 4], float32
+    labels: Tensor  # [batch, boxes], class indices or PADDING
+
+
+@dataclass(frozen=True)
+class Batches(Dataset[Batch]):
+    augmenter: Augmenter
+
+    def __getitem__(self, request: BatchRequest) -> Batch:
+        images = torch.empty(len(request.positions), request.side, request.side, 3, dtype=torch.uint8)
+        samples = [
+            self.augmenter.draw(position, request.plain, canvas)
+            for position, canvas in zip(request.positions, images.numpy(), strict=True)
+        ]
+        slots = max(1, *(len(sample.classes) for sample in samples))
+        boxes, labels = torch.zeros(len(samples), slots, 4), torch.full((len(samples), slots), PADDING)
+        for index, sample in enumerate(samples):
+            boxes.numpy()[index, : len(sample.classes)] = sample.boxes
+            labels.numpy()[index, : len(sample.classes)] = sample.classes
+        return Batch(images, boxes, labels)
+
+
+def load_batches(augmenter: Augmenter, requests: Iterable[BatchRequest], processes: int, pin: bool) -> Iterator[Batch]:
+    cv2.setNumThreads(1)  # its thread pool would fight torch's for the cores, and does not survive a fork
+    return iter(
+        DataLoader(Batches(augmenter), batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin)
+    )
