@@ -1,0 +1,1 @@
+"""Stored models, and using them: loading, predicting and scoring."""

@@ -1,0 +1,126 @@
+"""COCO metrics."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.config.schema import Scorer
+
+COCO_LIMIT = 100  # detections scored for each class in an image
+ALL, SMALL, MEDIUM, LARGE = range(4)
+
+
+class ScoredImage(NamedTuple):
+    """An image's truth beside what was found in it. Boxes are x1, y1, x2, y2; labels index the dataset's classes."""
+
+    true_boxes: NDArray[Any]
+    true_labels: NDArray[Any]
+    areas: NDArray[Any]
+    crowd: NDArray[Any]
+    difficult: NDArray[Any]
+    boxes: NDArray[Any]
+    labels: NDArray[Any]
+    scores: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """From 0 to 1. A figure with nothing to measure, such as APs without small objects, is left out."""
+
+    metrics: dict[str, float]
+    per_class: dict[str, float]  # AP, by class name
+
+    @property
+    def fitness(self) -> float:
+        """What the best model is chosen by."""
+        return self.metrics.get("AP_dense", self.metrics.get("AP", 0.0))
+
+
+def score(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco") -> Scores:
+    limits = [1, 10, COCO_LIMIT]
+    most_boxes = max(len(image.true_boxes) for image in images)
+    if most_boxes > COCO_LIMIT:  # the standard limit would cap recall, however good the model
+        limits.append(3 * most_boxes)
+    # precision: [IoU thresholds, recall levels, classes, sizes, limits]; recall lacks the second axis
+    precision, recall = _accumulate(images, len(classes), limits, scorer)
+
+    figures = {"AP": precision[..., ALL, 2], "AP50": precision[0, ..., ALL, 2], "AP75": precision[5, ..., ALL, 2]}
+    sizes = {"s": SMALL, "m": MEDIUM, "l": LARGE}
+    figures |= {f"AP{name}": precision[..., size, 2] for name, size in sizes.items()}
+    figures |= {f"AR{limit}": recall[..., ALL, index] for index, limit in enumerate(limits[:3])}
+    figures |= {f"AR{name}": recall[..., size, 2] for name, size in sizes.items()}
+    if len(limits) > 3:
+        figures |= {"AP_dense": precision[..., ALL, 3], "AP50_dense": precision[0, ..., ALL, 3]}
+    per_class = {name: precision[:, :, index, ALL, -1] for index, name in enumerate(classes)}
+    return Scores(_means(figures), _means(per_class))
+
+
+def _means(figures: dict[str, NDArray[Any]]) -> dict[str, float]:
+    return {name: float(values[values >= 0].mean()) for name, values in figures.items() if (values >= 0).any()}
+
+
+def _accumulate(
+    images: Sequence[ScoredImage], class_count: int, limits: list[int], scorer: Scorer
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    coco: Any
+    evaluator: Any
+    if scorer == "hotcoco":
+        from hotcoco import COCO as coco
+        from hotcoco import COCOeval as evaluator
+    else:
+        from pycocotools.coco import COCO as coco
+        from pycocotools.cocoeval import COCOeval as evaluator
+
+    # Rows of image, x, y, width, height, score, class.
+    found = np.concatenate(
+        [
+            np.column_stack([np.full(len(image.boxes), index), _xywh(image.boxes), image.scores, image.labels])
+            for index, image in enumerate(images)
+        ]
+    )
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = coco()
+        truth.dataset = {
+            "info": {},
+            "images": [{"id": index, "width": 0, "height": 0} for index in range(len(images))],
+            "categories": [{"id": index, "name": str(index)} for index in range(class_count)],
+            "annotations": _annotations(images),
+        }
+        truth.createIndex()
+        evaluation = evaluator(truth, truth.loadRes(found) if len(found) else coco(), "bbox")
+        evaluation.params.maxDets = limits
+        evaluation.evaluate()
+        evaluation.accumulate()
+    result = evaluation.eval
+    return np.asarray(result["precision"]), np.asarray(result["recall"])
+
+
+def _annotations(images: Sequence[ScoredImage]) -> list[dict[str, Any]]:
+    annotations: list[dict[str, Any]] = []
+    for index, image in enumerate(images):
+        # An area outside every size range is COCO's way to ignore a box; unlike a crowd, it is still matched by IoU.
+        areas = np.where(image.difficult, -1.0, image.areas)
+        columns = _xywh(image.true_boxes).tolist(), image.true_labels.tolist(), areas.tolist(), image.crowd.tolist()
+        for box, label, area, crowd in zip(*columns, strict=True):
+            number = len(annotations) + 1  # pycocotools takes id 0 to mean "unmatched"
+            annotations.append(
+                {
+                    "id": number,
+                    "image_id": index,
+                    "bbox": box,
+                    "category_id": label,
+                    "area": area,
+                    "iscrowd": int(crowd),
+                }
+            )
+    return annotations
+
+
+def _xywh(boxes: NDArray[Any]) -> NDArray[np.float64]:
+    corners = boxes.astype(np.float64)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -1,0 +1,81 @@
+"""A model is one folder: `model.safetensors`, and `model.json` with everything else that using it takes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict
+from safetensors import SafetensorError
+from torch import Tensor
+
+from oxherd.errors import OxherdError
+from oxherd.files import write_atomically
+from oxherd_models.sizes import SizeName
+from oxherd_models.yolox import YOLOX
+
+FORMAT_VERSION = 1
+INFO_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Preprocessing(BaseModel):
+    """There is one preprocessing. It is spelt out for those who run the weights without this package."""
+
+    channels: Literal["BGR"] = "BGR"
+    pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
+    resize: Literal["bilinear to fit, top left"] = "bilinear to fit, top left"
+    pad_value: Literal[114] = 114
+
+
+class ModelInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    size: SizeName
+    classes: tuple[str, ...]
+    category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
+    image_size: int
+    preprocessing: Preprocessing = Preprocessing()
+    score_threshold: float = 0.3  # suggested for prediction
+    nms_iou: float = 0.65
+    step: int = 0
+    metrics: dict[str, float] = {}  # on the validation split, at that step
+    lineage: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Model:
+    info: ModelInfo
+    tensors: dict[str, Tensor]
+
+    def network(self) -> YOLOX:
+        with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
+            network = YOLOX(self.info.size, len(self.info.classes))
+        network.to_empty(device="cpu").load_state_dict(self.tensors)
+        return network
+
+
+def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata)
+
+
+def save_model(model: Model, folder: Path) -> None:
+    write_atomically(folder / WEIGHTS_FILE, to_safetensors(model.tensors))
+    write_atomically(folder / INFO_FILE, model.info.model_dump_json(indent=2).encode())
+
+
+def read_model_folder(folder: Path) -> Model:
+    try:
+        fields = json.loads((folder / INFO_FILE).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise OxherdError(f"{folder} was saved by a newer Oxherd, in format {fields['format_version']}. Upgrade.")
+        return Model(ModelInfo.model_validate(fields), safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes()))
+    except FileNotFoundError as error:
+        raise OxherdError(
+            f"{folder} is not a model folder: it has no {Path(error.filename).name}. A run keeps its model in best/."
+        ) from error
+    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise OxherdError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}. Copy it again.") from error
