@@ -1,0 +1,56 @@
+"""Muon: momentum, orthogonalised so that every direction in a filter bank learns at the same speed.
+
+torch.optim.Muon takes only matrices, one at a time, and cannot skip a step without the host reading a value.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # five rounds of this odd polynomial bring every singular value near 1
+
+
+class Muon(torch.optim.Optimizer):
+    """The filters in a parameter group must have one shape: they are stacked and updated together."""
+
+    found_inf: Tensor  # 1 to skip the step; the name is the one that torch's fused optimisers read
+
+    def __init__(self, groups: Iterable[dict[str, Any]], momentum: float) -> None:
+        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "momentum": momentum})
+        for group in self.param_groups:
+            self.state[group["params"][0]]["momentum_buffer"] = torch.zeros_like(_stack(group["params"]))
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        taken = 1 - self.found_inf
+        for group in self.param_groups:
+            filters, beta = group["params"], group["momentum"]
+            gradients = _stack([weight.grad for weight in filters]).nan_to_num_(0, 0, 0).mul_(taken)
+            average = self.state[filters[0]]["momentum_buffer"].lerp_(gradients, (1 - beta) * taken)
+            # This scale gives the update the size that AdamW's would have, so that one rate serves both.
+            update = _orthogonalise(gradients.lerp_(average, beta)) * (0.2 * math.sqrt(max(gradients.shape[1:])))
+            update.add_(_stack(filters), alpha=group["weight_decay"]).mul_(group["lr"] * taken)
+            outputs, inputs, height, width = filters[0].shape
+            torch._foreach_sub_(
+                filters, update.reshape(-1, outputs, height, width, inputs).permute(0, 1, 4, 2, 3).unbind()
+            )
+
+
+def _stack(filters: list[Tensor]) -> Tensor:
+    """[filter banks, outputs, height x width x inputs], which is the order that channels-last weights lie in."""
+    return torch.stack([bank.detach().permute(0, 2, 3, 1).flatten(1) for bank in filters])
+
+
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:  # work on the smaller Gram matrix
+        return _orthogonalise(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.bfloat16() if x.is_cuda else x
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)

@@ -1,0 +1,52 @@
+"""All that changes during a run. Two runs with equal states continue identically."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from oxherd.inference.model import Model
+from oxherd.training.ema import MovingAverage
+from oxherd.training.job import Job
+from oxherd.training.network import starting_network
+from oxherd.training.optimizer import Optimizer
+
+FIRST_FP16_LOSS_SCALE = 128.0  # lower than usual, because it multiplies a sum over positives rather than their mean
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    train_seconds: float = 0.0
+    best_fitness: float = -1.0
+    evaluations_since_best: int = 0
+
+
+class State:
+    def __init__(self, job: Job, device: torch.device) -> None:
+        optim = job.config.optim
+        self.job = job
+        self.progress = Progress()
+        self.network = starting_network(job.config, job.dataset.classes, job.pretrained)
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = Optimizer(self.network, optim)
+        self.average = MovingAverage(self.network, optim.ema_decay, optim.ema_ramp_steps) if optim.ema_decay else None
+        # These three live on the device, so that a step can update them without the host reading anything.
+        self.loss_scale = torch.tensor(FIRST_FP16_LOSS_SCALE, device=device)
+        self.skipped_steps = torch.tensor(0, device=device)
+        self.skipped_in_a_row = torch.tensor(0, device=device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The live tensors: writing to them changes the state."""
+        parts = {
+            "network": self.network.state_dict(),
+            "average": self.average.tensors if self.average else {},
+            "optimizer": self.optimizer.tensors(self.network),
+            "step": {name: getattr(self, name) for name in ("loss_scale", "skipped_steps", "skipped_in_a_row")},
+        }
+        return {f"{part}/{key}": tensor for part, tensors in parts.items() for key, tensor in tensors.items()}
+
+    def model(self, metrics: dict[str, float] | None = None) -> Model:
+        """What is evaluated and given to users."""
+        tensors = self.average.tensors if self.average else self.network.state_dict()
+        return Model(self.job.model_info(self.progress.steps, metrics or {}), tensors)

@@ -1,0 +1,105 @@
+"""One optimiser step. The host never reads a value here, so it can run ahead of the device."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from oxherd.data.loader import Batch
+from oxherd.training.state import State
+from oxherd.training.world import World
+from oxherd_models.boxes import PADDING, Targets
+from oxherd_models.grid import make_grid
+from oxherd_models.loss import LossSums, yolox_loss
+from oxherd_models.simota import SimOTA
+
+TOTALS = (*LossSums._fields, "boxes")  # what a step returns, each summed over the global batch
+STEPS_TO_DOUBLE_LOSS_SCALE = 2000
+
+
+class Stepper:
+    def __init__(self, state: State, world: World) -> None:
+        self._state, self._world, self._config = state, world, state.job.config
+        self._simota = SimOTA(**self._config.assign.model_dump())
+        self._dtype = _compute_dtype(self._config.precision, world.device)
+        self._grid = functools.cache(lambda side: make_grid(side, side, world.device))
+        self._statistics: list[Tensor] = [
+            buffer
+            for layer in state.network.modules()
+            if isinstance(layer, nn.BatchNorm2d) and layer.training
+            for buffer in layer.buffers()
+            if buffer.is_floating_point()
+        ]
+        self._forward: nn.Module = state.network
+        if world.size > 1:
+            self._forward = DistributedDataParallel(
+                state.network, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
+
+    def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
+        """Returns the TOTALS, which are all 0 if the step was skipped."""
+        state = self._state
+        statistics_before = self._flat_statistics()
+        totals, statistics = self.backward(batches, plain)
+
+        gradients = state.optimizer.gradients
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        skip = ~(norm.isfinite() & totals.isfinite().all() & statistics.isfinite().all())  # the same on every worker
+        if limit := self._config.optim.max_grad_norm:
+            torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))
+        state.optimizer.step(lr_scale, skip)
+        if self._statistics:
+            kept = torch.where(skip, statistics_before, statistics)
+            torch._foreach_copy_(self._statistics, kept.split([len(buffer) for buffer in self._statistics]))
+
+        state.skipped_steps.add_(skip)
+        state.skipped_in_a_row.add_(1).mul_(skip)
+        if self._dtype == torch.float16:
+            state.loss_scale.mul_(torch.where(skip, 0.5, 2 ** (1 / STEPS_TO_DOUBLE_LOSS_SCALE)))
+        state.progress.steps += 1
+        if state.average:
+            state.average.update(state.progress.steps)
+        return torch.where(skip, 0, totals)
+
+    def backward(self, batches: Sequence[Batch], plain: bool) -> tuple[Tensor, Tensor]:
+        """Leaves the gradients of the global batch's loss. Returns the TOTALS, and the workers' mean statistics."""
+        loss_scale = self._state.loss_scale if self._dtype == torch.float16 else 1.0
+        totals = torch.zeros(len(TOTALS), device=self._world.device)
+        for index, batch in enumerate(batches):
+            with contextlib.ExitStack() as context:
+                if isinstance(self._forward, DistributedDataParallel) and index < len(batches) - 1:
+                    context.enter_context(self._forward.no_sync())
+                sums, boxes = self._loss(batch, plain)
+                (sums.total * loss_scale).backward()
+            totals += torch.stack([*sums, boxes]).detach()
+
+        # Averaging BatchNorm's running statistics here keeps every worker's state equal, so any one can be saved.
+        shared = self._world.sum(torch.cat([totals, self._flat_statistics() / self._world.size]))
+        totals, statistics = shared[: len(TOTALS)], shared[len(TOTALS) :]
+        # Only now are the positives of all passes and workers known. DDP's mean gradient goes back to being a sum.
+        positives = totals[TOTALS.index("positives")].clamp(min=1)
+        torch._foreach_mul_(self._state.optimizer.gradients, self._world.size / (positives * loss_scale))
+        return totals, statistics
+
+    def _loss(self, batch: Batch, plain: bool) -> tuple[LossSums, Tensor]:
+        device, weights = self._world.device, self._config.loss
+        images, boxes, labels = (tensor.to(device, non_blocking=True) for tensor in batch)
+        with torch.autocast(device.type, self._dtype) if self._dtype else contextlib.nullcontext():
+            predictions = self._forward(images.permute(0, 3, 1, 2))
+        l1_weight = weights.l1_weight if plain else 0.0
+        grid = self._grid(images.shape[1])
+        sums = yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
+        return sums, (labels != PADDING).sum().float()
+
+    def _flat_statistics(self) -> Tensor:
+        return torch.cat(self._statistics) if self._statistics else torch.zeros(0, device=self._world.device)
+
+
+def _compute_dtype(precision: str, device: torch.device) -> torch.dtype | None:
+    """None for plain float32."""
+    if precision == "auto" and device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
