@@ -1,0 +1,3 @@
+from oxherd.cli import main
+
+main()

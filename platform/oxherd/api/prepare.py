@@ -1,0 +1,38 @@
+"""`oxherd prepare`, and the same on behalf of `--data`."""
+
+from pathlib import Path
+from typing import Any
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.config.keys import build, flatten
+from oxherd.config.storage import Storage
+from oxherd.config.verbs import PrepareOptions
+from oxherd.data import prepare as preparation
+from oxherd.data.dataset import Dataset
+from oxherd.data.report import notices
+from oxherd.errors import OxherdError
+from oxherd.terminal.console import progress_bar, say
+
+
+def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
+    """Turn a labelled dataset into Arrow shards and a report. The settings are the flags of `oxherd prepare`."""
+    given = {key.removeprefix("dataset."): value for key, value in flatten(settings).items()}
+    options = build(PrepareOptions, given | {"out": out})
+    dataset_settings = DatasetConfig(**options.model_dump(exclude={"out"}))
+    with progress_bar("preparing") as bar:
+        return preparation.prepare(str(source), options.out, dataset_settings, progress=bar.show)
+
+
+def require_source(data: str) -> None:
+    if "://" not in data and not Path(data).expanduser().exists():
+        raise OxherdError(f"No dataset at {Path(data).absolute()}. Check the path given to --data.")
+
+
+def open_data(data: str, storage: Storage, settings: DatasetConfig) -> Dataset:
+    with progress_bar("preparing") as bar:
+        dataset = preparation.ensure_prepared(
+            data, str(storage.datasets), settings, progress=bar.show, ignore=[str(storage.root)]
+        )
+    for notice in notices(dataset):
+        say(notice, "yellow")
+    return dataset

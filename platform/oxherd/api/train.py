@@ -1,0 +1,102 @@
+"""`oxherd train`: check all that can be checked, then start Ray, and keep MLflow and the terminal informed."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from oxherd.api.inputs import open_job
+from oxherd.cluster.connect import connect, will_embed
+from oxherd.cluster.placement import cluster_nodes, place, this_machine
+from oxherd.cluster.train import train_on_cluster
+from oxherd.config.keys import as_settings
+from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.storage import Storage
+from oxherd.inference.model import ModelInfo, read_model_folder
+from oxherd.terminal.console import progress_bar, say
+from oxherd.terminal.training import TrainingView, announce, conclude
+from oxherd.tracking.code_version import code_version
+from oxherd.tracking.registry import log_model, register_model
+from oxherd.tracking.run import MetricLog, create_run, running
+from oxherd.tracking.store import Store, open_store
+from oxherd.training.events import Event
+from oxherd.training.job import Job
+from oxherd.training.run_record import RunRecord, claim_run
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    run_id: str  # in MLflow
+    tracking_uri: str
+    model: str  # the best model's folder
+    registered: str | None  # such as models:/bccd/1
+    steps: int
+    resumed_from_step: int
+    train_seconds: float  # in the loop, without start-up or evaluation
+    metrics: dict[str, float]  # the best model's, on the validation split
+
+
+def train(*, config: str | Path | None = None, **settings: Any) -> Run:
+    """Train a detector. `config` is a YAML file, which keywords override; a group is a dict: `assign={"top_k": 5}`."""
+    chosen = chosen_settings(config, settings)
+    if will_embed():
+        place(resolve(chosen), this_machine(), may_grow=False)  # refuses missing GPUs before any slow work
+    job = open_job(chosen)
+    store = open_store(Storage.at(job.config.storage), create=True)
+
+    with claim_run(job.folder, job.config, job.dataset.fingerprint) as record:
+        if record and record.finished:
+            say(f"The run {job.config.name} is already finished.")
+            resumed_from_step = record.finished.step
+        else:
+            record, resumed_from_step = _run(job, store, record)
+        assert record.finished and job.config.name
+        best = read_model_folder(job.best).info
+        registered = _publish(job, store, record.run_id, best)
+
+    conclude(job, best, registered)
+    return Run(
+        name=job.config.name,
+        run_id=record.run_id,
+        tracking_uri=store.shown_uri,
+        model=str(job.best),
+        registered=registered,
+        steps=record.finished.step,
+        resumed_from_step=resumed_from_step,
+        train_seconds=record.finished.train_seconds,
+        metrics=best.metrics,
+    )
+
+
+def _run(job: Job, store: Store, record: RunRecord | None) -> tuple[RunRecord, int]:
+    """Returns the record of the finished run, and the step that it started from this time."""
+    embedded = will_embed()
+    experiment_id = store.experiment_id(job.config.experiment)
+    with progress_bar("starting") as bar, connect(least_cpus=job.config.workers or 1) as cluster:
+        job = replace(job, config=place(job.config, this_machine() if embedded else cluster_nodes(), not embedded))
+        if record is None:
+            run_id = create_run(store, experiment_id, job.config, job.dataset)
+            record = RunRecord(run_id=run_id, settings=as_settings(job.config), fingerprint=job.dataset.fingerprint)
+            record.save(job.folder)
+        lineage = {"run_id": record.run_id, "dataset_fingerprint": record.fingerprint, "code_version": code_version()}
+        announce(job)
+
+        log, view = MetricLog(store, record.run_id, job.dataset.classes), TrainingView(job.config, bar)
+
+        def on_event(event: Event) -> None:
+            view.show(event)
+            log.record(event)
+
+        with running(store, record.run_id), closing(log):
+            finished = train_on_cluster(replace(job, lineage=lineage), cluster, on_event, say)
+            log.add_summary(finished, read_model_folder(job.best).info.metrics)
+    record.finished = finished
+    record.save(job.folder)
+    return record, view.started.step
+
+
+def _publish(job: Job, store: Store, run_id: str, best: ModelInfo) -> str | None:
+    """Log the best model, and register it if asked. Repeating the command completes whatever failed here."""
+    model_uri = log_model(store, run_id, job.best, best)
+    return register_model(store, run_id, model_uri, job.config.register_as) if job.config.register_as else None

@@ -1,0 +1,117 @@
+"""Joining the user's Ray cluster, or starting a private one that talks to nobody."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import node, ray_constants, utils
+from ray._raylet import AuthenticationTokenLoader
+
+import oxherd
+import oxherd_models
+from oxherd.config.keys import without_secrets
+from oxherd.errors import OxherdError
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+ANY_CLUSTER_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how long Ray Train takes to notice that the workers are done
+}
+EMBEDDED_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray's listeners on loopback
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    scratch: Path | None  # the embedded cluster's private folder; None on the user's own cluster
+
+
+def will_embed() -> bool:
+    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
+def local_cores() -> int:
+    """Respects both a container's CPU quota and an affinity mask."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(min(int(utils.get_num_cpus()), allowed), 1)
+
+
+@contextmanager
+def connect(least_cpus: int = 1) -> Iterator[Cluster]:
+    """An embedded cluster has the machine's cores, or `least_cpus` if that is more. A caller's own connection stays."""
+    verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
+    options: dict[str, Any] = {"log_to_driver": verbose, "logging_level": logging.INFO if verbose else logging.ERROR}
+    with ExitStack() as stack:
+        stack.enter_context(_environment(ANY_CLUSTER_ENVIRONMENT))
+        if ray.is_initialized():
+            yield Cluster(None)
+            return
+        if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler for good
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+        if will_embed():
+            yield _start_embedded(stack, num_cpus=max(local_cores(), least_cpus), **options)
+        else:
+            stack.callback(ray.shutdown)
+            _join(os.environ["RAY_ADDRESS"], **options)
+            yield Cluster(None)
+
+
+def _join(address: str, **options: Any) -> None:
+    # The driver's code is sent along, so that workers never run a stale installed copy.
+    packages = [str(Path(package.__file__ or "").parent) for package in (oxherd, oxherd_models)]
+    try:
+        ray.init(address, runtime_env={"py_modules": packages}, **options)
+    except ConnectionError as error:
+        raise OxherdError(
+            f"Cannot reach the Ray cluster at {without_secrets(address)}. Correct RAY_ADDRESS, or unset it to run here."
+        ) from error
+
+
+def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
+    scratch = Path(tempfile.mkdtemp(prefix="ox", dir=os.environ.get("RAY_TMPDIR")))  # short: socket paths start here
+    stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+    # A token of its own keeps the machine's other users out, and Ray from writing one into the home folder.
+    stack.enter_context(_environment(EMBEDDED_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+    AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    # Ray read this one from the environment when it was imported, perhaps long ago.
+    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    stack.callback(ray.shutdown)
+    # Even without a dashboard or usage statistics, Ray's API server probes cloud metadata addresses as it starts, and
+    # no setting prevents that. Nothing here needs it, nor the autoscaler, and leaving both out saves seconds.
+    with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
+        ray.init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=str(scratch), **options)
+    return Cluster(scratch)
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,46 @@
+"""The console, and its progress bar."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str, style: str | None = None) -> None:
+    console.print(text, style=style, soft_wrap=True)  # unwrapped, so that paths and commands can be copied
+
+
+class Bar:
+    def __init__(self, progress: Progress, description: str) -> None:
+        self._progress = progress
+        self._task = progress.add_task(description, total=None, detail="", visible=False)
+
+    def show(self, done: int, total: int, description: str | None = None, detail: str | None = None) -> None:
+        fields = {} if detail is None else {"detail": detail}
+        self._progress.update(self._task, completed=done, total=total, description=description, visible=True, **fields)  # type: ignore[arg-type]
+
+    def restart_at(self, done: int, total: int) -> None:
+        """Work done earlier must not count towards the speed."""
+        self._progress.reset(self._task, completed=done, total=total, visible=True)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Bar]:
+    """Draws nothing unless stderr is a terminal."""
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TextColumn("ETA", style="dim"),
+        TimeRemainingColumn(compact=True),
+        TextColumn("{task.fields[detail]}", markup=False, style="dim"),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+        speed_estimate_period=120,
+    ) as progress:
+        yield Bar(progress, description)

@@ -1,0 +1,91 @@
+"""A run as it goes: a bar on a terminal, an occasional plain line elsewhere, and one line for each evaluation."""
+
+import shlex
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from oxherd.config.keys import without_secrets
+from oxherd.config.schema import Config
+from oxherd.config.storage import Storage
+from oxherd.inference.model import ModelInfo
+from oxherd.terminal.console import Bar, console, say
+from oxherd.training.events import Evaluated, Event, Finished, Started, Stepped
+from oxherd.training.job import Job
+
+SECONDS_BETWEEN_PLAIN_LINES = 30
+
+
+def announce(job: Job) -> None:
+    config, dataset = job.config, job.dataset
+    start = "scratch" if job.pretrained is None else config.weights
+    say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
+    say(
+        f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
+        f"{len(dataset.classes)} classes; {config.image_size} px, batch {config.batch_size}, "
+        f"{config.workers} x {config.device}"
+    )
+
+
+def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
+    storage = Storage.at(job.config.storage)
+    flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
+    data = str(without_secrets(job.config.data or _short(storage.demo_source)))
+    say(f"\nBest model: {_figures(best.metrics)}, at step {best.step}", "bold")
+    say(f"  {_short(job.best)}" + (f"\n  registered as {registered}" if registered else ""))
+    say("Next:", "bold")
+    say("  " + shlex.join(["oxherd", "ui", *flag]))
+    say("  " + shlex.join(["oxherd", "evaluate", _short(job.best), "--data", data, *flag]))
+    say(f"  in Python: oxherd.load({_short(job.best)!r}).predict(['image.jpg'])")
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _figures(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {metrics[name]:.3f}" for name in ("AP", "AP50", "AP_dense") if name in metrics)
+
+
+class TrainingView:
+    def __init__(self, config: Config, bar: Bar) -> None:
+        self._epochs, self._bar = config.epochs, bar
+        self.started = Started(0, 0)
+        self._started_at = self._spoke_at = time.monotonic()
+        self._detail = ""
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Started():
+                self.started = event
+                self._started_at = self._spoke_at = time.monotonic()
+                self._bar.restart_at(event.step, event.total_steps)
+                if event.step:
+                    say(f"Continuing from step {event.step} of {event.total_steps}.")
+            case Stepped():
+                self._show_step(event)
+            case Evaluated():
+                figures = _figures(event.scores.metrics)
+                line = f"{self._epoch(event.epoch)}  {figures}  {self._detail}{'  best' * event.is_best}"
+                self._say(line, "green" if event.is_best else None)
+            case Finished(stopped_early=True):
+                say("Stopped early: the validation AP is no longer rising.")
+
+    def _show_step(self, event: Stepped) -> None:
+        if metrics := event.metrics:
+            self._detail = f"loss {metrics['loss/total']:.2f}  {metrics['speed/images_per_second']:.0f} images/s"
+            if skipped := metrics["train/skipped_steps"]:
+                self._detail += f"  {skipped:.0f} non-finite steps skipped"
+        total = self.started.total_steps
+        self._bar.show(event.step, total, self._epoch(event.epoch), self._detail)
+        if not console.is_terminal and time.monotonic() - self._spoke_at > SECONDS_BETWEEN_PLAIN_LINES:
+            seconds_a_step = (time.monotonic() - self._started_at) / (event.step - self.started.step)
+            eta = timedelta(seconds=round(seconds_a_step * (total - event.step)))
+            self._say(f"{self._epoch(event.epoch)}  step {event.step}/{total}  {self._detail}  ETA {eta}")
+
+    def _epoch(self, epoch: int) -> str:
+        return f"epoch {epoch:>{len(str(self._epochs))}}/{self._epochs}"
+
+    def _say(self, line: str, style: str | None = None) -> None:
+        say(line, style)
+        self._spoke_at = time.monotonic()

@@ -1,0 +1,30 @@
+"""The MLflow model. MLflow stores this file, rather than a pickle, and runs it when the model is loaded."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
+
+from oxherd.inference.detector import Detector
+from oxherd.inference.devices import pick_device
+from oxherd.inference.model import read_model_folder
+
+
+class DetectorModel(PythonModel):
+    _skip_type_hint_validation = True  # the signature is logged explicitly
+
+    def load_context(self, context: PythonModelContext) -> None:
+        self._detector = Detector(read_model_folder(Path(context.artifacts["model"])), pick_device("auto"))
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        # Text is base64 and never a path: a served model must not read its host's files for a client.
+        images = [base64.b64decode(image) if isinstance(image, str) else bytes(image) for image in model_input["image"]]
+        found = self._detector.predict(images, (params or {}).get("score_threshold"))
+        rows = [(objects.boxes.tolist(), objects.scores.tolist(), objects.labels) for objects in found]
+        return pd.DataFrame(rows, columns=["boxes", "scores", "labels"], index=model_input.index)
+
+
+set_model(DetectorModel())

@@ -1,0 +1,90 @@
+"""Logging a model folder as an MLflow model, registering it, and getting it back."""
+
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+import mlflow
+import numpy as np
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array
+
+from oxherd.errors import OxherdError
+from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder
+from oxherd.tracking.code_version import PACKAGES
+from oxherd.tracking.store import Store
+
+MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it
+# All that predicting imports. MLflow's own inference of this list is slow, and misses some.
+REQUIREMENTS = (
+    "mlflow",
+    "numpy",
+    "opencv-python-headless",
+    "pandas",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "torch",
+    "torchvision",
+)
+
+
+def log_model(store: Store, run_id: str, folder: Path, info: ModelInfo) -> str:
+    """Returns its URI. A run that has a model already keeps it."""
+    with store.errors("take the model"), store.as_default():
+        run = store.client.get_run(run_id)
+        for output in run.outputs.model_outputs:
+            if (logged := store.client.get_logged_model(output.model_id)).status == "READY":
+                return logged.model_uri
+        grey = cv2.imencode(".png", np.full((32, 32, 3), 114, np.uint8))[1].tobytes()
+        # Left to itself, MLflow would file the model under whichever experiment is active in this process.
+        created = store.client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, params=run.data.params)
+        logged = mlflow.models.Model.log(
+            artifact_path=None,
+            flavor=mlflow.pyfunc,
+            name=MODEL_NAME,
+            model_id=created.model_id,
+            run_id=run_id,
+            step=info.step,
+            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+            code_paths=[str(package) for package in PACKAGES],
+            artifacts={"model": str(folder)},
+            signature=_signature(info),
+            input_example=pd.DataFrame({"image": [grey]}),
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            metadata={"classes": list(info.classes), **info.lineage},
+        )
+        return str(logged.model_uri)
+
+
+def register_model(store: Store, run_id: str, model_uri: str, name: str) -> str:
+    """Returns the version's URI. A run is registered once under a name, however often this is called."""
+    with store.errors(f"register {name}"), store.as_default():
+        versions = [found for found in store.client.search_model_versions(f"run_id = '{run_id}'") if found.name == name]
+        registered = versions[0] if versions else mlflow.register_model(model_uri, name)
+        return f"models:/{name}/{registered.version}"
+
+
+def download_model(store: Store, uri: str) -> Model:
+    with tempfile.TemporaryDirectory() as folder, store.errors(f"find {uri}"), store.as_default():
+        downloaded = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
+        info_files = list(downloaded.rglob(INFO_FILE))
+        if len(info_files) != 1:
+            raise OxherdError(f"{uri} is not an Oxherd model. A run's model is runs:/RUN_ID/{MODEL_NAME}.")
+        return read_model_folder(info_files[0].parent)
+
+
+def _signature(info: ModelInfo) -> ModelSignature:
+    outputs = [
+        ColSpec(Array(Array(DataType.double)), "boxes"),
+        ColSpec(Array(DataType.double), "scores"),
+        ColSpec(Array(DataType.string), "labels"),
+    ]
+    return ModelSignature(
+        inputs=Schema([ColSpec(DataType.binary, "image")]),
+        outputs=Schema(list(outputs)),
+        params=ParamSchema([ParamSpec("score_threshold", DataType.double, info.score_threshold)]),
+    )

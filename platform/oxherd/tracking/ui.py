@@ -1,0 +1,37 @@
+"""The MLflow UI on a storage folder."""
+
+import os
+import socket
+import sys
+from typing import NoReturn
+
+from oxherd.config.keys import without_secrets
+from oxherd.config.storage import Storage
+from oxherd.errors import OxherdError
+from oxherd.tracking.store import open_store, users_uri
+
+HOST = "127.0.0.1"  # the UI has no login
+
+
+def serve_ui(storage: Storage, port: int) -> NoReturn:
+    """Replaces this process with the server."""
+    if (uri := users_uri()) and uri.startswith(("http://", "https://")):
+        raise OxherdError(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {without_secrets(uri)}.")
+    store = open_store(storage)
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise OxherdError(f"Cannot listen on port {port}: it is in use or not allowed. Pass another --port.") from error
+
+    print(
+        f"The runs in {store.shown_uri} will be at http://{HOST}:{port} in a few seconds. Ctrl-C ends this.", flush=True
+    )
+    # Through the environment, so that a password in the URI stays out of the process list.
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": store.uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--artifacts-destination", storage.mlflow_artifacts.as_uri(), "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, os.environ | settings)
