@@ -11,7 +11,7 @@ from oxherd.data.parallel import thread_map
 from oxherd.errors import OxherdError
 
 TASKS_PER_CPU = 2
-"""Enough queued to keep every CPU busy, and few enough that the jobs' labels are not all in the object store at once."""
+"""Enough queued to keep every CPU busy, without putting every job's labels in the object store at once."""
 
 
 def ray_map(

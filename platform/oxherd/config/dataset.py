@@ -16,7 +16,7 @@ class DatasetConfig(Group):
     """Whether boxes are scaled or kept as written when an image is not the size that its labels record."""
     unlabelled: Literal["auto", "background", "skip"] = "auto"
     """What an image with no VOC or YOLO label file is; auto takes it as background unless most images have none."""
-    val_fraction: float = Field(0.2, gt=0, lt=1)
+    val_fraction: float = Field(default=0.2, gt=0, lt=1)
     """Share of the training images held out when the source has no validation split."""
     split_seed: NonNegativeInt = 0
     """Seed of that split."""

@@ -30,18 +30,27 @@ class ShardCache:
         with storage.explained("use the shard cache", str(self.folder)):
             if (mapped := self._map(shard)) is not None:
                 return mapped
-            with self._lock(shard.sha256[:2]):
-                if (mapped := self._map(shard)) is not None:  # another process fetched it meanwhile
-                    return mapped
-                content = _download(dataset, shard)
-                self._store(shard, content)
-                return self._map(shard) or pa.py_buffer(content)
+            content = self.prefetch(dataset, shard)
+            return self._map(shard) or pa.py_buffer(content or _download(dataset, shard))
+
+    def prefetch(self, dataset: str, shard: ShardInfo) -> bytes | None:
+        """Marks the shard as recently used, or else downloads it once for the whole node and returns it."""
+        with self._lock(shard.sha256[:2]):
+            with suppress(FileNotFoundError):
+                os.utime(self._path(shard))
+                if self._path(shard).stat().st_size == shard.size:
+                    return None
+            content = _download(dataset, shard)
+            self._store(shard, content)
+            return content
+
+    def _path(self, shard: ShardInfo) -> Path:
+        return self.folder / f"{shard.sha256}.arrow"
 
     def _map(self, shard: ShardInfo) -> pa.Buffer | None:
-        path = self.folder / f"{shard.sha256}.arrow"
-        with suppress(FileNotFoundError), pa.memory_map(str(path)) as file:
+        with suppress(FileNotFoundError), pa.memory_map(str(self._path(shard))) as file:
             fcntl.flock(file.fileno(), fcntl.LOCK_SH)
-            os.utime(path)  # marks it recently used, and fails if it was evicted before the lock was taken
+            os.utime(self._path(shard))  # fails if the file was evicted before the lock was taken
             if file.size() == shard.size:
                 return file.read_buffer()
         return None
@@ -54,7 +63,7 @@ class ShardCache:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-                partial.replace(self.folder / f"{shard.sha256}.arrow")
+                partial.replace(self._path(shard))
 
     def _make_room(self, size: int) -> bool:
         (self.folder / "partial").unlink(missing_ok=True)

@@ -15,8 +15,8 @@ _LOST_BOXES = ("malformed_box", "unknown_class", "orphan_labels", "box_outside_i
 
 
 def _too_many(lost: int, total: int) -> bool:
-    """Two defects are not a pattern, unless they are most of the dataset."""
-    return lost > MAX_LOST_SHARE * total and (lost > 2 or lost > total / 2)
+    """A handful of defects is not a pattern, unless it is half of the dataset."""
+    return lost > MAX_LOST_SHARE * total and (lost > 4 or lost >= max(total / 2, 2) or lost == total)
 
 
 def _describe(problems: Problems, kind: str) -> str:
@@ -41,12 +41,12 @@ def refuse_lost_boxes(annotations: Annotations, kept: Mapping[str, int]) -> None
     """`kept` is the number of boxes in each split."""
     problems, location = annotations.problems, annotations.source.location
     lost = sum(problems.counts[kind] for kind in _LOST_BOXES)
-    if _too_many(lost, lost + sum(kept.values())) and lost > sum(kept.values()) * (
-        problems.counts["unknown_class"] == 0
-    ):
+    total = lost + sum(kept.values())
+    if lost > total / 2 or _too_many(problems.counts["unknown_class"], total):
+        commonest = max(_LOST_BOXES, key=lambda kind: problems.counts[kind])
         raise OxherdError(
-            f"{lost:,} of the {lost + sum(kept.values()):,} labels in {location} cannot be used. "
-            f"{_describe(problems, max(_LOST_BOXES, key=lambda kind: problems.counts[kind]))}. Fix them, or export again."
+            f"{lost:,} of the {total:,} labels in {location} cannot be used. {_describe(problems, commonest)}. "
+            "Fix them, or export the dataset again."
         )
     if not any(kept.values()) or kept.get("train") == 0:
         files = [image.label_file for image in annotations.images if image.label_file and image.split != "val"]

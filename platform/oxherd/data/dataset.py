@@ -80,7 +80,7 @@ class Split:
         return shard
 
     def _leave_parent(self) -> None:
-        """Mappings inherited through a fork would keep the parent's shards in the cache for as long as the child lives."""
+        """Mappings inherited through a fork would pin the parent's shards in the cache for the child's whole life."""
         if self._process != os.getpid():
             self._process, self._open = os.getpid(), {}
 
@@ -106,7 +106,7 @@ class Split:
         def fetch() -> None:
             with suppress(Exception):  # the read that needs the shard tries again, and reports the failure
                 for info in waiting:
-                    cache.open(self.location, info)
+                    cache.prefetch(self.location, info)
 
         storage.filesystem(self.location)  # made once, before the threads race to it
         for _ in range(min(FETCH_THREADS, len(indices))):

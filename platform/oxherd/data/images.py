@@ -23,6 +23,7 @@ _REDUCTION_FLAGS = {
 # EXIF orientation -> (swap the axes, then flip with this code)
 _TURNS = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16, 32)
+_JPEG_END = b"\xff\xd9"
 _DAMAGED = "the image is damaged or cut short"
 
 
@@ -51,7 +52,7 @@ def decode_image(content: bytes) -> np.ndarray:
     """uint8 [height, width, 3] BGR, as a viewer displays it."""
     image = _open(content)
     if _is_plain(image, content):
-        return decode_plain(content, _orientation(image))
+        return _turn(_decode_or_mend(content, reduction=1)[1], _orientation(image))
     return _turn(_flatten(image, content), _orientation(image))
 
 
@@ -59,8 +60,7 @@ def to_plain(content: bytes) -> PlainImage:
     """Checks that an image decodes. Ordinary JPEG, PNG and WebP files keep their bytes; the rest become PNG."""
     image = _open(content)
     if _is_plain(image, content):
-        decode_plain(content, reduction=8 if content.startswith(b"\xff\xd8") else 1)
-        return PlainImage(content, image.size, _orientation(image))
+        return PlainImage(_decode_or_mend(content, reduction=8)[0], image.size, _orientation(image))
     pixels = _flatten(image, content)
     return PlainImage(
         cv2.imencode(".png", pixels)[1].tobytes(), (pixels.shape[1], pixels.shape[0]), _orientation(image)
@@ -75,6 +75,17 @@ def decode_plain(content: bytes | np.ndarray, orientation: int = 1, reduction: i
     if pixels is None:
         raise OxherdError(_DAMAGED)
     return _turn(pixels, orientation)
+
+
+def _decode_or_mend(content: bytes, reduction: int) -> tuple[bytes, np.ndarray]:
+    """Some cameras leave out a JPEG's end marker. The picture is whole if what comes after the data has no effect."""
+    try:
+        return content, decode_plain(content, reduction=reduction)
+    except OxherdError:
+        pixels = decode_plain(content + _JPEG_END, reduction=reduction)
+        if not np.array_equal(pixels, decode_plain(content + b"\x55" * 64 + _JPEG_END, reduction=reduction)):
+            raise
+        return content + _JPEG_END, pixels
 
 
 def _open(content: bytes) -> Image.Image:

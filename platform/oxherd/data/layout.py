@@ -5,6 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from oxherd.data import storage
@@ -19,6 +20,7 @@ _SPLIT_WORDS = {
 }
 # Folders named for the kind of file in them. Without these, a label's path and its image's path are the same.
 _KIND_FOLDER = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annots?|anns?|xmls?|txts?|\.{0,2}")
+_MASK_FOLDER = re.compile(r"/(segmentation(class|object)\w*|masks?)/[^/]+\.png$", re.IGNORECASE)
 
 Key = tuple[str, ...]
 
@@ -51,13 +53,13 @@ class Layout:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.images = source.images()
+        self.images = [path for path in source.images() if not _MASK_FOLDER.search(path, len(source.root))]
         self._keys = {path: self._key(path) for path in self.images}
         self._by_ending: dict[int, dict[Key, list[str]]] = {}
         self._folder_splits: dict[str, str | None] = {}
         folders = {posixpath.dirname(path) for path in self.images}
         self._folder_names = {part for folder in folders for part in _folder_key(folder)}
-        self._shared_folders = set(posixpath.commonprefix([source.name(f"{f}/.").split("/") for f in folders]))  # type: ignore[type-var]
+        self._shared_folders = set(posixpath.commonprefix([source.name(f"{f}/.").split("/") for f in folders]))
         self._own_split = self._split_of_root()
         self._splits_with_images = {self._split_of_folder(folder) for folder in folders}
 
@@ -86,10 +88,21 @@ class Layout:
         best = max(ranks)
         return [path for path, rank in zip(matches, ranks, strict=True) if rank == best]
 
-    def find_anywhere(self, reference: str, label_file: str, split: str | None = None) -> list[str]:
-        """As `find`, but a path that leads out of the source to a real file is followed."""
-        if matches := self.find(reference, label_file, split):
-            return matches
+    def find_each(self, references: Sequence[tuple[str, str | None]], label_file: str) -> list[list[str]]:
+        """`find` for all the paths in one file, each with its split. Two different paths never share an image."""
+        found = [self.find(path, label_file, split) or self._outside(path, label_file) for path, split in references]
+        claims = defaultdict(set)
+        for (reference, _), matches in zip(references, found, strict=True):
+            if len(matches) == 1:
+                claims[matches[0]].add(reference)
+        for (reference, _), matches in zip(references, found, strict=True):
+            contested = len(matches) == 1 and len(claims[matches[0]]) > 1
+            if contested and not matches[0].endswith("/" + reference.replace("\\", "/").lstrip("./")):
+                matches.clear()
+        return found
+
+    def _outside(self, reference: str, label_file: str) -> list[str]:
+        """A path that leads out of the source to a real file is followed."""
         path = storage.join(posixpath.dirname(label_file), reference.strip().replace("\\", "/"))
         if storage.is_remote(path) or not path.lower().endswith(IMAGE_SUFFIXES) or not storage.exists(path):
             return []
@@ -130,8 +143,8 @@ class Layout:
         parts, label_name = path.split("/"), _comparable(posixpath.basename(label_file))
         return (
             self.split_of(path) == split,
-            len(posixpath.commonprefix([parts, label_file.split("/")])),  # type: ignore[list-item]
-            len(posixpath.commonprefix([parts[::-1], wanted.split("/")[::-1]])),  # type: ignore[list-item]
+            len(posixpath.commonprefix([parts, label_file.split("/")])),
+            len(posixpath.commonprefix([parts[::-1], wanted.split("/")[::-1]])),
             _comparable(parts[-2]) in label_name,  # train2017/ for instances_train2017.json
             _comparable(parts[-1]) == _comparable(posixpath.basename(wanted)),
             parts[-1].rpartition(".")[0] == posixpath.basename(wanted),
@@ -141,16 +154,22 @@ class Layout:
         if folder not in self._folder_splits:
             parts = reversed(self.source.name(f"{folder}/.").split("/"))
             # A folder around all the images, such as my_test_project, is not a split unless that is its whole name.
-            named = (_whole_split(part) if part in self._shared_folders else split_in(part) for part in parts)
+            named = (whole_split(part) if part in self._shared_folders else split_in(part) for part in parts)
             self._folder_splits[folder] = next(filter(None, named), self._own_split)
         return self._folder_splits[folder]
 
     def _split_of_root(self) -> str | None:
         """A source that is one split of a larger export, such as export/valid, stays that split."""
         parent, name = posixpath.split(self.source.root)
-        split = _whole_split(name)
-        return split if split and "train" in map(_whole_split, storage.names_in(parent)) else None
+        split = whole_split(name)
+        return split if split and "train" in map(whole_split, storage.names_in(parent)) else None
 
 
-def _whole_split(name: str) -> str | None:
+def dataset_folder(folder: str) -> str:
+    """`pets` for pets/images/train and for pets/valid/images."""
+    parent, name = posixpath.split(folder)
+    return dataset_folder(parent) if name and (split_in(name) or _KIND_FOLDER.fullmatch(name.lower())) else folder
+
+
+def whole_split(name: str) -> str | None:
     return _SPLIT_WORDS.get(name.lower().rstrip("0123456789_-"))

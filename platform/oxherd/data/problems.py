@@ -10,7 +10,7 @@ MEANINGS = {
     "unreadable_labels": "label file that cannot be parsed; skipped with its image",
     "orphan_labels": "labels that belong to no image; skipped",
     "unlisted_image": "not in any split list or annotation file; skipped",
-    "repeated_image": "listed more than once in a split; kept once",
+    "repeated_image": "listed more than once; kept once",
     "image_without_labels": "no label file; kept as background (--dataset.unlabelled skip leaves them out)",
     "unlabelled_image_skipped": "no label file; skipped, as --dataset.unlabelled asks",
     "size_mismatch_scaled": "the image is not the size that its labels record; boxes scaled to it",

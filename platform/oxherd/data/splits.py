@@ -26,8 +26,9 @@ def by_split(annotations: Annotations) -> dict[str, list[LabelledImage]]:
     assigned = {image.path for image in annotations.images if image.split}
     splits: dict[str, dict[str, LabelledImage]] = {split: {} for split in SPLITS}
     for image in annotations.images:
-        if not image.split and image.path in assigned:
-            continue  # a file of all the annotations, beside one for each split
+        if not image.split and image.path in assigned:  # a file of all the annotations, beside one for each split
+            annotations.problems.add("repeated_image", image.name)
+            continue
         first = splits[image.split or "train"].setdefault(image.path, image)
         if first is image:
             continue

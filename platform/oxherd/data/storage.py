@@ -32,7 +32,8 @@ def absolute(location: str | os.PathLike[str]) -> str:
 def join(folder: str, path: str) -> str:
     """Resolves `..` without following links, so a linked file keeps the place that it has in the dataset."""
     if is_remote(folder):
-        return S3 + posixpath.normpath(posixpath.join(folder.removeprefix(S3), path))
+        bucket, _, key = folder.removeprefix(S3).partition("/")  # a path from a label file never leaves its bucket
+        return S3 + bucket + posixpath.normpath(posixpath.join("/", key, path)).rstrip("/")
     return posixpath.normpath(posixpath.join(folder, path))
 
 

@@ -12,7 +12,8 @@ from oxherd.data.source import Source
 from oxherd.errors import OxherdError
 
 MAX_JSON_BYTES = 2 * 2**30
-_COCO_KEY = re.compile(rb'[^\[{]*\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[', re.DOTALL)
+# A long list of categories may come first. A short file with only that is a class list, such as Label Studio's notes.
+_COCO_START = re.compile(rb'[^\[{]*\{.*?"((images|annotations|licenses)"\s*:\s*\[|categories".{50000})', re.DOTALL)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
 
 
@@ -37,6 +38,8 @@ def recognise(source: Source) -> str | None:
 def read(annotations: Annotations) -> None:
     source, layout = annotations.source, Layout(annotations.source)
     splits = {file: split_in(posixpath.basename(file)) or layout.split_of(file) for file in _coco_files(source)}
+    if others := [source.name(file) for file in _other_tasks(source)]:
+        annotations.notes.append(f"Boxes come from the instances files, so these were left out: {', '.join(others)}.")
     refusals = []
     for file in sorted(splits, key=lambda file: (*SPLITS, None).index(splits[file])):  # train's class order leads
         try:
@@ -52,15 +55,15 @@ def read(annotations: Annotations) -> None:
 
 
 def _coco_files(source: Source) -> list[str]:
-    files = source.candidates(".json")
-    # COCO and CVAT put other tasks' files, for the same images, beside the instances.
-    with_instances = {posixpath.dirname(file) for file in files if posixpath.basename(file).startswith("instances_")}
-    files = [
-        file
-        for file in files
-        if not (posixpath.dirname(file) in with_instances and posixpath.basename(file).startswith(_OTHER_TASKS))
-    ]
-    return [file for file, head in source.heads(files) if _COCO_KEY.match(head)]
+    files = sorted(set(source.candidates(".json")).difference(_other_tasks(source)))
+    return [file for file, head in source.heads(files) if _COCO_START.match(head)]
+
+
+def _other_tasks(source: Source) -> list[str]:
+    """COCO and CVAT put files for other tasks, on the same images, beside the instances."""
+    files = [posixpath.split(file) for file in source.candidates(".json")]
+    with_instances = {folder for folder, name in files if name.startswith("instances_")}
+    return [f"{folder}/{name}" for folder, name in files if folder in with_instances and name.startswith(_OTHER_TASKS)]
 
 
 def _read_file(file: str, split: str | None, layout: Layout, annotations: Annotations) -> None:
@@ -81,8 +84,8 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
             rows[image_id].append((*box, classes[category_id], crowd, difficult, area))
             if from_polygon:
                 annotations.problems.add("shape_to_box", f"{name}: {images[image_id]['file_name']}")
-    for image_id, image in images.items():
-        matches = layout.find_anywhere(image["file_name"], file, split)
+    found = layout.find_each([(image["file_name"], split) for image in images.values()], file)
+    for (image_id, image), matches in zip(images.items(), found, strict=True):
         if path := annotations.only_match(matches, f"{image['file_name']} (in {name})", split):
             size, number = (image.get("width"), image.get("height")), image_id if isinstance(image_id, int) else None
             annotations.add(path, file, split or layout.split_of(path), rows.pop(image_id, []), size, image_id=number)
@@ -161,9 +164,7 @@ def _class_names(document: dict[str, Any], entries: list[_Annotation], file: str
 def _images_by_id(document: dict[str, Any], file: str) -> dict[Any, dict[str, Any]]:
     images: dict[Any, dict[str, Any]] = {}
     for image in document["images"]:
-        image["file_name"] = str(
-            image.get("coco_url") if "file_name" not in image and "coco_url" in image else image["file_name"]
-        )
+        image["file_name"] = str(image.get("file_name") or image.get("coco_url") or image["file_name"])  # LVIS: a URL
         first = images.setdefault(_identifier(image["id"]), image)
         if first["file_name"] != image["file_name"]:
             raise OxherdError(

@@ -30,11 +30,11 @@ def read(annotations: Annotations) -> None:
             if can_be_box and (class_name := label.findtext("name")):
                 annotations.class_index(class_name)
         file_subset = root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
-        for image in root.iterfind("image"):
-            subset, reference = image.get("subset", file_subset), image.get("name", "")
-            split = split_in(subset) or split_in(posixpath.basename(file)) or layout.split_of(file)
-            # A project's export keeps each subset's images in a folder of that name.
-            matches = layout.find_anywhere(posixpath.join(subset, reference), file, split)
+        file_split = split_in(posixpath.basename(file)) or layout.split_of(file)
+        images = [(image, image.get("subset", file_subset)) for image in root.iterfind("image")]
+        # A project's export keeps each subset's images in a folder of that name.
+        wanted = [(posixpath.join(subset, i.get("name", "")), split_in(subset) or file_split) for i, subset in images]
+        for (image, _), (reference, split), matches in zip(images, wanted, layout.find_each(wanted, file), strict=True):
             if path := annotations.only_match(matches, f"{reference} (in {name})", split):
                 rows = _rows(image, f"{name}: {reference}", annotations)
                 size, number = (image.get("width"), image.get("height")), image.get("id", "")

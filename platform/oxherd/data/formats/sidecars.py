@@ -72,9 +72,9 @@ class Sidecars:
             if policy == "auto" and split != "test" and count > MAX_UNLABELLED_SHARE * (count + labelled[split]):
                 example = next(image for image, its_split in images if its_split == split)
                 raise OxherdError(
-                    f"{count:,} of {count + labelled[split]:,} {split or 'training'} images have no label file, such as "
-                    f"{example}. If they show no objects, pass --dataset.unlabelled background; if they are not "
-                    "labelled yet, pass --dataset.unlabelled skip."
+                    f"{count:,} of {count + labelled[split]:,} {split or 'training'} images have no label file, "
+                    f"such as {example}. If they show no objects, pass --dataset.unlabelled background; if they are "
+                    "not labelled yet, pass --dataset.unlabelled skip."
                 )
         for image, split in images:
             kind = "unlabelled_image_skipped" if policy == "skip" else "image_without_labels"

@@ -75,6 +75,7 @@ def _read_image_sets(sidecars: Sidecars, xml_stems: set[str]) -> None:
     annotations, source = sidecars.annotations, sidecars.annotations.source
     lists = [file for file in source.with_suffix(".txt") if _LIST_NAME.fullmatch(posixpath.basename(file).lower())]
     lists = [file for file in lists if file.lower().split("/")[-2] not in ("action", "layout", "segmentation")]
+    lists = [file for file in lists if "/imagesets/" in file.lower()] or lists
     members: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for file, content in source.read_each(lists):
         list_name = posixpath.basename(file).lower()[:-4]
