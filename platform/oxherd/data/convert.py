@@ -60,7 +60,7 @@ def convert(job: ShardJob) -> ShardResult:
         orientation = labels_orientation(labels, image, job.settings, result.problems)
         size = image.stored_size if orientation == 1 else image.displayed_size
         noted = Problems()
-        scale = pixel_scale(labels, size, job.settings, noted)
+        scale = pixel_scale(labels, image, size, job.settings, noted)
         (result.problems if scale else result.lost).extend(noted)
         if scale:
             x, y = scale

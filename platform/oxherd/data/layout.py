@@ -136,8 +136,11 @@ class Layout:
             return True
         if any(part in self._folder_names and part not in folders for part in wanted[:-1]):
             return False
-        in_other_split = split and split in self._splits_with_images and self.split_of(path) not in (split, None)
-        return not in_other_split or folders[-1:] == wanted[-2:-1]
+        own, written = self.split_of(path), whole_split(wanted[-2]) if len(wanted) > 1 else None
+        if own is None or own == (written or split):
+            return True
+        # Split files are often cut from one annotation file, and leave all the images in train/.
+        return not written and (split is None or split not in self._splits_with_images)
 
     def _rank(self, path: str, wanted: str, label_file: str, split: str | None) -> tuple[int, ...]:
         parts, label_name = path.split("/"), _comparable(posixpath.basename(label_file))

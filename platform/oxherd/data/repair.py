@@ -22,13 +22,13 @@ def labels_orientation(labels: LabelledImage, image: PlainImage, settings: Datas
 
 
 def pixel_scale(
-    labels: LabelledImage, size: Size, settings: DatasetConfig, problems: Problems
+    labels: LabelledImage, image: PlainImage, size: Size, settings: DatasetConfig, problems: Problems
 ) -> tuple[float, float] | None:
-    """What to multiply x and y by to get this image's pixels, or None if that cannot be known."""
+    """What to multiply x and y by to get pixels in a frame of `size`, or None if that cannot be known."""
     recorded = labels.recorded_size
     if labels.relative:
         return size
-    if recorded is None or recorded == size or not len(labels.rows):
+    if recorded is None or recorded in (image.stored_size, image.displayed_size) or not len(labels.rows):
         return 1, 1
     policy = (
         _mismatch_policy(labels.rows, recorded, size) if settings.size_mismatch == "auto" else settings.size_mismatch

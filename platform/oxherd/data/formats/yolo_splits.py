@@ -9,7 +9,7 @@ from oxherd.data import storage
 from oxherd.data.annotations import Annotations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.layout import split_in, stem, whole_split
-from oxherd.data.source import Source, text_lines
+from oxherd.data.source import Source, is_within, text_lines
 from oxherd.errors import OxherdError
 
 MAX_LIST_BYTES = 512 * 2**20
@@ -106,7 +106,7 @@ def _entry(split: str, path: str, source: Source) -> Entry:
         return Entry(split, path, None)
     source.include(posixpath.dirname(path))
     lines = [line for line in text_lines(source.read(path, MAX_LIST_BYTES), path) if line and not line.startswith("#")]
-    stems = {stem(image) for image in source.images()}
+    stems = {stem(image) for image in source.images() if is_within(image, source.root)}
     elsewhere = {storage.join(posixpath.dirname(path), line) for line in lines if stem(line) not in stems}
     for folder in sorted({posixpath.dirname(image) for image in elsewhere}):
         if storage.exists(folder):

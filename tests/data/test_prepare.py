@@ -1,0 +1,200 @@
+"""`prepare` is atomic and careful with folders; a prepared dataset is reused, portable and light to read."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+import tracemalloc
+
+import pytest
+
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data import prepare as preparation
+from oxherd.data.dataset import Dataset
+from oxherd.data.manifest import MANIFEST
+from oxherd.data.order import SampleOrder
+from oxherd.data.parallel import thread_map
+from oxherd.data.prepare import ensure_prepared, prepare
+from oxherd.errors import OxherdError
+from tests.data.builders import (
+    TWO_SPLITS,
+    boxes_of,
+    edit_json,
+    expected,
+    noise,
+    photos,
+    prepared,
+    put,
+    write_coco,
+    write_voc,
+    write_yolo,
+)
+
+FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_yolo(tmp_path / "source", TWO_SPLITS)
+
+
+def killed_while_preparing(source, out):
+    def die(done, total):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    process = FORK.Process(target=prepare, args=(str(source), str(out)), kwargs={"progress": die})
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def test_a_killed_prepare_leaves_nothing_that_looks_complete_and_can_be_run_again(tmp_path, source):
+    out = tmp_path / "out"
+    killed_while_preparing(source, out)
+    assert list(out.glob("*.arrow"))
+    with pytest.raises(OxherdError, match="not a prepared dataset"):
+        Dataset.open(str(out))
+    with pytest.raises(OxherdError, match="was interrupted"):
+        ensure_prepared(str(out), str(tmp_path / "cache"))
+    assert boxes_of(prepare(str(source), str(out))) == expected(TWO_SPLITS)
+
+
+def test_preparing_again_keeps_the_old_dataset_until_the_new_is_whole(tmp_path, source):
+    out = tmp_path / "out"
+    prepare(str(source), str(out))
+    notes = put(out / "notes.txt", "mine")
+    other = {"train": photos(3, "new"), "val": photos(1, "later")}
+    killed_while_preparing(write_voc(tmp_path / "other", other), out)
+    assert boxes_of(Dataset.open(str(out))) == expected(TWO_SPLITS)
+    assert boxes_of(prepare(str(tmp_path / "other"), str(out))) == expected(other)
+    assert len(list(out.glob("*.arrow"))) == 2
+    assert notes.read_text() == "mine"
+
+
+def test_a_folder_of_other_files_is_never_written_to(tmp_path, source):
+    mine = put(tmp_path / "out/report.txt", "mine")
+    for out in (mine.parent, mine, source):
+        with pytest.raises(OxherdError, match="not empty and is not a prepared dataset"):
+            prepare(str(source), str(out))
+    assert [file.read_text() for file in mine.parent.iterdir()] == ["mine"]
+
+
+def test_a_source_is_prepared_once_until_it_or_a_setting_changes(source):
+    def prepares(**settings):
+        calls = []
+        cache, ignore = str(source / "runs/datasets"), [str(source / "runs")]
+        ensure_prepared(
+            str(source), cache, DatasetConfig(**settings), progress=lambda *n: calls.append(n), ignore=ignore
+        )
+        return calls[-1:] == [(9, 9)]
+
+    assert prepares()
+    put(source / "runs/first/config.json", "{}")
+    assert not prepares()
+    assert not prepares(cache_gb=1)
+    assert prepares(exif="stored")
+    label = source / "labels/train/img0.txt"
+    before = label.stat()
+    put(label, "1" + label.read_text()[1:])
+    os.utime(label, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert prepares()
+    put(source / "images/train/img0.jpg", noise("retaken"))
+    assert prepares()
+
+
+def test_a_change_outside_the_yaml_files_folder_is_noticed(tmp_path, source):
+    file = put(tmp_path / "project/pets.yaml", f"path: {source}\n" + (source / "data.yaml").read_text())
+    first = ensure_prepared(str(file), str(tmp_path / "cache"))
+    assert ensure_prepared(str(file), str(tmp_path / "cache")).location == first.location
+    put(source / "labels/train/img0.txt", "")
+    assert ensure_prepared(str(file), str(tmp_path / "cache")).split("train").boxes == first.split("train").boxes - 2
+
+
+def _prepare_and_tell(source, cache):
+    calls = []
+    return ensure_prepared(source, cache, progress=lambda *counts: calls.append(counts)).fingerprint, bool(calls)
+
+
+def test_processes_that_prepare_one_source_at_once_do_the_work_once(tmp_path, source):
+    with FORK.Pool(4) as pool:
+        results = pool.starmap(_prepare_and_tell, [(str(source), str(tmp_path / "cache"))] * 4, chunksize=1)
+    assert len({fingerprint for fingerprint, _ in results}) == 1
+    assert sum(worked for _, worked in results) == 1
+
+
+def test_the_fingerprint_follows_content_and_not_location(tmp_path, source):
+    moved = shutil.copytree(source, tmp_path / "a/b")
+    assert prepared(moved).fingerprint == prepared(source).fingerprint
+    put(moved / "labels/val/held0.txt", "")
+    assert prepared(moved).fingerprint != prepared(source).fingerprint
+    assert str(tmp_path).encode() not in b"".join(prepared(source).report_files().values())
+
+
+def test_a_newer_format_and_a_damaged_dataset_are_refused_clearly(tmp_path, source):
+    out = tmp_path / "out"
+    dataset = prepare(str(source), str(out))
+    assert json.loads((out / MANIFEST).read_text())["format_version"] == 1
+    shard = next(out.glob("val-*"))
+    os.truncate(shard, 100)
+    with pytest.raises(OxherdError, match=f"{shard.name} is missing or damaged"):
+        dataset.split("val")[0]
+    shard.unlink()
+    with pytest.raises(OxherdError, match=f"{shard.name} is missing"):
+        dataset.require_trainable()
+    with pytest.raises(OxherdError, match=r"no test split\. It has: train, val"):
+        dataset.split("test")
+    edit_json(out / MANIFEST, lambda fields: fields.update(format_version=2))
+    with pytest.raises(OxherdError, match=r"format version 2.*Upgrade"):
+        Dataset.open(str(out))
+
+
+def test_credentials_in_an_address_are_refused_without_being_repeated(source):
+    with pytest.raises(OxherdError, match="cannot hold credentials") as refusal:
+        prepare(str(source), "s3://key:hunter2@bucket/out")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_only_a_large_source_is_handed_to_the_cluster(tmp_path, source, monkeypatch):
+    calls = []
+
+    def counted(function, jobs, local_paths):
+        calls.append(len(jobs))
+        return thread_map(function, jobs)
+
+    prepare(str(source), str(tmp_path / "out"), parallel=counted)
+    assert calls == []
+    monkeypatch.setattr(preparation, "SMALL_SOURCE_BYTES", 1000)
+    prepare(str(source), str(tmp_path / "out"), parallel=counted)
+    assert calls == [2]
+
+
+@pytest.mark.slow
+def test_ray_tasks_write_the_same_shards_and_pass_on_a_refusal(tmp_path, monkeypatch):
+    from oxherd.cluster.connect import connect
+    from oxherd.cluster.ingest import ray_map
+    from oxherd.data.storage import absolute
+
+    source = write_coco(tmp_path / "source", {"train": photos(200)})
+    monkeypatch.setattr(preparation, "SMALL_SOURCE_BYTES", 0)
+    with connect():
+        assert prepare(str(source), str(tmp_path / "out"), parallel=ray_map).fingerprint == prepared(source).fingerprint
+        here = os.path.realpath("/proc/self")
+        assert here not in ray_map(os.path.realpath, ["/proc/self"], [str(source)])
+        assert here in ray_map(os.path.realpath, ["/proc/self"], [str(tmp_path / "seen by no node")])
+        with pytest.raises(OxherdError, match=r"^ftp:// is not supported"):
+            list(ray_map(absolute, ["a", "ftp://b", *"cdefgh"]))
+
+
+def test_memory_stays_flat_over_a_long_run(tmp_path):
+    order = SampleOrder(prepared(write_coco(tmp_path / "source", {"train": photos(500)})).split("train"), seed=0)
+    size_before_reading = len(pickle.dumps(order))
+    tracemalloc.start()
+    for position in range(5000):
+        order.records(position, 2)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    # One Python object a row would pass this bound many times over, and be copied by every forked process.
+    assert held < 150 * len(order.split) + 3000 * len(order.split.shards)
+    assert len(pickle.dumps(order)) == size_before_reading
