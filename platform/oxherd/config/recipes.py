@@ -15,7 +15,7 @@ RUN_LENGTHS: dict[str, Settings] = {
 }
 
 # What `oxherd train` does when it is given no data. It stands in for the user's choices, under their real ones.
-DEMO: Settings = {"weights": "none", "image_size": 128, "epochs": 16, "batch_size": 16}
+DEMO: Settings = {"weights": "none", "image_size": 128, "epochs": 10, "batch_size": 16}
 
 
 def finetune(config: Config, images: int) -> Settings:

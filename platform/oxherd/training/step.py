@@ -46,7 +46,7 @@ class Stepper:
         totals, statistics = self.backward(batches, plain)
 
         gradients = state.optimizer.gradients
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        norm = nn.utils.get_total_norm(gradients)
         skip = ~(norm.isfinite() & totals.isfinite().all() & statistics.isfinite().all())  # the same on every worker
         if limit := self._config.optim.max_grad_norm:
             torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))

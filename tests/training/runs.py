@@ -1,0 +1,64 @@
+"""Running the loop without Ray, in this process or in several."""
+
+import os
+
+import torch
+from torch import distributed, multiprocessing
+
+from oxherd.training.loop import _batches, train
+from oxherd.training.schedule import Schedule
+from oxherd.training.state import State
+from oxherd.training.step import Stepper
+from oxherd.training.world import World
+
+ALONE = World()
+
+
+def run(job, world=ALONE, until=lambda event: False):
+    state, events = State(job, world.device), []
+    for event in train(state, world):
+        events.append(event)
+        if until(event):
+            break
+    return state, events
+
+
+def of_kind(events, kind):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def first_batches(state, world=ALONE):
+    batches = _batches(state, Schedule(state.job.config, len(state.job.dataset.split("train"))), world)
+    return [next(batches) for _ in range(state.job.config.optim.accumulate)]
+
+
+def gradients(job, world=ALONE, without_boxes=()):
+    """Of the first step. The ranks in `without_boxes` get background images only."""
+    state = State(job, world.device)
+    batches = first_batches(state, world)
+    share = job.config.batch_size // 2
+    for batch in batches:
+        slots = torch.arange(len(batch.labels)) + world.rank * share
+        batch.labels[torch.isin(slots // share, torch.tensor(without_boxes, dtype=torch.long))] = -1
+    Stepper(state, world).backward(batches, plain=True)
+    return torch.cat([gradient.flatten() for gradient in state.optimizer.gradients])
+
+
+def final_tensors_and_events(job, world=ALONE):
+    state, events = run(job, world)
+    return state.tensors(), events
+
+
+def in_workers(count, folder, calls):
+    """For each rank, the result of each named call: (function, job, keywords)."""
+    multiprocessing.spawn(_worker, (count, folder, calls), count)
+    return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(count)]
+
+
+def _worker(rank, count, folder, calls):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", (folder / "rendezvous").as_uri(), rank=rank, world_size=count)
+    results = {name: function(job, World(rank, count), **keywords) for name, (function, job, keywords) in calls.items()}
+    torch.save(results, folder / f"{rank}.pt")
+    distributed.destroy_process_group()

@@ -1,0 +1,130 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
+from oxherd.training.muon import Muon
+from oxherd.training.network import starting_network
+from oxherd.training.state import State
+from oxherd.training.step import TOTALS, Stepper
+from oxherd.training.world import World
+from tests.training.runs import ALONE, first_batches, gradients
+
+
+def snapshot(state, part=""):
+    tensors = state.tensors().items()
+    return {key: tensor.clone() for key, tensor in tensors if key.startswith(part) and "num_batches" not in key}
+
+
+def changed(before, after):
+    return {key for key in before if not torch.equal(before[key], after[key])}
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adamw", "sgd"])
+@pytest.mark.parametrize("good_steps_first", [0, 1])
+def test_a_non_finite_step_is_counted_and_changes_nothing_else(make_job, optimiser, good_steps_first):
+    state = State(make_job(optim={"name": optimiser}), ALONE.device)
+    step, (batch,) = Stepper(state, ALONE), first_batches(state)
+    for _ in range(good_steps_first):
+        step([batch], 1.0, False)
+    before = snapshot(state)
+
+    totals = step([batch._replace(images=batch.images * math.nan)], 1.0, False)
+
+    assert changed(before, snapshot(state)) == {"step/skipped_steps", "step/skipped_in_a_row"}
+    assert not totals.any()
+    assert step([batch], 1.0, False).isfinite().all()
+    assert (state.skipped_steps, state.skipped_in_a_row) == (1, 0)
+    assert all(tensor.isfinite().all() for tensor in state.tensors().values())
+    assert "network/head.stems.0.conv.weight" in changed(before, snapshot(state))
+
+
+def test_a_whole_step_reads_nothing_back_from_the_device(make_job, monkeypatch):
+    """The meta device has no values to read. Only the fused update is left out, as it has no kernel there."""
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda self: None)
+    job, meta = make_job(optim={"ema_decay": 0.9, "accumulate": 2}), torch.device("meta")
+    batches = first_batches(State(job, ALONE.device))
+    assert Stepper(State(job, meta), World(device=meta))(batches, 1.0, True).shape == (len(TOTALS),)
+
+
+def test_fp16_halves_its_loss_scale_until_gradients_fit(make_job):
+    state = State(make_job(precision="fp16", batch_size=2), ALONE.device)
+    step, batches = Stepper(state, ALONE), first_batches(state)
+    state.loss_scale.fill_(2.0**20)
+    while not step(batches, 1.0, False).any():
+        assert state.loss_scale == 2.0 ** (20 - state.skipped_steps) > 2**-10
+    assert state.skipped_steps > 0
+    assert all(tensor.isfinite().all() for tensor in state.tensors().values())
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_gives_nearly_the_float32_gradients(make_job, reference_weights, precision):
+    settings = {"pretrained": read_megvii_checkpoint(reference_weights), "batch_size": 2}
+    settings["optim"] = {"freeze_batch_norm": True, "freeze": "neck"}
+    mixed, full = gradients(make_job(precision=precision, **settings)), gradients(make_job(**settings))
+    assert 0 < (mixed - full).norm() < 0.25 * full.norm()
+
+
+def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_learn(make_job):
+    state = State(make_job(optim={"freeze": "stage1"}), ALONE.device)
+    before = snapshot(state, "network/backbone")
+    Stepper(state, ALONE)(first_batches(state), 1.0, False)
+    assert before.keys() - changed(before, snapshot(state)) == {
+        key for key in before if ".stem." in key or ".dark2." in key
+    }
+
+
+def test_only_filters_decay(make_job):
+    def after_one_step(weight_decay):
+        state = State(make_job(optim={"weight_decay": weight_decay}), ALONE.device)
+        Stepper(state, ALONE)(first_batches(state), 1.0, False)
+        return snapshot(state, "network")
+
+    without = after_one_step(0)
+    assert changed(without, after_one_step(0.5)) == {key for key, tensor in without.items() if tensor.ndim == 4}
+
+
+def test_the_moving_average_follows_the_papers_formula_and_is_what_users_get(make_job):
+    state = State(make_job(optim={"ema_decay": 0.9, "ema_ramp_steps": 3}), ALONE.device)
+    step, batches, key = Stepper(state, ALONE), first_batches(state), "head.stems.0.bn.running_mean"
+    expected = state.network.state_dict()[key].clone()
+    for updates in (1, 2, 3):
+        step(batches, 1.0, False)
+        decay = 0.9 * (1 - math.exp(-updates / 3))
+        expected = decay * expected + (1 - decay) * state.network.state_dict()[key]
+    torch.testing.assert_close(state.model().tensors[key], expected)
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (48, 16, 1, 1)])
+def test_muon_agrees_with_torchs_on_the_flattened_filters(shape):
+    generator = torch.Generator().manual_seed(0)
+    start = torch.randn(2, *shape, generator=generator)
+    ours = [bank.clone().contiguous(memory_format=torch.channels_last).requires_grad_() for bank in start]
+    theirs = [bank.flatten(1).clone().requires_grad_() for bank in start]
+    muon = Muon([{"params": ours, "lr": 0.1, "weight_decay": 0.1}], momentum=0.9)
+    muon.found_inf = torch.tensor(0.0)
+    reference = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn(shape, generator=generator)
+            other.grad = mine.grad.flatten(1).clone()
+        muon.step(), reference.step()
+    moved, expected = torch.stack(ours) - start, torch.stack(theirs).view_as(start) - start
+    assert (moved - expected).norm() < 0.03 * expected.norm()  # torch's orthogonalises in bfloat16
+
+
+def test_new_classes_keep_everything_else_and_reuse_rows_whose_names_match(make_job, reference_weights):
+    pretrained, config = read_megvii_checkpoint(reference_weights), make_job().config
+    tensors = starting_network(config, ["Traffic_Light", "yak", "person"], pretrained).state_dict()
+    fresh = starting_network(config, ["a", "b", "c"], None).state_dict()
+    for key, tensor in tensors.items():
+        old = pretrained.tensors[key]
+        assert torch.equal(tensor, torch.stack([old[9], fresh[key][1], old[0]]) if "cls_preds" in key else old)
+
+
+def test_a_checkpoint_without_names_keeps_its_rows_when_the_count_fits(make_job):
+    model = State(make_job(seed=5), ALONE.device).model()
+    model = replace(model, info=model.info.model_copy(update={"classes": numbered_classes(3)}))
+    torch.testing.assert_close(starting_network(make_job().config, ["a", "b", "c"], model).state_dict(), model.tensors)
