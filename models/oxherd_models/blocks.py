@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+BATCH_NORM_MOMENTUM = 0.03
+
 
 class Conv(nn.Module):
     """Convolution, BatchNorm, SiLU."""
@@ -12,7 +14,7 @@ class Conv(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         # No state dict records these two, and the released weights lose a third of their AP under torch's own eps.
-        self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+        self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=BATCH_NORM_MOMENTUM)
 
     def forward(self, x: Tensor) -> Tensor:
         conv, bn = self.conv, self.bn

@@ -49,11 +49,11 @@ class AugmentConfig(Group):
     """Smallest zoom. At 1, an image just fits the input."""
     scale_max: PositiveFloat = 1.3
     """Largest zoom."""
-    rotation: float = Field(0.0, ge=0, le=180)
+    rotation: float = Field(default=0.0, ge=0, le=180)
     """Largest rotation either way, in degrees."""
-    shear: float = Field(0.0, ge=0, le=30)
+    shear: float = Field(default=0.0, ge=0, le=30)
     """Largest shear either way, in degrees."""
-    translate: float = Field(0.1, ge=0, le=0.5)
+    translate: float = Field(default=0.1, ge=0, le=0.5)
     """Largest shift either way, as a share of the input's side."""
     mixup_prob: Probability = 0.0
     """Chance that one more image is blended in at half strength."""
@@ -63,11 +63,11 @@ class AugmentConfig(Group):
     """Largest zoom of that image."""
     flip_prob: Probability = 0.5
     """Chance of a left-right flip."""
-    hue: float = Field(5.0, ge=0, le=90)
+    hue: float = Field(default=5.0, ge=0, le=90)
     """Largest hue shift, of 180. Hue, saturation and value are each shifted in half of the samples."""
-    saturation: float = Field(30.0, ge=0, le=255)
+    saturation: float = Field(default=30.0, ge=0, le=255)
     """Largest saturation shift, of 255."""
-    value: float = Field(30.0, ge=0, le=255)
+    value: float = Field(default=30.0, ge=0, le=255)
     """Largest brightness shift, of 255."""
     min_visibility: Probability = 0.2
     """A box is dropped when the frame leaves less than this share of it."""
@@ -88,7 +88,7 @@ class OptimConfig(Group):
     """Multiplies the rate in the backbone."""
     class_lr_scale: NonNegativeFloat = 10.0
     """Multiplies the rate in the last layer of the class branch."""
-    momentum: float = Field(0.9, gt=0, lt=1)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
     """Momentum of Muon and SGD, and AdamW's first beta."""
     weight_decay: NonNegativeFloat = 0.01
     """On filters only, never on norms or biases."""
@@ -100,7 +100,7 @@ class OptimConfig(Group):
     """linear: linear warm-up, flat to halfway, linear decay. cosine: quadratic warm-up, cosine to the plain phase."""
     final_lr_scale: Probability = 0.02
     """The rate at the end, as a share of the peak."""
-    ema_decay: float = Field(0.0, ge=0, lt=1)
+    ema_decay: float = Field(default=0.0, ge=0, lt=1)
     """Decay of the moving average of the weights, which is then what is evaluated and saved. 0 turns it off."""
     ema_ramp_steps: PositiveInt = 2000
     """The decay is scaled by 1 - exp(-step / this), so that early weights are soon forgotten."""
@@ -117,7 +117,7 @@ class EvaluateConfig(Group):
     """Epochs between evaluations. The last epoch is always evaluated."""
     patience: NonNegativeInt = 0
     """Stop after this many evaluations without a better AP. 0 never stops early."""
-    score_threshold: float = Field(0.001, ge=0, lt=1)
+    score_threshold: float = Field(default=0.001, ge=0, lt=1)
     """Detections must score above this to be counted."""
     nms_iou: Probability = 0.65
     """Overlap above which NMS drops the weaker of two boxes of a class."""
@@ -140,11 +140,11 @@ class Config(Group):
     """Images in a step, over all workers."""
     workers: PositiveInt | None = None
     """DDP workers. By default, as many of the cluster's GPUs as divide the batch, or one on CPU."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides initial weights, sample order and augmentation."""
     name: Name | None = None
     """Name of the run and its folder. The same name continues an unfinished run."""
-    register_as: Name | None = Field(None, alias="register")
+    register_as: Name | None = Field(default=None, alias="register")
     """Register the best model in MLflow under this name."""
     recipe: Literal["auto", "finetune", "scratch", "paper"] = "auto"
     """The source of every setting that you leave out. auto is finetune with weights, and scratch without."""

@@ -25,7 +25,7 @@ class EvaluateOptions(StorageOptions):
     """train, val or test."""
     image_size: ImageSize | None = None
     """Side of the square input. By default, the one that the model was trained at."""
-    score_threshold: float = Field(0.001, ge=0, lt=1)
+    score_threshold: float = Field(default=0.001, ge=0, lt=1)
     """Detections must score above this to be counted."""
     nms_iou: Probability | None = None
     """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
@@ -37,5 +37,5 @@ class EvaluateOptions(StorageOptions):
 
 
 class UiOptions(StorageOptions):
-    port: int = Field(5000, ge=1, le=65535)
+    port: int = Field(default=5000, ge=1, le=65535)
     """Port on localhost."""

@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,14 +68,8 @@ def _means(figures: dict[str, NDArray[Any]]) -> dict[str, float]:
 def _accumulate(
     images: Sequence[ScoredImage], class_count: int, limits: list[int], scorer: Scorer
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    coco: Any
-    evaluator: Any
-    if scorer == "hotcoco":
-        from hotcoco import COCO as coco
-        from hotcoco import COCOeval as evaluator
-    else:
-        from pycocotools.coco import COCO as coco
-        from pycocotools.cocoeval import COCOeval as evaluator
+    modules = ("hotcoco", "hotcoco") if scorer == "hotcoco" else ("pycocotools.coco", "pycocotools.cocoeval")
+    coco, evaluator = import_module(modules[0]).COCO, import_module(modules[1]).COCOeval
 
     # Rows of image, x, y, width, height, score, class.
     found = np.concatenate(

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 from mlflow.models import set_model
-from mlflow.pyfunc import PythonModel, PythonModelContext  # type: ignore[attr-defined]
+from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device

@@ -1,5 +1,7 @@
 """Logging a model folder as an MLflow model, registering it, and getting it back."""
 
+import contextlib
+import io
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -36,7 +38,7 @@ def log_model(store: Store, run_id: str, folder: Path, info: ModelInfo) -> str:
     """Returns its URI. A run that has a model already keeps it."""
     with store.errors("take the model"), store.as_default():
         run = store.client.get_run(run_id)
-        for output in run.outputs.model_outputs:
+        for output in run.outputs.model_outputs if run.outputs else []:
             if (logged := store.client.get_logged_model(output.model_id)).status == "READY":
                 return logged.model_uri
         grey = cv2.imencode(".png", np.full((32, 32, 3), 114, np.uint8))[1].tobytes()
@@ -51,7 +53,7 @@ def log_model(store: Store, run_id: str, folder: Path, info: ModelInfo) -> str:
             step=info.step,
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
             code_paths=[str(package) for package in PACKAGES],
-            artifacts={"model": str(folder)},
+            artifacts={"model": folder.as_uri()},
             signature=_signature(info),
             input_example=pd.DataFrame({"image": [grey]}),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
@@ -64,7 +66,8 @@ def register_model(store: Store, run_id: str, model_uri: str, name: str) -> str:
     """Returns the version's URI. A run is registered once under a name, however often this is called."""
     with store.errors(f"register {name}"), store.as_default():
         versions = [found for found in store.client.search_model_versions(f"run_id = '{run_id}'") if found.name == name]
-        registered = versions[0] if versions else mlflow.register_model(model_uri, name)
+        with contextlib.redirect_stderr(io.StringIO()):  # it announces itself there, whatever the log level
+            registered = versions[0] if versions else mlflow.register_model(model_uri, name)
         return f"models:/{name}/{registered.version}"
 
 

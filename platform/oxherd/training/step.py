@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from oxherd.data.loader import Batch
 from oxherd.training.state import State
 from oxherd.training.world import World
+from oxherd_models.blocks import BATCH_NORM_MOMENTUM
 from oxherd_models.boxes import PADDING, Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.loss import LossSums, yolox_loss
@@ -26,13 +27,10 @@ class Stepper:
         self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = _compute_dtype(self._config.precision, world.device)
         self._grid = functools.cache(lambda side: make_grid(side, side, world.device))
-        self._statistics: list[Tensor] = [
-            buffer
-            for layer in state.network.modules()
-            if isinstance(layer, nn.BatchNorm2d) and layer.training
-            for buffer in layer.buffers()
-            if buffer.is_floating_point()
+        self._norms = [
+            layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training
         ]
+        self._statistics = [buffer for layer in self._norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._forward: nn.Module = state.network
         if world.size > 1:
             self._forward = DistributedDataParallel(
@@ -42,6 +40,7 @@ class Stepper:
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
+        self._set_statistics_momentum()
         statistics_before = self._flat_statistics()
         totals, statistics = self.backward(batches, plain)
 
@@ -93,6 +92,12 @@ class Stepper:
         grid = self._grid(images.shape[1])
         sums = yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
         return sums, (labels != PADDING).sum().float()
+
+    def _set_statistics_momentum(self) -> None:
+        """High at first: the starting statistics fit other data or none, and would spoil every early evaluation."""
+        momentum = max(4 / (4 + self._state.progress.steps), BATCH_NORM_MOMENTUM)
+        for layer in self._norms:
+            layer.momentum = momentum
 
     def _flat_statistics(self) -> Tensor:
         return torch.cat(self._statistics) if self._statistics else torch.zeros(0, device=self._world.device)
