@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+PEERS := .venv-peer
+
+.PHONY: demo test test-quick lint format bench pin
+
+demo: $(INSTALLED)
+	$(BIN)/oxherd train
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -m "not slow"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.against_peer --peer $(PEERS)
+
+# Records the versions in .venv as the ones to install from now on. CUDA's packages follow from torch and the platform.
+pin: $(INSTALLED)
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Oxherd needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Without its dependencies, so that both sides run on the same builds of torch and OpenCV.
+$(PEERS)/installed: benchmarks/peer-requirements.txt | $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(PEERS) --requirement $<
+	touch $@
