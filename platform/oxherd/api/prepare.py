@@ -1,5 +1,6 @@
 """`oxherd prepare`, and the same on behalf of `--data`."""
 
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from oxherd.config.storage import Storage
 from oxherd.config.verbs import PrepareOptions
 from oxherd.data import prepare as preparation
 from oxherd.data.dataset import Dataset
+from oxherd.data.parallel import thread_map
 from oxherd.data.report import notices
 from oxherd.errors import OxherdError
 from oxherd.terminal.console import progress_bar, say
@@ -20,7 +22,7 @@ def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
     options = build(PrepareOptions, given | {"out": out})
     dataset_settings = DatasetConfig(**options.model_dump(exclude={"out"}))
     with progress_bar("preparing") as bar:
-        return preparation.prepare(str(source), options.out, dataset_settings, progress=bar.show)
+        return preparation.prepare(str(source), options.out, dataset_settings, progress=bar.show, parallel=_on_cluster)
 
 
 def require_source(data: str) -> None:
@@ -31,8 +33,22 @@ def require_source(data: str) -> None:
 def open_data(data: str, storage: Storage, settings: DatasetConfig) -> Dataset:
     with progress_bar("preparing") as bar:
         dataset = preparation.ensure_prepared(
-            data, str(storage.datasets), settings, progress=bar.show, ignore=[str(storage.root)]
+            data, str(storage.datasets), settings, progress=bar.show, parallel=_on_cluster, ignore=[str(storage.root)]
         )
     for notice in notices(dataset):
         say(notice, "yellow")
     return dataset
+
+
+def _on_cluster(
+    function: Callable[[Any], Any], jobs: Sequence[Any], local_paths: Sequence[str]
+) -> Generator[Any, None, None]:
+    """Only large sources come here, so a small one never waits for Ray. Without a cluster, threads are as fast."""
+    from oxherd.cluster.connect import connect, will_embed
+    from oxherd.cluster.ingest import ray_map
+
+    if will_embed():
+        yield from thread_map(function, jobs)
+    else:
+        with connect():
+            yield from ray_map(function, jobs, local_paths)

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from oxherd.api.inputs import open_job
+from oxherd.api.publish import publish
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import cluster_nodes, place, this_machine
 from oxherd.cluster.train import train_on_cluster
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_settings, resolve
 from oxherd.config.storage import Storage
-from oxherd.inference.model import ModelInfo, read_model_folder
+from oxherd.inference.model import read_model_folder
 from oxherd.terminal.console import progress_bar, say
 from oxherd.terminal.training import TrainingView, announce, conclude
 from oxherd.tracking.code_version import code_version
-from oxherd.tracking.registry import log_model, register_model
 from oxherd.tracking.run import MetricLog, create_run, running
 from oxherd.tracking.store import Store, open_store
 from oxherd.training.events import Event
@@ -52,9 +52,9 @@ def train(*, config: str | Path | None = None, **settings: Any) -> Run:
         else:
             record, resumed_from_step = _run(job, store, record)
         assert record.finished and job.config.name
-        best = read_model_folder(job.best).info
-        registered = _publish(job, store, record.run_id, best)
+        registered = publish(job, store, record.run_id)
 
+    best = read_model_folder(job.best).info
     conclude(job, best, registered)
     return Run(
         name=job.config.name,
@@ -94,9 +94,3 @@ def _run(job: Job, store: Store, record: RunRecord | None) -> tuple[RunRecord, i
     record.finished = finished
     record.save(job.folder)
     return record, view.started.step
-
-
-def _publish(job: Job, store: Store, run_id: str, best: ModelInfo) -> str | None:
-    """Log the best model, and register it if asked. Repeating the command completes whatever failed here."""
-    model_uri = log_model(store, run_id, job.best, best)
-    return register_model(store, run_id, model_uri, job.config.register_as) if job.config.register_as else None
