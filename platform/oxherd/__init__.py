@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from oxherd.api.load import load
     from oxherd.api.prepare import prepare
     from oxherd.api.train import train
+    from oxherd.api.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["OxherdError", "evaluate", "load", "prepare", "train"]
+__all__ = ["OxherdError", "evaluate", "load", "prepare", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

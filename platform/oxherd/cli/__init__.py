@@ -12,6 +12,7 @@ from oxherd.cli.flags import Parser, add_settings, split_arguments
 from oxherd.config.keys import Settings, build
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
+from oxherd.config.sweep import SweepOptions
 from oxherd.config.verbs import EvaluateOptions, PrepareOptions, UiOptions
 from oxherd.errors import OxherdError
 
@@ -23,6 +24,12 @@ TRAIN_EXAMPLES = """examples:
   oxherd train --data my-dataset --model s --epochs 50 --assign.center-radius 1.5 --register my-detector
 
 Defaults, then the recipe, then --config, then flags. The defaults shown are the finetune recipe's."""
+
+TUNE_EXAMPLES = """examples:
+  oxherd tune --data my-dataset --trials 20
+  oxherd tune --data my-dataset --trials 40 --space pipelines/spaces/assignment.yaml --confirm 3 --register my-detector
+
+Trial 0 is the unchanged config. Repeating a command continues its sweep."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -65,6 +72,11 @@ def _parser() -> Parser:
     train.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
     add_settings(train, Config)
 
+    tune = verb("tune", _tune, "--data PATH --trials N [flags]", "Search for better settings.", TUNE_EXAMPLES)
+    add_settings(tune, SweepOptions)
+    tune.add_argument("--config", metavar="FILE", help="A YAML file of settings for the baseline.")
+    add_settings(tune, Config)
+
     evaluate = verb("evaluate", _evaluate, "MODEL --data PATH [flags]", "Score a model with the COCO metrics.")
     evaluate.add_argument("model", metavar="MODEL", help="A model folder, a models:/ or runs:/ URI, or a Megvii .pth.")
     add_settings(evaluate, EvaluateOptions)
@@ -88,6 +100,10 @@ def _train(settings: Settings) -> Result:
     file = settings.pop("config", None)
     resolve(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
     return asdict(oxherd.train(config=file, **settings))
+
+
+def _tune(settings: Settings) -> Result:
+    return asdict(oxherd.tune(**settings))
 
 
 def _evaluate(settings: Settings) -> Result:

@@ -1,0 +1,27 @@
+"""The settings of a sweep, beside those of the runs in it."""
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from oxherd.config.group import Group
+from oxherd.config.schema import Location
+
+
+class SweepOptions(Group):
+    trials: PositiveInt = 20
+    """How many trials in all, the baseline included. A larger number extends a finished sweep."""
+    space: Location | None = None
+    """A YAML file of the settings to search and their ranges. By default, the built-in space."""
+    minutes: PositiveFloat | None = None
+    """Stop searching after this long. Unfinished trials are saved, and repeating the command continues them."""
+    confirm: NonNegativeInt = 0
+    """Rerun the leaders and the baseline on this many fresh seeds, to tell a gain from luck. At least 2."""
+    leaders: PositiveInt = 2
+    """How many of the best trials are confirmed."""
+    keep: PositiveInt = 3
+    """How many of the best trials keep their checkpoints."""
+    concurrency: PositiveInt | None = None
+    """Trials at a time. By default, as many as fit the cluster."""
+    gpus_per_trial: float = Field(default=1.0, gt=0, le=1)
+    """The share of a GPU that a one-worker trial takes, such as 0.5 for two trials on each."""
+    reduction: int = Field(default=3, ge=1)
+    """At each rung, ASHA lets one trial in this many go on. 1 turns pruning off."""
