@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peer
+PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-quick lint format bench pin
 
@@ -9,10 +10,10 @@ demo: $(INSTALLED)
 	$(BIN)/oxherd train
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
