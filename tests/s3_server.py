@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+from filelock import FileLock
 
 from oxherd.data import storage
 
@@ -55,6 +56,14 @@ def new_bucket():
     bucket = f"s3://test-{uuid.uuid4().hex[:8]}"
     storage.filesystem(bucket).mkdir(bucket)
     return bucket
+
+
+def cache_bytes(folder):
+    """The size of a node's shard cache. Without its lock, an evicted file might be counted beside its replacement."""
+    if not (folder / "locks").is_dir():
+        return 0
+    with FileLock(folder / "locks/space", poll_interval=0.005):
+        return sum(file.stat().st_size for file in folder.iterdir() if file.is_file())
 
 
 def _wait_until_listening(server, port, log):

@@ -183,6 +183,7 @@ REFUSALS = {
     "unreadable": (write_voc, overwrite("JPEGImages/img[012].jpg", "x"), r"3 of the 6 train images.*img\d\.jpg"),
     "missing": (write_coco, lambda root: [f.unlink() for f in root.glob("val2017/*")], r"3 of the 3 val.*held0\.jpg"),
     "cut-json": (write_coco, overwrite(TRAIN_JSON, '{"images": [{"id'), r"train2017\.json is not valid JSON"),
+    "empty-json": (write_coco, overwrite(TRAIN_JSON, ""), r"train2017\.json is not valid JSON"),
     "shares": (write_coco, each_bbox([0.1, 0.1, 0.5, 0.5]), "look like shares of the image"),
     "corners": (write_coco, each_bbox([40, 30, 60, 45]), "Check the order of the numbers"),
     "same-id": (write_coco, in_train_json(lambda d: d["images"][1].update(id=0)), "id 0 to both img0.jpg and img1.jpg"),

@@ -83,8 +83,9 @@ def test_damaged_label_files_give_valid_boxes_or_a_message_and_never_a_crash(wri
         lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),
         lambda text: text.rstrip().encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r").encode(),
     ],
-    ids=["bom-crlf", "blank-lines", "no-final-newline", "utf-16"],
+    ids=["bom-crlf", "blank-lines", "no-final-newline", "utf-16", "cr"],
 )
 def test_text_as_people_save_it_gives_the_same_dataset(tmp_path, write, save):
     clean = prepared(write(tmp_path / "clean", TWO_SPLITS))
@@ -114,6 +115,11 @@ def test_class_names_come_from_the_data_with_their_case(tmp_path, write):
 def test_a_train_split_without_boxes_is_refused(tmp_path, write):
     with pytest.raises(OxherdError, match=r"train split .* has no boxes"):
         prepared(write(tmp_path / "source", {"train": [Photo("a.jpg")], "val": photos(2)}))
+
+
+def test_spellings_that_look_the_same_are_one_class(tmp_path):
+    boxes = [("café table", 1, 1, 9, 9), ("cafe\u0301\xa0table ", 2, 2, 9, 9)]
+    assert prepared(write_voc(tmp_path / "source", {"val": [Photo("a.jpg", boxes)]})).classes == ("café table",)
 
 
 def test_splits_that_number_their_classes_differently_are_matched_by_name(tmp_path):

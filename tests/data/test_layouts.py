@@ -151,6 +151,10 @@ LAYOUTS = {
     "yolo-label-studio": lambda root: ultralytics(
         root, {"classes.txt": "cat\ndog\n", "notes.json": '{"categories": [{"id": 0, "name": "cat"}], "info": {}}'}
     ),
+    "yolo-no-names-key": lambda root: yolo_with(
+        root, "{}-x/images", "{}-x/labels", {"d.yaml": "train: train-x\nval: valid-x\nnc: 2", "classes.txt": "cat\ndog"}
+    ),
+    "coco-beside-a-yaml": lambda root: put(write_coco(root, SAME_NAMES) / "data.yaml", NAMES).parent,
     "yolo-labelimg": labelimg_with_a_class_list_in_each_folder,
     "yolo-mac": unzipped_on_a_mac,
     "yolo-apart": yaml_apart_from_its_data,

@@ -102,6 +102,9 @@ def test_a_source_is_prepared_once_until_it_or_a_setting_changes(source):
     assert prepares()
     put(source / "images/train/img0.jpg", noise("retaken"))
     assert prepares()
+    for shard in source.glob("runs/datasets/*/val-*"):
+        os.truncate(shard, 0)
+    assert prepares()
 
 
 def test_a_change_outside_the_yaml_files_folder_is_noticed(tmp_path, source):
@@ -140,8 +143,7 @@ def test_a_newer_format_and_a_damaged_dataset_are_refused_clearly(tmp_path, sour
     os.truncate(shard, 100)
     with pytest.raises(OxherdError, match=f"{shard.name} is missing or damaged"):
         dataset.split("val")[0]
-    shard.unlink()
-    with pytest.raises(OxherdError, match=f"{shard.name} is missing"):
+    with pytest.raises(OxherdError, match=f"{shard.name} is missing or cut short"):
         dataset.require_trainable()
     with pytest.raises(OxherdError, match=r"no test split\. It has: train, val"):
         dataset.split("test")

@@ -1,11 +1,9 @@
 """Sources and prepared datasets on a real S3 server, read through a node's cache."""
 
-import fcntl
 import multiprocessing
 import os
 import threading
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 
@@ -16,7 +14,7 @@ from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import ensure_prepared, prepare
 from oxherd.errors import OxherdError
 from tests.data.builders import TWO_SPLITS, WRITERS, Photo, boxes_of, photos, prepared, write_coco
-from tests.s3_server import SECRET, s3_bucket, s3_server  # noqa: F401
+from tests.s3_server import SECRET, cache_bytes, s3_bucket, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
 FORK = multiprocessing.get_context("fork")
@@ -59,14 +57,6 @@ def downloads(tmp_path, monkeypatch):
 
 def cached(dataset, folder, share):
     return Dataset.open(dataset.location, DatasetConfig(cache_dir=str(folder), cache_gb=dataset.size * share / 1e9))
-
-
-def cache_bytes(folder):
-    """A file that is evicted during the count may be seen beside its replacement, so this holds the cache's lock."""
-    with suppress(FileNotFoundError), (folder / "locks/space").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return sum(file.stat().st_size for file in folder.iterdir() if file.is_file())
-    return 0
 
 
 def finish_prefetching():
@@ -150,6 +140,16 @@ def test_a_shard_in_use_is_not_evicted(twins, tmp_path):
     assert sum(1 for _ in dataset.split("val")) == 400
     finish_prefetching()
     assert not path.exists()
+
+
+def test_a_dataset_that_fits_is_not_held_in_memory_while_another_fills_the_cache(twins, bucket, tmp_path):
+    first = cached(twins[1], tmp_path / "cache", 1.01)
+    in_use = [*first.split("train"), *first.split("val")]
+    source = write_coco(tmp_path / "source", {"val": photos(40, "other")})
+    second = prepare(str(source), f"{bucket}/second", first.settings).split("val")
+    assert len(list(second)) == 40
+    assert cache_bytes(tmp_path / "cache") == first.size + sum(shard.size for shard in second.shards)
+    del in_use
 
 
 def test_a_cache_smaller_than_a_shard_still_works_and_stays_empty(twins, tmp_path):

@@ -1,6 +1,5 @@
 """What every reader produces: images with their boxes, and one class list shared by name."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxherd.config.dataset import DatasetConfig
+from oxherd.data.layout import plain_spelling
 from oxherd.data.problems import Problems
 from oxherd.data.source import Source
 from oxherd.errors import OxherdError
@@ -46,7 +46,7 @@ class Annotations:
 
     def class_index(self, name: str, category_id: int | None = None) -> int:
         """The name decides, so files may number their classes differently. The first id given for it is kept."""
-        name = unicodedata.normalize("NFC", name.strip()).encode(errors="replace").decode()
+        name = plain_spelling(name).strip().encode(errors="replace").decode()
         if name not in self._indices:
             if category_id is None or category_id in self._taken_ids:
                 category_id = max(self._taken_ids, default=-1) + 1

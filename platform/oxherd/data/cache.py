@@ -24,9 +24,13 @@ from oxherd.errors import OxherdError
 class ShardCache:
     folder: Path
     limit: int
+    streaming: bool
+    """Whether the dataset exceeds the limit, and so is read a few shards at a time.
+
+    When shards in use leave no room, those few are held in memory. A whole dataset could not be, so it goes to disk.
+    """
 
     def open(self, dataset: str, shard: ShardInfo) -> pa.Buffer:
-        """The shard, mapped from the cache. If shards in use leave no room for it, it is held in memory instead."""
         with storage.explained("use the shard cache", str(self.folder)):
             if (mapped := self._map(shard)) is not None:
                 return mapped
@@ -57,7 +61,7 @@ class ShardCache:
 
     def _store(self, shard: ShardInfo, content: bytes) -> None:
         with self._lock("space"):
-            if shard.size <= self.limit and self._make_room(shard.size):
+            if (shard.size <= self.limit and self._make_room(shard.size)) or not self.streaming:
                 partial = self.folder / "partial"
                 with partial.open("wb") as file:
                     file.write(content)

@@ -24,13 +24,15 @@ __all__ = ["Dataset", "Record", "Split"]
 DEFAULT_SETTINGS = DatasetConfig()
 WINDOWS_IN_CACHE = 3
 """The window being read, the one being fetched, and the one that a slower process is finishing."""
+MAX_WINDOW_BYTES = 2**31
+"""Enough to shuffle well. A larger window would delay the first step, and crowd out other trials on the node."""
 FETCH_THREADS = 4
 
 
 class Split:
     """The rows of one split. Shards are opened when first read, by each process for itself."""
 
-    def __init__(self, location: str, info: SplitInfo, cache: ShardCache | None, streamed: bool) -> None:
+    def __init__(self, location: str, info: SplitInfo, cache: ShardCache | None = None) -> None:
         self.location = location
         self.shards = info.shards
         self.boxes = info.boxes
@@ -39,11 +41,10 @@ class Split:
         """The first row of each shard, then the number of rows."""
         self.window = len(info.shards)
         """How many shards may be read together: all of them, unless the dataset exceeds the cache."""
-        if cache and streamed:
-            fitting = cache.limit // WINDOWS_IN_CACHE // max(shard.size for shard in info.shards)
+        if cache and cache.streaming:
+            fitting = min(cache.limit // WINDOWS_IN_CACHE, MAX_WINDOW_BYTES) // max(shard.size for shard in info.shards)
             self.window = min(self.window, max(fitting, 1))
         self._cache = cache
-        self._streamed = streamed
         self._open: dict[int, Shard] = {}
         self._held: frozenset[int] = frozenset()
         self._process = os.getpid()
@@ -85,7 +86,7 @@ class Split:
             self._process, self._open = os.getpid(), {}
 
     def _release_others(self) -> None:
-        if self._streamed:
+        if self._cache and self._cache.streaming:
             self._open = {index: shard for index, shard in self._open.items() if index in self._held}
 
     def _load(self, info: ShardInfo) -> Shard:
@@ -139,11 +140,11 @@ class Dataset:
         if info is None:
             raise OxherdError(f"The dataset has no {name} split. It has: {', '.join(self.manifest.splits)}.")
         if not storage.is_remote(self.location):
-            return Split(self.location, info, None, streamed=False)
+            return Split(self.location, info)
         folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
-        cache = ShardCache(Path(folder).expanduser().absolute(), int(self.settings.cache_gb * 1e9))
-        streamed = max(self.size, sum(shard.size for shard in info.shards)) > cache.limit
-        return Split(self.location, info, cache, streamed)
+        limit = int(self.settings.cache_gb * 1e9)
+        streaming = max(self.size, sum(shard.size for shard in info.shards)) > limit
+        return Split(self.location, info, ShardCache(Path(folder).expanduser().absolute(), limit, streaming))
 
     def require_trainable(self) -> None:
         splits = self.manifest.splits
@@ -157,10 +158,14 @@ class Dataset:
         for name in ("train", "val"):
             if splits[name].boxes == splits[name].ignored_boxes:
                 raise OxherdError(f"The {name} split has no boxes, apart from any crowd or difficult ones. Label it.")
-        present = set(storage.names_in(self.location))
-        for shard in (*splits["train"].shards, *splits["val"].shards):
-            if shard.name not in present:
-                raise OxherdError(f"{self.location}/{shard.name} is missing. Copy or prepare the dataset again.")
+        if damaged := self.damaged_shards():
+            raise OxherdError(f"{damaged[0]} is missing or cut short. Copy or prepare the dataset again.")
+
+    def damaged_shards(self) -> list[str]:
+        """Those that are missing or of the wrong size, as after an interrupted copy. Nothing is read."""
+        sizes = storage.contents_of(self.location)
+        shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
+        return [f"{self.location}/{shard.name}" for shard in shards if sizes.get(shard.name) != shard.size]
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -15,7 +15,7 @@ _LEFTOVER = re.compile(rf"{SHARD_NAME}|.*\.[0-9a-f]{{8}}\.partial")
 
 
 def require_free(out: str) -> None:
-    names = [name for name in storage.names_in(out) if not name.startswith(".")]
+    names = [name for name in storage.contents_of(out) if not name.startswith(".")]
     if names and MANIFEST not in names and not any(name.startswith(UNFINISHED) for name in names):
         raise OxherdError(f"{out} is not empty and is not a prepared dataset. Choose a new or empty folder for --out.")
 
@@ -66,8 +66,8 @@ def commit(out: str, manifest: Manifest, report_files: dict[str, bytes]) -> None
 
 def _tidy(out: str, manifest: Manifest | None) -> None:
     current = {shard.name for split in manifest.splits.values() for shard in split.shards} if manifest else set()
-    for name in storage.names_in(out):
+    for name in storage.contents_of(out):
         if _LEFTOVER.fullmatch(name) and name not in current:
             storage.remove(f"{out}/{name}")
-    if manifest or storage.names_in(out) == [UNFINISHED]:
+    if manifest or list(storage.contents_of(out)) == [UNFINISHED]:
         storage.remove(f"{out}/{UNFINISHED}")

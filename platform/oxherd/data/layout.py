@@ -38,9 +38,13 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
 
 
+def plain_spelling(text: str) -> str:
+    """macOS stores accents as separate characters, and pasted text brings no-break spaces. Both look the same."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
 def _comparable(text: str) -> str:
-    """Windows ignores letter case, and macOS stores accents as separate characters."""
-    return unicodedata.normalize("NFC", text).lower()
+    return plain_spelling(text).lower()  # as on Windows
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -165,7 +169,7 @@ class Layout:
         """A source that is one split of a larger export, such as export/valid, stays that split."""
         parent, name = posixpath.split(self.source.root)
         split = whole_split(name)
-        return split if split and "train" in map(whole_split, storage.names_in(parent)) else None
+        return split if split and "train" in map(whole_split, storage.contents_of(parent)) else None
 
 
 def dataset_folder(folder: str) -> str:

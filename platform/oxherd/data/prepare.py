@@ -79,13 +79,16 @@ def ensure_prepared(
         """Each version has a folder of its own, so a run on an earlier one is not disturbed."""
         return f"{cache_root}/{name}-{_hash(data, settings.reading_key(), __version__, source.signature())[:16]}"
 
+    def is_whole(out: str) -> bool:
+        return is_prepared(out) and not Dataset.open(out).damaged_shards()
+
     out = versioned()
-    if is_prepared(out):
+    if is_whole(out):
         return Dataset.open(out, settings)
     source_format, annotations = read_source(source, settings)
     out = versioned()  # the labels may have led to folders outside the source, which count as well
     with destination.locked(out):
-        if not is_prepared(out):
+        if not is_whole(out):
             _build(source_format, annotations, out, progress, parallel)
     return Dataset.open(out, settings)
 

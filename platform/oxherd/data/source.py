@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from oxherd.errors import OxherdError
 
 LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
 MAX_IMAGE_LABEL_BYTES = 16 * 2**20
+_DATASET_FOLDER = re.compile(r"annot|label|(jpeg)?image|img|train|val|test", re.IGNORECASE)
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules", "site-packages")
 
 
@@ -39,8 +41,10 @@ class Source:
         self._ignore = set(ignore)
         self.include(self.root)
         if self.chosen and self.chosen.lower().endswith((".json", ".xml")) and not self.images():
-            self.root = posixpath.dirname(self.root)  # annotations/train.json, with its images in a sibling folder
-            self.include(self.root)
+            parent = posixpath.dirname(self.root)  # as for annotations/train.json
+            if any(_DATASET_FOLDER.match(name) for name in storage.contents_of(parent)):
+                self.root = parent
+                self.include(parent)
 
     def include(self, folder: str) -> None:
         """Adds a folder's files, for label files that point outside the root."""

@@ -63,6 +63,7 @@ def explained(action: str, location: str) -> Iterator[None]:
             "it does not exist" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
         )
         advice = "the address, the AWS credentials and AWS_ENDPOINT_URL" if is_remote(location) else "the path"
+        location = getattr(error, "filename", None) or location
         raise OxherdError(f"Cannot {action} {location}: {str(cause).rstrip('.')}. Check {advice}.") from error
 
 
@@ -71,11 +72,11 @@ def exists(location: str) -> bool:
         return bool(filesystem(location).exists(location))
 
 
-def names_in(folder: str) -> list[str]:
-    """What a folder holds; nothing if it does not exist."""
+def contents_of(folder: str) -> dict[str, int]:
+    """The name and size of each thing in a folder; nothing if it does not exist."""
     with explained("list", folder):
-        paths = filesystem(folder).ls(folder, detail=False) if exists(folder) else []
-    return [name for path in paths if (name := posixpath.basename(path))]
+        entries = filesystem(folder).ls(folder, detail=True) if exists(folder) else []
+    return {name: entry["size"] for entry in entries if (name := posixpath.basename(entry["name"]))}
 
 
 def read(location: str) -> bytes:

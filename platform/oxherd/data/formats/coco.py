@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set
 from oxherd.data.layout import SPLITS, Layout, split_in
@@ -14,17 +14,14 @@ from oxherd.errors import OxherdError
 MAX_JSON_BYTES = 2 * 2**30
 # A long list of categories may come first. A short file with only that is a class list, such as Label Studio's notes.
 _COCO_START = re.compile(rb'[^\[{]*\{.*?"((images|annotations|licenses)"\s*:\s*\[|categories".{50000})', re.DOTALL)
+_COCO_NAME = re.compile(r"(instances|annotations|train|val|test)[^/]*$", re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
 
 
-class _Annotation(NamedTuple):
-    image_id: Any
-    category_id: Any
-    box: tuple[float, float, float, float] | None
-    from_polygon: bool
-    crowd: bool
-    difficult: bool
-    area: float
+Box = tuple[float, float, float, float]
+# Image id, category id, box, whether that came from a polygon, crowd, difficult, area. A plain tuple, which unlike a
+# named one the garbage collector stops visiting.
+_Annotation = tuple[Any, Any, Box | None, bool, bool, bool, float]
 
 
 class _NoBoxesError(OxherdError):
@@ -56,7 +53,12 @@ def read(annotations: Annotations) -> None:
 
 def _coco_files(source: Source) -> list[str]:
     files = sorted(set(source.candidates(".json")).difference(_other_tasks(source)))
-    return [file for file, head in source.heads(files) if _COCO_START.match(head)]
+    # One that is named like annotations but is empty, or a placeholder, must be refused rather than passed over.
+    return [
+        file
+        for file, head in source.heads(files)
+        if _COCO_START.match(head) or (_COCO_NAME.search(file) and not re.search(rb"[\[{]", head))
+    ]
 
 
 def _other_tasks(source: Source) -> list[str]:
@@ -93,13 +95,16 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
 
 def _parse(source: Source, file: str) -> dict[str, Any]:
     try:
-        document: dict[str, Any] = json.loads(source.read(file, MAX_JSON_BYTES), object_hook=_compact)
+        # Decimals stay as text: nearly all are polygon points that nothing reads, and converting them triples the time.
+        document: dict[str, Any] = json.loads(
+            source.read(file, MAX_JSON_BYTES), object_hook=_compact, parse_float=str.strip
+        )
     except UnicodeDecodeError as error:
         raise OxherdError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except (json.JSONDecodeError, RecursionError) as error:
         raise OxherdError(f"{file} is not valid JSON: {error}. Fix it, or export it again.") from error
     entries = document.get("annotations") or []
-    other = next((entry for entry in entries if not isinstance(entry, _Annotation)), None)
+    other = next((entry for entry in entries if not isinstance(entry, tuple)), None)
     for key, task in (("caption", "captions"), ("segments_info", "panoptic segments")):
         if other and key in other:
             raise _NoBoxesError(f"{file} holds {task}, not boxes. Use the instances file of this dataset.")
@@ -114,20 +119,19 @@ def _compact(entry: dict[str, Any]) -> Any:
     """Drops each polygon as soon as it is parsed: all of COCO's would take gigabytes."""
     if "image_id" not in entry or "category_id" not in entry or "caption" in entry:
         return entry
-    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
-    area = entry.get("area")
-    return _Annotation(
+    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}  # CVAT's
+    return (
         _identifier(entry["image_id"]),
         _identifier(entry["category_id"]),
         _box(entry),
         not entry.get("bbox"),
         is_set(entry.get("iscrowd")),
         is_set(entry.get("ignore") or entry.get("difficult") or attributes.get("difficult")),
-        area if isinstance(area, int | float) else 0.0,
+        _area(entry),
     )
 
 
-def _box(entry: dict[str, Any]) -> tuple[float, float, float, float] | None:
+def _box(entry: dict[str, Any]) -> Box | None:
     try:
         if not entry.get("bbox"):
             return enclosing_box([float(value) for polygon in entry["segmentation"] for value in polygon])
@@ -135,6 +139,13 @@ def _box(entry: dict[str, Any]) -> tuple[float, float, float, float] | None:
     except (KeyError, TypeError, ValueError, OverflowError):
         return None
     return x, y, x + width, y + height
+
+
+def _area(entry: dict[str, Any]) -> float:
+    try:
+        return float(entry["area"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return 0.0
 
 
 def _identifier(value: Any) -> Any:
@@ -146,7 +157,7 @@ def _identifier(value: Any) -> Any:
 
 def _class_names(document: dict[str, Any], entries: list[_Annotation], file: str) -> dict[Any, str]:
     categories = document.get("categories") or []
-    used = {entry.category_id for entry in entries}
+    used = {category_id for _, category_id, *_ in entries}
     parents = {category.get("supercategory") for category in categories}
     names: dict[Any, str] = {}
     for category in categories:

@@ -22,8 +22,9 @@ _LABEL_ROW = re.compile(rb"^[^\w#]*\S+([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}", re.MU
 
 
 def recognise(source: Source) -> str | None:
-    if description := next(iter(descriptions(source)), None):
-        return description
+    # Its labels may lie elsewhere. But beside another format's files, a YAML file alone proves nothing.
+    if (source.chosen or not source.with_suffix(".json", ".xml")) and (described := descriptions(source)):
+        return described[0]
     if source.chosen and not source.chosen.lower().endswith((".data", ".names", ".txt")):
         return None
     stems = {stem(image) for image in source.images()}
@@ -144,7 +145,7 @@ class _Classes:
     def __init__(self, yaml_file: str | None, description: dict[str, Any], annotations: Annotations) -> None:
         self.annotations = annotations
         source = annotations.source
-        if yaml_file:
+        if yaml_file and "names" in description:
             lists = {yaml_file: _yaml_names(yaml_file, description, annotations)}
         else:
             files = sorted(

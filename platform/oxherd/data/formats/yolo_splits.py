@@ -13,7 +13,7 @@ from oxherd.data.source import Source, is_within, text_lines
 from oxherd.errors import OxherdError
 
 MAX_LIST_BYTES = 512 * 2**20
-_NAMES_KEY = re.compile(rb"""(^|[{,])[^\w#\n]*names["']?\s*:""", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"""(^|[\r{,])[^\w#\r\n]*(names|nc)["']?\s*:""", re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -23,17 +23,22 @@ class Entry(NamedTuple):
 
 
 def descriptions(source: Source) -> list[str]:
-    """YAML files that name classes."""
+    """YAML files that name or count classes."""
     return [file for file, head in source.heads(source.candidates(".yaml", ".yml")) if _NAMES_KEY.search(head)]
 
 
 def read_description(source: Source) -> tuple[str | None, dict[str, Any]]:
     found = {file: parse_yaml(source.read(file), file) for file in descriptions(source)}
-    found = {file: fields for file, fields in found.items() if isinstance(fields, dict) and "names" in fields}
+    found = {file: fields for file, fields in found.items() if isinstance(fields, dict) and _describes_data(fields)}
     files = [file for file in found if file.count("/") == min(other.count("/") for other in found)]
     if any(found[file] != found[files[0]] for file in files):
         raise OxherdError(f"{' and '.join(files[:3])} each describe a dataset. Give the path of the one to use.")
     return (files[0], found[files[0]]) if files else (None, {})
+
+
+def _describes_data(fields: dict[str, Any]) -> bool:
+    """A model's YAML file has `nc` too."""
+    return "names" in fields or "train" in fields
 
 
 def yaml_entries(file: str, description: dict[str, Any], annotations: Annotations) -> list[Entry]:
