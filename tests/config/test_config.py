@@ -140,7 +140,7 @@ def test_ambiguous_files_are_refused(from_file, content, message):
 
 def test_the_logged_config_repeats_the_run(from_file):
     config = from_flags("--recipe", "paper", "--optim.lr", "1e-5", "--weights", "wé: #1.pth")
-    assert from_file(settings_yaml(config)) == config
+    assert from_file(settings_yaml(as_settings(config))) == config
 
 
 def test_passwords_and_tokens_in_urls_are_never_logged():

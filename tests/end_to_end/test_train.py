@@ -240,7 +240,8 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
     [
         (["--data", "nowhere"], "No dataset at"),
         (["--weights", "nowhere.pth"], "No model at"),
-        (["--device", "cuda", "--workers", "16"], "16 GPU(s) are needed"),
+        (["--device", "cuda", "--workers", "16"], "16 worker(s) can never fit"),
+        (["--workers", "1024", "--batch-size", "1024"], "CPU core(s). Lower --workers"),
         (["--storage", "/dev/null/runs"], "Cannot create"),
     ],
 )

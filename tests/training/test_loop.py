@@ -112,17 +112,20 @@ def test_it_learns_when_half_the_images_are_background_and_the_saved_model_score
 
 def test_a_name_is_refused_while_in_use_or_for_other_settings_or_data(make_job):
     job = make_job()
-    with claim_run(job.folder, job.config, "data") as record:
+    with claim_run(job.folder, as_settings(job.config), "data") as record:
         assert record is None
         RunRecord(run_id="1", settings=as_settings(job.config), fingerprint="data").save(job.folder)
-        with pytest.raises(OxherdError, match="another process"), claim_run(job.folder, job.config, "data"):
+        with (
+            pytest.raises(OxherdError, match="another process"),
+            claim_run(job.folder, as_settings(job.config), "data"),
+        ):
             pass
-    with claim_run(job.folder, make_job(workers=2, register="x").config, "data") as record:
+    with claim_run(job.folder, as_settings(make_job(workers=2, register="x").config), "data") as record:
         assert record.run_id == "1"
     other = replace(job, config=make_job(seed=3).config)
     with (
         pytest.raises(OxherdError, match="dataset's content changed; seed was 0 and is now 3"),
-        claim_run(other.folder, other.config, "other data"),
+        claim_run(other.folder, as_settings(other.config), "other data"),
     ):
         pass
 

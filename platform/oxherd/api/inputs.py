@@ -9,6 +9,7 @@ from oxherd.config.keys import Settings
 from oxherd.config.resolve import resolve
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
+from oxherd.data.dataset import Dataset
 from oxherd.data.demo import write_demo_dataset
 from oxherd.errors import OxherdError
 from oxherd.inference.download import fetch_coco_weights
@@ -22,20 +23,28 @@ def open_job(chosen: Settings) -> Job:
     config = resolve(chosen)
     if config.data:
         require_source(config.data)
-    pretrained = _read_pretrained(config)
-    from_weights = {"model": pretrained.info.size, "image_size": pretrained.info.image_size} if pretrained else {}
-    if pretrained and chosen.get("model", pretrained.info.size) != pretrained.info.size:
-        raise OxherdError(
-            f"model is {config.model}, but {config.weights} is YOLOX-{pretrained.info.size}. Leave --model out."
-        )
+    pretrained = open_weights(chosen)
 
     storage = Storage.at(config.storage).create()
     dataset = open_data(config.data or str(write_demo_dataset(storage.demo_source)), storage, config.dataset)
     dataset.require_trainable()
-
     name = config.name or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    config = resolve(chosen | {"name": name}, len(dataset.split("train")), from_weights)
-    return Job(config, dataset, pretrained, storage.run(name))
+    return Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
+
+
+def open_weights(chosen: Settings) -> Model | None:
+    config = resolve(chosen)
+    pretrained = _read_pretrained(config)
+    if pretrained and chosen.get("model", pretrained.info.size) != pretrained.info.size:
+        raise OxherdError(
+            f"model is {config.model}, but {config.weights} is YOLOX-{pretrained.info.size}. Leave --model out."
+        )
+    return pretrained
+
+
+def settle(chosen: Settings, dataset: Dataset, pretrained: Model | None) -> Config:
+    from_weights = {"model": pretrained.info.size, "image_size": pretrained.info.image_size} if pretrained else {}
+    return resolve(from_weights | chosen, len(dataset.split("train")))
 
 
 def _read_pretrained(config: Config) -> Model | None:

@@ -1,4 +1,7 @@
-"""Joining the user's Ray cluster, or starting a private one that talks to nobody."""
+"""Joining the user's Ray cluster, or starting a private one that talks to nobody.
+
+Every use of Ray's private modules is in this file.
+"""
 
 import logging
 import os
@@ -16,7 +19,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants, utils
+from ray._private import node, ray_constants, state, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 import oxherd
@@ -55,13 +58,18 @@ def local_cores() -> int:
     return max(min(int(utils.get_num_cpus()), allowed), 1)
 
 
+def autoscaler_limits() -> dict[str, int]:
+    """The most of each resource that the connected cluster may grow to. Empty without an autoscaler."""
+    return state.state.get_max_resources_from_cluster_config() or {}
+
+
 @contextmanager
 def connect(least_cpus: int = 1) -> Iterator[Cluster]:
     """An embedded cluster has the machine's cores, or `least_cpus` if that is more. A caller's own connection stays."""
     verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
     options: dict[str, Any] = {"log_to_driver": verbose, "logging_level": logging.INFO if verbose else logging.ERROR}
     with ExitStack() as stack:
-        stack.enter_context(_environment(ANY_CLUSTER_ENVIRONMENT))
+        stack.enter_context(environment(ANY_CLUSTER_ENVIRONMENT))
         if ray.is_initialized():
             yield Cluster(None)
             return
@@ -89,8 +97,10 @@ def _join(address: str, **options: Any) -> None:
 def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
     scratch = Path(tempfile.mkdtemp(prefix="ox", dir=os.environ.get("RAY_TMPDIR")))  # short: socket paths start here
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+    # Its processes import what this one does, such as a checkout that was never installed.
+    stack.enter_context(environment({"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}))
     # A token of its own keeps the machine's other users out, and Ray from writing one into the home folder.
-    stack.enter_context(_environment(EMBEDDED_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+    stack.enter_context(environment(EMBEDDED_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
     AuthenticationTokenLoader.instance().reset_cache()
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     # Ray read this one from the environment when it was imported, perhaps long ago.
@@ -104,7 +114,7 @@ def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
+def environment(variables: dict[str, str]) -> Iterator[None]:
     previous = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

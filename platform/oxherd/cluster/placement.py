@@ -1,15 +1,22 @@
-"""Fitting a run to the hardware: how many workers, on what, with how many threads and loader processes."""
+"""Fitting runs to the hardware: how many workers, on what, with how many threads and loader processes."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import ray
 import torch
 
-from oxherd.cluster.connect import local_cores
+from oxherd.cluster.connect import autoscaler_limits, local_cores
 from oxherd.config.schema import Config
+from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
 
+HARDWARE_KEYS = {"device", "workers", "threads", "loader_processes"}
 MOST_CORES_FOR_A_WORKER = 16  # beyond this, one worker's threads or loaders gain little
+MOST_CPU_TRIALS_ON_A_NODE = (
+    4  # more would leave TPE and ASHA too few finished trials to learn from, and fill the memory
+)
+CORES_OF_AN_UNSEEN_GPU = 4  # for a GPU node that the autoscaler has yet to start
 
 
 class Node(NamedTuple):
@@ -17,8 +24,22 @@ class Node(NamedTuple):
     gpus: int
 
 
-def this_machine() -> list[Node]:
-    return [Node(local_cores(), torch.cuda.device_count())]
+@dataclass(frozen=True)
+class Hardware:
+    nodes: list[Node]  # those that are up
+    most_cpus: int  # with all that an autoscaler may add
+    most_gpus: int
+    name: str = "this machine"
+
+
+def hardware() -> Hardware:
+    """The connected cluster's, or before connecting, this machine's."""
+    if not ray.is_initialized():
+        node = Node(local_cores(), torch.cuda.device_count())
+        return Hardware([node], *node)
+    nodes, limits = cluster_nodes(), autoscaler_limits()
+    cpus, gpus = (sum(column) for column in zip(*nodes, strict=True))
+    return Hardware(nodes, max(cpus, limits.get("CPU", 0)), max(gpus, limits.get("GPU", 0)), "the cluster")
 
 
 def cluster_nodes() -> list[Node]:
@@ -26,25 +47,68 @@ def cluster_nodes() -> list[Node]:
     return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
 
 
-def place(config: Config, nodes: list[Node], may_grow: bool) -> Config:
+def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Config:
     """Fill in whichever of device, workers, threads and loader_processes the user left open."""
-    gpus = sum(node.gpus for node in nodes)
-    on_gpu = config.device == "cuda" or (config.device == "auto" and gpus > 0)
-    shares = config.batch_size // config.optim.accumulate
-    workers = config.workers or max(n for n in range(1, max(gpus * on_gpu, 1) + 1) if shares % n == 0)
-    if on_gpu and workers > gpus and not may_grow:
-        fix = f"Pass --workers {gpus}" if gpus else "Check the GPU driver"
-        raise OxherdError(f"{workers} GPU(s) are needed and this machine has {gpus}. {fix}, or pass --device cpu.")
+    on_gpu = _on_gpu(config, available)
+    gpus_up, shares = sum(node.gpus for node in available.nodes), config.batch_size // config.optim.accumulate
+    workers = config.workers or max(n for n in range(1, max(gpus_up * on_gpu, 1) + 1) if shares % n == 0)
+    _require(workers, available.most_gpus if on_gpu else available.most_cpus * workers_on_a_core, on_gpu, available)
+    return _with_cores(config, workers, on_gpu, _cores_each(available.nodes, workers, on_gpu))
 
-    if on_gpu:
-        cores = min((node.cpus // node.gpus for node in nodes if node.gpus), default=4)
-    else:
-        cores = max(
-            n for n in range(1, MOST_CORES_FOR_A_WORKER + 1) if n == 1 or sum(c // n for c, _ in nodes) >= workers
+
+def place_trials(config: Config, options: SweepOptions, available: Hardware) -> tuple[Config, int]:
+    """The config of each trial, and how many run at a time."""
+    on_gpu, workers = _on_gpu(config, available), config.workers or 1
+    if options.gpus_per_trial < 1 and (workers > 1 or not on_gpu):
+        reason = (
+            "each DDP worker needs a GPU to itself" if on_gpu else f"the trials on {available.name} would use no GPU"
         )
-    cores = min(max(cores, 1), MOST_CORES_FOR_A_WORKER)
-    # A GPU needs every other core to feed it. On CPU, loading is a small part of the work.
-    loaders = config.loader_processes if config.loader_processes is not None else cores - 1 if on_gpu else cores // 6
+        raise OxherdError(f"gpus_per_trial is {options.gpus_per_trial}, but {reason}. Leave it out.")
+    if on_gpu:
+        places = available.most_gpus * int(1 / options.gpus_per_trial)
+        suggested = places // workers
+    else:
+        places = available.most_cpus // (config.threads or 1)
+        suggested = min(places // workers, MOST_CPU_TRIALS_ON_A_NODE * len(available.nodes))
+    concurrency = options.concurrency or max(min(suggested, options.trials), 1)
+    _require(
+        workers * concurrency, places, on_gpu, available, "--workers x --concurrency" + " x --threads" * (not on_gpu)
+    )
+    cores = _cores_each(available.nodes, workers * concurrency, on_gpu) * options.gpus_per_trial
+    return _with_cores(config, workers, on_gpu, max(int(cores), 1)), concurrency
+
+
+def worker_resources(config: Config, nodes: list[Node], gpus: float = 1) -> dict[str, float]:
+    """What a placed worker reserves. It may use more cores than that, but never waits for more than exist."""
+    on_gpu = config.device == "cuda"
+    wanted = (config.threads or 1) + (config.loader_processes or 0)
+    return {"CPU": min(wanted, _cores_each(nodes, config.workers or 1, on_gpu) * gpus), "GPU": gpus * on_gpu}
+
+
+def _on_gpu(config: Config, available: Hardware) -> bool:
+    return config.device == "cuda" or (config.device == "auto" and available.most_gpus > 0)
+
+
+def _require(workers: int, places: int, on_gpu: bool, available: Hardware, flags: str = "--workers") -> None:
+    if workers <= places:
+        return
+    has = f"{available.most_gpus} GPU(s)" if on_gpu else f"{available.most_cpus} CPU core(s)"
+    fix = "Check the GPU driver, or pass --device cpu" if on_gpu and not places else f"Lower {flags}"
+    raise OxherdError(f"{workers} worker(s) can never fit on {available.name}, which has {has}. {fix}.")
+
+
+def _cores_each(nodes: list[Node], workers: int, on_gpu: bool) -> int:
+    if on_gpu:
+        cores = min((node.cpus // node.gpus for node in nodes if node.gpus), default=CORES_OF_AN_UNSEEN_GPU)
+        return min(max(cores, 1), MOST_CORES_FOR_A_WORKER)
+    sizes = range(MOST_CORES_FOR_A_WORKER, 0, -1)
+    return next((size for size in sizes if sum(node.cpus // size for node in nodes) >= workers), 1)
+
+
+def _with_cores(config: Config, workers: int, on_gpu: bool, cores: int) -> Config:
+    loaders = config.loader_processes
+    if loaders is None:  # a GPU needs every other core to feed it; on CPU, loading is a small part of the work
+        loaders = cores - 1 if on_gpu else 0 if config.threads else cores // 6
     threads = config.threads or (1 if on_gpu else max(cores - loaders, 1))
     placed = {
         "device": "cuda" if on_gpu else "cpu",
@@ -53,10 +117,3 @@ def place(config: Config, nodes: list[Node], may_grow: bool) -> Config:
         "loader_processes": loaders,
     }
     return config.model_copy(update=placed)
-
-
-def worker_resources(config: Config, nodes: list[Node]) -> dict[str, float]:
-    """What a placed worker reserves. It may use more cores than that, but never waits for more than exist."""
-    wanted = (config.threads or 1) + (config.loader_processes or 0)
-    fitting = (n for n in range(wanted, 0, -1) if sum(node.cpus // n for node in nodes) >= (config.workers or 1))
-    return {"CPU": next(fitting, 1), "GPU": int(config.device == "cuda")}

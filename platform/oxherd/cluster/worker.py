@@ -6,10 +6,9 @@ from typing import Any
 import ray
 import ray.train
 import ray.train.torch
-import torch
 from torch import distributed
 
-from oxherd.errors import OxherdError
+from oxherd.cluster.process import explaining_memory_errors, set_up_process
 from oxherd.training.checkpoint import save_checkpoint
 from oxherd.training.events import Saved, Stepped
 from oxherd.training.job import Job
@@ -20,27 +19,14 @@ from oxherd.training.world import World
 
 def run_worker(arguments: dict[str, Any]) -> None:
     job: Job = ray.get(arguments["job"])
-    torch.set_num_threads(job.config.threads or 1)
-    world = _join_world(arguments["rendezvous"])
-    try:
-        _train_and_report(State(job, world.device), world, arguments["mailbox"])
-    except torch.OutOfMemoryError as error:
-        raise OxherdError(
-            f"The GPU ran out of memory. --optim.accumulate {2 * job.config.optim.accumulate} halves what a pass needs "
-            "and keeps the batch; a smaller --image-size also helps."
-        ) from error
-
-
-def _join_world(rendezvous: str | None) -> World:
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     world = World(context.get_world_rank(), context.get_world_size(), device)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
-    if rendezvous and world.size > 1:
+    set_up_process(job.config, device)
+    if arguments["rendezvous"] and world.size > 1:
         backend = "nccl" if device.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, rendezvous, rank=world.rank, world_size=world.size)
-    return world
+        distributed.init_process_group(backend, arguments["rendezvous"], rank=world.rank, world_size=world.size)
+    with explaining_memory_errors(job.config):
+        _train_and_report(State(job, device), world, arguments["mailbox"])
 
 
 def _train_and_report(state: State, world: World, mailbox: Any) -> None:

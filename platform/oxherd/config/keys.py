@@ -39,10 +39,10 @@ def as_settings(config: Group) -> Settings:
     return {key: without_secrets(value) for key, value in flatten(config.model_dump()).items()}
 
 
-def settings_yaml(config: Group) -> str:
-    """A file for `--config` that repeats the run, without its name or where it ran."""
-    settings = {key: value for key, value in as_settings(config).items() if key not in ("name", *PLACEMENT_KEYS)}
-    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items())
+def settings_yaml(settings: Settings) -> str:
+    """A file for `--config` that repeats a run, without its name or where it ran."""
+    kept = {key: without_secrets(value) for key, value in settings.items() if key not in ("name", *PLACEMENT_KEYS)}
+    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in kept.items())
 
 
 def without_secrets(value: Any) -> Any:
@@ -68,14 +68,19 @@ def flatten(tree: Mapping[Any, Any]) -> Settings:
     return flat
 
 
-def read_settings(path: str | Path) -> Settings:
+def read_tree(path: str | Path, what: str, example: str) -> Settings:
     try:
         tree = parse_yaml(Path(path).expanduser().read_bytes(), str(path)) or {}
     except OSError as error:
-        raise OxherdError(f"Cannot read the config file {path}: {error.strerror}.") from error
+        raise OxherdError(f"Cannot read the {what} {path}: {error.strerror}.") from error
     if not isinstance(tree, dict):
-        raise OxherdError(f"{path} must hold settings as `key: value` lines, such as `epochs: 10`.")
-    return {key: value for key, value in flatten(tree).items() if value not in YAML_NULLS}
+        raise OxherdError(f"{path} must hold `key: value` lines, such as {example}.")
+    return tree
+
+
+def read_settings(path: str | Path) -> Settings:
+    settings = flatten(read_tree(path, "config file", "`epochs: 10`"))
+    return {key: value for key, value in settings.items() if value not in YAML_NULLS}
 
 
 def build(schema: type[G], settings: Settings) -> G:

@@ -20,13 +20,15 @@ DEMO: Settings = {"weights": "none", "image_size": 128, "epochs": 10, "batch_siz
 
 def finetune(config: Config, images: int) -> Settings:
     return {
-        "augment.plain_epochs": config.epochs / 8,
+        "augment.plain_epochs": config.epochs / 4,
         "evaluate.every": min(math.ceil(config.epochs / 10), 10),
     }
 
 
 def scratch(config: Config, images: int) -> Settings:
     return finetune(config, images) | {
+        "augment.mosaic_prob": 1.0,
+        "augment.plain_epochs": config.epochs / 8,
         "optim.lr": 1e-2,
         "optim.backbone_lr_scale": 1.0,
         "optim.class_lr_scale": 1.0,
@@ -46,6 +48,7 @@ def paper(config: Config, images: int) -> Settings:
         "augment.multiscale_up": 7,
     }
     return {
+        "augment.mosaic_prob": 1.0,
         "augment.affine_prob": 0.0,
         "augment.scale_min": 0.1,
         "augment.scale_max": 2.0,
@@ -79,8 +82,6 @@ def companions(config: Config) -> Settings:
         settings["assign.center_radius"] = 1.5
     if config.optim.name == "sgd":
         settings |= {"optim.lr": 0.01 * config.batch_size / 64, "optim.weight_decay": 5e-4}
-    elif config.recipe == "paper":
-        settings["optim.lr"] = 1e-3
     if config.weights == "none":  # frozen random layers would stay random
         settings["optim.freeze"] = "none"
     return settings

@@ -15,14 +15,13 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     return chosen if "data" in chosen else DEMO | chosen
 
 
-def resolve(chosen: Settings, train_images: int = 1, from_weights: Settings | None = None) -> Config:
+def resolve(chosen: Settings, train_images: int = 1) -> Config:
     """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened."""
-    settings = (from_weights or {}) | chosen
-    config = build(Config, settings)
+    config = build(Config, chosen)
     recipe = config.recipe
     if recipe == "auto":
         recipe = "scratch" if config.weights == "none" else "finetune"
-    settings = {"image_size": SIZES[config.model].image_size} | RUN_LENGTHS[recipe] | settings | {"recipe": recipe}
+    settings = {"image_size": SIZES[config.model].image_size} | RUN_LENGTHS[recipe] | chosen | {"recipe": recipe}
 
     from_recipe = RECIPES[recipe](build(Config, settings), train_images)
     from_recipe |= companions(build(Config, from_recipe | settings))

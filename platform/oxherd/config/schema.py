@@ -41,7 +41,7 @@ class LossConfig(Group):
 
 
 class AugmentConfig(Group):
-    mosaic_prob: Probability = 1.0
+    mosaic_prob: Probability = 0.5
     """Chance that a sample is a mosaic of four images."""
     affine_prob: Probability = 1.0
     """Chance that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always is."""
@@ -75,14 +75,14 @@ class AugmentConfig(Group):
     """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
     multiscale_up: NonNegativeInt = 0
     """The same, above image_size."""
-    plain_epochs: NonNegativeFloat = 0.0
-    """Length of the final phase, which has no mosaic, mixup or affine warp and adds the L1 loss."""
+    plain_epochs: NonNegativeFloat = 7.5
+    """Length of the final phase, without mosaic, mixup or affine warp, and with the L1 loss. A quarter of the run."""
 
 
 class OptimConfig(Group):
     name: Literal["muon", "adamw", "sgd"] = "muon"
     """The optimiser. muon updates dense filters with Muon and the rest with AdamW; sgd has Nesterov momentum."""
-    lr: PositiveFloat = 2e-3
+    lr: PositiveFloat = 1e-3
     """Peak learning rate."""
     backbone_lr_scale: NonNegativeFloat = 0.5
     """Multiplies the rate in the backbone."""
@@ -113,8 +113,8 @@ class OptimConfig(Group):
 
 
 class EvaluateConfig(Group):
-    every: PositiveInt = 1
-    """Epochs between evaluations. The last epoch is always evaluated."""
+    every: PositiveInt = 3
+    """Epochs between evaluations: a tenth of the run, up to 10. The last epoch is always evaluated."""
     patience: NonNegativeInt = 0
     """Stop after this many evaluations without a better AP. 0 never stops early."""
     score_threshold: float = Field(default=0.001, ge=0, lt=1)
@@ -162,7 +162,7 @@ class Config(Group):
     """Threads that each worker computes with. By default the workers share the machine's cores."""
     loader_processes: NonNegativeInt | None = None
     """Processes that build batches for each worker; with 0 it builds them itself. By default, fitted to its cores."""
-    log_every: PositiveInt = 10
+    log_every: PositiveInt = 30
     """Steps between logged losses."""
 
     dataset: DatasetConfig = DatasetConfig()

@@ -54,3 +54,6 @@ class Storage:
 
     def run(self, name: str) -> Path:
         return self.root / "train" / name
+
+    def sweep(self, name: str) -> Path:
+        return self.root / "tune" / name

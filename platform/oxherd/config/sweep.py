@@ -12,13 +12,13 @@ class SweepOptions(Group):
     space: Location | None = None
     """A YAML file of the settings to search and their ranges. By default, the built-in space."""
     minutes: PositiveFloat | None = None
-    """Stop searching after this long. Unfinished trials are saved, and repeating the command continues them."""
+    """Stop searching after this long. The baseline still finishes, and repeating the command continues the rest."""
     confirm: NonNegativeInt = 0
-    """Rerun the leaders and the baseline on this many fresh seeds, to tell a gain from luck. At least 2."""
+    """Rerun the leaders and the baseline on this many fresh seeds, to tell a gain from luck."""
     leaders: PositiveInt = 2
     """How many of the best trials are confirmed."""
     keep: PositiveInt = 3
-    """How many of the best trials keep their checkpoints."""
+    """How many of the best trials keep their models, beside the baseline."""
     concurrency: PositiveInt | None = None
     """Trials at a time. By default, as many as fit the cluster."""
     gpus_per_trial: float = Field(default=1.0, gt=0, le=1)

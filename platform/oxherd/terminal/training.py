@@ -28,18 +28,22 @@ def announce(job: Job) -> None:
 
 
 def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
-    storage = Storage.at(job.config.storage)
-    flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
-    data = str(without_secrets(job.config.data or _short(storage.demo_source)))
     say(f"\nBest model: {_figures(best.metrics)}, at step {best.step}", "bold")
-    say(f"  {_short(job.best)}" + (f"\n  registered as {registered}" if registered else ""))
+    show_next_steps(job, registered)
+
+
+def show_next_steps(job: Job, registered: str | None, *more_commands: list[str]) -> None:
+    storage, model = Storage.at(job.config.storage), short_path(job.best)
+    flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
+    data = str(without_secrets(job.config.data or short_path(storage.demo_source)))
+    say(f"Model: {model}" + (f", registered as {registered}" if registered else ""))
     say("Next:", "bold")
-    say("  " + shlex.join(["oxherd", "ui", *flag]))
-    say("  " + shlex.join(["oxherd", "evaluate", _short(job.best), "--data", data, *flag]))
-    say(f"  in Python: oxherd.load({_short(job.best)!r}).predict(['image.jpg'])")
+    for command in (["oxherd", "ui"], ["oxherd", "evaluate", model, "--data", data], *more_commands):
+        say("  " + shlex.join([*command, *flag]))
+    say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")
 
 
-def _short(path: Path) -> str:
+def short_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 

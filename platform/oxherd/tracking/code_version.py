@@ -1,5 +1,6 @@
 """Which code a run was made with."""
 
+import functools
 import hashlib
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import oxherd_models
 PACKAGES = [Path(package.__file__ or "").parent for package in (oxherd, oxherd_models)]
 
 
+@functools.cache
 def code_version() -> str:
     """The release, and a hash of the source, which also tells uncommitted edits and uploaded copies apart."""
     digest = hashlib.sha256()
@@ -20,6 +22,7 @@ def code_version() -> str:
     return f"{oxherd.__version__}+{digest.hexdigest()[:12]}"
 
 
+@functools.cache
 def git_commit() -> str | None:
     """Only when running from a checkout: an installed copy may lie inside some other project's repository."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Dataset as LoggedDataset
-from mlflow.entities import DatasetInput, Metric, Param
+from mlflow.entities import DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from oxherd.config.keys import as_settings, settings_yaml, without_secrets
@@ -18,18 +18,24 @@ from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
 from oxherd.tracking.code_version import code_version, git_commit
 from oxherd.tracking.store import Store
-from oxherd.training.events import Evaluated, Event, Finished, Stepped
+from oxherd.training.events import Evaluated, Event, Stepped
 
 SECONDS_BETWEEN_WRITES = 2.0
 
 logger = logging.getLogger(__name__)
 
 
-def create_run(store: Store, experiment_id: str, config: Config, dataset: Dataset) -> str:
+def create_run(store: Store, experiment_id: str, name: str) -> str:
+    with store.errors("start a run"):
+        return str(store.client.create_run(experiment_id, run_name=name).info.run_id)
+
+
+def describe_run(store: Store, run_id: str, config: Config, dataset: Dataset, files: dict[str, bytes]) -> None:
+    """Log the config, the lineage and some files, unless that was done before."""
     tags = {"code_version": code_version(), "dataset_fingerprint": dataset.fingerprint}
     if commit := git_commit():
         tags["mlflow.source.git.commit"] = commit
-    source = str(without_secrets(config.data or "demo"))
+    source, settings = str(without_secrets(config.data or "demo")), as_settings(config)
     logged_dataset = LoggedDataset(
         name=Path(source).name or source,
         digest=dataset.fingerprint[:32],
@@ -37,13 +43,21 @@ def create_run(store: Store, experiment_id: str, config: Config, dataset: Datase
         source=json.dumps({"uri": source}),
         profile=json.dumps(dataset.summary()["splits"]),
     )
-    with store.errors("start a run"):
-        run_id = str(store.client.create_run(experiment_id, tags=tags, run_name=config.name).info.run_id)
-        store.client.log_batch(run_id, params=[Param(key, str(value)) for key, value in as_settings(config).items()])
+    with store.errors("describe the run"):
+        if store.client.get_run(run_id).data.params:  # they go last, and could not be changed
+            return
         store.client.log_inputs(run_id, [DatasetInput(logged_dataset)])
-        files = {f"dataset/{name}": content for name, content in dataset.report_files().items()}
-        log_files(store, run_id, files | {"config.yaml": settings_yaml(config).encode()})
-    return run_id
+        log_files(store, run_id, files | {"config.yaml": settings_yaml(settings).encode()})
+        params = [Param(key, str(value)) for key, value in settings.items()]
+        store.client.log_batch(run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
+
+
+def lineage(run_id: str, dataset: Dataset) -> dict[str, str]:
+    return {"run_id": run_id, "dataset_fingerprint": dataset.fingerprint, "code_version": code_version()}
+
+
+def report_files(dataset: Dataset) -> dict[str, bytes]:
+    return {f"dataset/{name}": content for name, content in dataset.report_files().items()}
 
 
 def log_files(store: Store, run_id: str, files: dict[str, bytes]) -> None:
@@ -83,7 +97,7 @@ class MetricLog:
         with store.errors("read the run"):
             self._logged_up_to = {
                 group: max((metric.step for metric in store.client.get_metric_history(run_id, key)), default=-1)
-                for group, key in (("train", "loss/total"), ("val", "val/AP"), ("best", "train_seconds"))
+                for group, key in (("train", "loss/total"), ("val", "val/AP"), ("best", "best/AP"))
             }
 
     def record(self, event: Event) -> None:
@@ -100,11 +114,14 @@ class MetricLog:
             except MlflowException as error:  # training goes on, and they are sent with the next ones
                 logger.debug("Could not log metrics: %s", error)
 
-    def add_summary(self, finished: Finished, best_metrics: dict[str, float]) -> None:
-        metrics = {f"best/{name}": value for name, value in best_metrics.items()}
-        self._add("best", finished.step, metrics | {"train_seconds": finished.train_seconds})
+    def add_summary(
+        self, step: int, best: dict[str, float], train_seconds: float | None, test: dict[str, float] | None = None
+    ) -> None:
+        metrics = {f"best/{name}": value for name, value in best.items()}
+        metrics |= {f"test/{name}": value for name, value in (test or {}).items()}
+        self._add("best", step, metrics | ({} if train_seconds is None else {"train_seconds": train_seconds}))
 
-    def close(self) -> None:
+    def flush(self) -> None:
         with self._store.errors("take the run's metrics"):
             self._write()
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from oxherd.config.keys import PLACEMENT_KEYS, Settings, as_settings
-from oxherd.config.schema import Config
+from oxherd.config.keys import PLACEMENT_KEYS, Settings
 from oxherd.errors import OxherdError
 from oxherd.files import write_atomically
 from oxherd.training.events import Finished
@@ -32,7 +31,7 @@ class RunRecord(BaseModel):
 
 
 @contextmanager
-def claim_run(folder: Path, config: Config, fingerprint: str) -> Iterator[RunRecord | None]:
+def claim_run(folder: Path, settings: Settings, fingerprint: str) -> Iterator[RunRecord | None]:
     """Hold the folder for this process. Gives its record, if the run was started before."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -40,10 +39,10 @@ def claim_run(folder: Path, config: Config, fingerprint: str) -> Iterator[RunRec
     except Timeout:
         raise OxherdError(f"The run {folder.name} is training in another process. Choose another --name.") from None
     with lock:
-        yield _read_matching(folder, config, fingerprint) if (folder / FILE).exists() else None
+        yield _read_matching(folder, settings, fingerprint) if (folder / FILE).exists() else None
 
 
-def _read_matching(folder: Path, config: Config, fingerprint: str) -> RunRecord:
+def _read_matching(folder: Path, settings: Settings, fingerprint: str) -> RunRecord:
     try:
         record = RunRecord.model_validate_json((folder / FILE).read_bytes())
     except ValidationError as error:
@@ -52,7 +51,7 @@ def _read_matching(folder: Path, config: Config, fingerprint: str) -> RunRecord:
         raise OxherdError(f"The run {folder.name} was started by a newer Oxherd. Upgrade to continue it.")
     differences = ["the dataset's content changed"] * (record.fingerprint != fingerprint) + [
         f"{key} was {record.settings[key]} and is now {value}"
-        for key, value in as_settings(config).items()
+        for key, value in settings.items()
         if key not in MAY_CHANGE and record.settings.get(key, value) != value
     ]
     if differences:

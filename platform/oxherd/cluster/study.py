@@ -1,0 +1,163 @@
+"""A sweep's memory: an Optuna study, which proposes trials (TPE), prunes them (ASHA) and outlives the driver."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from oxherd.config.keys import Settings
+from oxherd.config.space import Range, Space
+
+State = Literal["unfinished", "finished", "pruned", "failed"]
+
+BASELINE = 0
+RANDOM_TRIALS = 8  # before TPE has enough to model
+STATES: dict[State, TrialState] = {
+    "finished": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+    "unfinished": TrialState.RUNNING,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    state: State
+    params: Settings
+    metrics: dict[str, float]  # of its best evaluation
+    curve: dict[int, float]  # epoch -> the best fitness up to then
+    steps: int
+    run_id: str | None
+    error: str | None
+
+    @property
+    def fitness(self) -> float:
+        return max(self.curve.values(), default=0.0)
+
+
+class Study:
+    def __init__(
+        self, file: Path, space: Space, baseline: Settings, seed: int, first_rung: int, reduction: int
+    ) -> None:
+        """`baseline` has the unchanged value of each key in the space. Rungs are at first_rung x reduction^n epochs."""
+        verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
+        optuna.logging.set_verbosity(logging.INFO if verbose else logging.ERROR)
+        self._space, self._baseline, self._seed = space, baseline, seed
+        self._distributions = {key: _distribution(values) for key, values in space.items()}
+        self._storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(file))}")
+        pruner = (
+            optuna.pruners.SuccessiveHalvingPruner(min_resource=first_rung, reduction_factor=reduction)
+            if reduction > 1
+            else optuna.pruners.NopPruner()
+        )
+        self._study = optuna.create_study(
+            storage=self._storage, study_name="sweep", pruner=pruner, direction="maximize", load_if_exists=True
+        )
+        if not self._study.trials:
+            inside = {key: value for key, value in baseline.items() if value in space[key]}
+            distributions = {key: self._distributions[key] for key in inside}
+            self._study.add_trial(
+                optuna.trial.create_trial(state=TrialState.RUNNING, params=inside, distributions=distributions)
+            )
+
+    def trials(self) -> list[Trial]:
+        return [self._describe(trial) for trial in self._study.get_trials(deepcopy=False)]
+
+    def add_trial(self) -> int:
+        return self._study.ask().number
+
+    def params(self, number: int) -> Settings:
+        """What the trial changes. Values are drawn on the first call, and are the same ever after."""
+        if number == BASELINE:
+            return {}
+        # Seeded by the trial, or a resumed sweep would draw its first trials all over again.
+        seed = (self._seed * 1_000_003 + number) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        if (known := self.trials()[number]).state != "unfinished":
+            return known.params
+        trial = self._live(number)
+        return {key: _suggest(trial, key, values) for key, values in self._space.items()}
+
+    def note(self, number: int, **facts: Any) -> None:
+        trial = self._live(number)
+        for name, value in facts.items():
+            trial.set_user_attr(name, value)
+
+    def survives(self, number: int, epoch: int, fitness: float) -> bool:
+        """Record an evaluation, and say whether the trial may go on. The baseline sets the bar but is never pruned."""
+        trial = self._live(number)
+        with warnings.catch_warnings(action="ignore"):  # a resumed trial repeats the epoch that it died in
+            trial.report(max(fitness, self.trials()[number].fitness), epoch)
+        return not trial.should_prune() or number == BASELINE
+
+    def end(self, number: int, state: State) -> None:
+        value = self.trials()[number].fitness if state == "finished" else None
+        self._study.tell(number, value, STATES[state])
+
+    def recall(self, key: str) -> Any:
+        return self._study.user_attrs.get(key)
+
+    def remember(self, key: str, value: Any) -> None:
+        self._study.set_user_attr(key, value)
+
+    def importances(self) -> dict[str, float]:
+        """Judged at the first evaluation, the only one that pruned trials reach too. Empty with too little to go on."""
+        scratch = optuna.create_study(direction="maximize")
+        for trial in self._study.get_trials(deepcopy=False):
+            if (curve := trial.intermediate_values) and trial.params.keys() == self._space.keys():
+                first = curve[min(curve)]
+                scratch.add_trial(
+                    optuna.trial.create_trial(value=first, params=trial.params, distributions=trial.distributions)
+                )
+        if len({trial.value for trial in scratch.trials}) < 3:
+            return {}
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
+            return optuna.importance.get_param_importances(scratch, evaluator=evaluator)
+
+    def close(self) -> None:
+        self._storage.engine.dispose()
+
+    def _live(self, number: int) -> optuna.Trial:
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+
+    def _describe(self, trial: FrozenTrial) -> Trial:
+        facts = trial.user_attrs
+        return Trial(
+            number=trial.number,
+            state=next((name for name, state in STATES.items() if state == trial.state), "unfinished"),
+            params=self._baseline if trial.number == BASELINE else dict(trial.params),
+            metrics=facts.get("metrics", {}),
+            curve=dict(trial.intermediate_values),
+            steps=facts.get("steps", 0),
+            run_id=facts.get("run_id"),
+            error=facts.get("error"),
+        )
+
+
+def _distribution(values: Range) -> BaseDistribution:
+    if values.kind == "choice":
+        return CategoricalDistribution(values.values)
+    low, high = values.values
+    return (
+        IntDistribution(low, high, step=values.step)
+        if values.kind == "int"
+        else FloatDistribution(low, high, log=values.kind == "log")
+    )
+
+
+def _suggest(trial: optuna.Trial, key: str, values: Range) -> Any:
+    if values.kind == "choice":
+        return trial.suggest_categorical(key, values.values)
+    low, high = values.values
+    if values.kind == "int":
+        return trial.suggest_int(key, low, high, step=values.step)
+    return trial.suggest_float(key, low, high, log=values.kind == "log")

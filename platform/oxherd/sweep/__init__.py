@@ -1,0 +1,1 @@
+"""Sweeps: searching for settings, confirming the leaders, and reporting on both."""

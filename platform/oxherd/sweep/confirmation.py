@@ -1,0 +1,78 @@
+"""The best of many noisy trials looks better than it is. Rerunning on fresh seeds measures what is really there."""
+
+import shutil
+import threading
+from collections.abc import Callable
+from itertools import product
+
+from oxherd.cluster.study import BASELINE
+from oxherd.cluster.trial import Report
+from oxherd.sweep.context import ChildRun, Sweep, run_name
+from oxherd.sweep.gains import Gain, paired_gain
+
+SPLITS = ("val", "test")
+
+Outcome = dict[str, float]  # fitness by split; empty if the run failed
+
+
+class Confirmation:
+    def __init__(self, sweep: Sweep, interrupted: threading.Event, on_end: Callable[[str, Outcome], None]) -> None:
+        self.sweep, self.interrupted, self.on_end = sweep, interrupted, on_end
+        self._waiting = missing_reruns(sweep)
+
+    def next_work(self) -> "Rerun | None":
+        return Rerun(self, *self._waiting.pop(0)) if self._waiting and not self.interrupted.is_set() else None
+
+
+class Rerun:
+    def __init__(self, plan: Confirmation, seed: int, number: int) -> None:
+        sweep = plan.sweep
+        self._plan = plan
+        self._run = ChildRun(sweep, sweep.job(number, seed), sweep.study.trials()[number].run_id or sweep.run_id)
+        self.job = self._run.job
+        test = self.job.dataset.manifest.splits.get("test")
+        self.score_test_split = test is not None and test.boxes > test.ignored_boxes
+
+    def goes_on(self, report: Report) -> bool:
+        self._run.record(report.events)
+        if not report.ended:
+            if stopping := self._plan.interrupted.is_set():
+                self._run.end("paused")
+            return not stopping
+
+        outcome: Outcome = {}
+        if not report.error:
+            best, test = self._run.best_scores(), report.test_scores
+            self._run.summarise(best.metrics, test.metrics if test else None)
+            outcome = {"val": best.fitness} | ({"test": test.fitness} if test else {})
+        self._run.end("failed" if report.error else "finished", report.error)
+        self._plan.sweep.study.remember(self.job.folder.name, outcome)
+        shutil.rmtree(self.job.folder, ignore_errors=True)
+        self._plan.on_end(self.job.folder.name, outcome)
+        return False
+
+
+def missing_reruns(sweep: Sweep) -> list[tuple[int, int]]:
+    """Seed and trial number."""
+    leaders = [trial.number for trial in sweep.leaders(sweep.options.leaders)]
+    reruns = product(_seeds(sweep), [BASELINE, *leaders] if leaders else [])
+    return [(seed, number) for seed, number in reruns if sweep.study.recall(run_name(number, seed)) is None]
+
+
+def confirmed_gains(sweep: Sweep) -> list[Gain]:
+    """Each leader against the baseline, on each split that was scored."""
+    leaders, seeds = sweep.leaders(sweep.options.leaders), _seeds(sweep)
+
+    def scores(number: int, split: str) -> list[float | None]:
+        return [(sweep.study.recall(run_name(number, seed)) or {}).get(split) for seed in seeds]
+
+    gains = [
+        paired_gain(trial.number, split, scores(trial.number, split), scores(BASELINE, split), len(leaders))
+        for trial, split in product(leaders, SPLITS)
+    ]
+    return [gain for gain in gains if gain]
+
+
+def _seeds(sweep: Sweep) -> range:
+    first = sweep.make_job({}).config.seed + 1
+    return range(first, first + sweep.options.confirm)

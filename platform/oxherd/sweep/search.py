@@ -1,0 +1,91 @@
+"""The search: unfinished trials first, then new ones, until the trials or the time run out."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from oxherd.cluster.study import BASELINE, State, Trial
+from oxherd.cluster.trial import Report
+from oxherd.sweep.context import ChildRun, Sweep
+from oxherd.tracking.sweep import runs_left_running, set_state
+from oxherd.training.events import Evaluated
+
+
+class Search:
+    def __init__(self, sweep: Sweep, interrupted: threading.Event, on_change: Callable[[list[Trial]], None]) -> None:
+        self.sweep, self.on_change, self._interrupted = sweep, on_change, interrupted
+        self._deadline = time.monotonic() + 60 * (sweep.options.minutes or math.inf)
+        self._waiting = unfinished_trials(sweep)
+
+    def must_pause(self, number: int | None) -> bool:
+        """The baseline ignores the clock: without it there would be no model, and nothing to compare with."""
+        return self._interrupted.is_set() or (time.monotonic() > self._deadline and number != BASELINE)
+
+    def next_work(self) -> "TrialRun | None":
+        study = self.sweep.study
+        if self._waiting and not self.must_pause(self._waiting[0]):
+            return TrialRun(self, self._waiting.pop(0))
+        if len(study.trials()) < self.sweep.options.trials and not self.must_pause(None):
+            return TrialRun(self, study.add_trial())
+        return None
+
+
+class TrialRun:
+    score_test_split = False  # choosing by it would spend it
+
+    def __init__(self, search: Search, number: int) -> None:
+        self._search, self._number, self._study = search, number, search.sweep.study
+        self._run = ChildRun(search.sweep, search.sweep.job(number), search.sweep.run_id)
+        self.job = self._run.job
+        self._study.note(number, run_id=self._run.run_id)
+        search.on_change(self._study.trials())
+
+    def goes_on(self, report: Report) -> bool:
+        self._run.record(report.events)
+        state = self._judge(report)
+        if state == "unfinished":
+            self._run.end("paused")
+        elif state:
+            self._end(state, report.error)
+        self._search.on_change(self._study.trials())
+        return state is None
+
+    def _judge(self, report: Report) -> State | None:
+        """What the trial becomes, or None while it goes on."""
+        for event in report.events:
+            if isinstance(event, Evaluated):
+                if event.is_best:
+                    self._study.note(self._number, metrics=event.scores.metrics)
+                survives = self._study.survives(self._number, event.epoch, event.scores.fitness)
+                if not survives and event.epoch < self.job.config.epochs:
+                    return "pruned"
+        if report.ended:
+            return "failed" if report.error else "finished"
+        return "unfinished" if self._search.must_pause(self._number) else None
+
+    def _end(self, state: State, error: str | None) -> None:
+        study, number = self._study, self._number
+        if state == "finished":  # from the folder, in case a killed driver missed the last evaluation
+            best = self._run.best_scores()
+            study.note(number, metrics=best.metrics)
+            if best.fitness > study.trials()[number].fitness or not study.trials()[number].curve:
+                study.survives(number, self.job.config.epochs, best.fitness)
+        study.note(number, steps=self._run.steps, error=error)
+        self._run.summarise(study.trials()[number].metrics)
+        study.end(number, state)
+        self._run.end(state, error)
+        self._search.sweep.tidy()
+
+
+def unfinished_trials(sweep: Sweep) -> list[int]:
+    return [trial.number for trial in sweep.study.trials()[: sweep.options.trials] if trial.state == "unfinished"]
+
+
+def settle_child_runs(sweep: Sweep) -> None:
+    """Give the runs that a driver left RUNNING the state that the study has for them."""
+    states: dict[str | None, str] = {
+        trial.run_id: trial.state for trial in sweep.study.trials() if trial.state != "unfinished"
+    }
+    for run_id in runs_left_running(sweep.store, sweep.experiment_id, sweep.run_id):
+        set_state(sweep.store, run_id, states.get(run_id, "paused"))

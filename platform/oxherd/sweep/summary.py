@@ -1,0 +1,77 @@
+"""Which trial won, and saying so no more strongly than the evidence allows."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from oxherd.cluster.study import BASELINE, Trial
+from oxherd.errors import OxherdError
+from oxherd.sweep.gains import CONFIDENCE, Gain
+
+
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """By how far they got, then by score: scores from different epochs do not compare."""
+
+    def reach(trial: Trial) -> float:
+        return math.inf if trial.state == "finished" else max(trial.curve, default=0)
+
+    return sorted(trials, key=lambda trial: (-reach(trial), -trial.fitness))
+
+
+def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
+    """By the fresh seeds where there are any, and never by the test split. A config that failed on one cannot win."""
+    if confirmed := [gain for gain in gains if gain.split == "val"]:
+        better = [gain for gain in confirmed if gain.gain > 0 and not gain.failed_seeds]
+        if better or trials[BASELINE].state == "finished":
+            return trials[max(better, key=lambda gain: gain.gain).trial if better else BASELINE]
+    best = ranked(trials)[0]
+    if best.state != "finished":
+        raise OxherdError(f"No trial finished. The baseline failed: {trials[BASELINE].error}")
+    return best
+
+
+def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -> list[str]:
+    states, baseline = Counter(trial.state for trial in trials), trials[BASELINE]
+    lines = [f"{len(trials)} trials: {', '.join(f'{count} {state}' for state, count in states.items())}."]
+    reference = f"{baseline.fitness:.4f}" if baseline.state == "finished" else "no model, as it failed"
+    if best is baseline:
+        reason = "no leader beat it on fresh seeds" if gains else "no trial beat it"
+        lines.append(f"The best is the baseline, with AP {reference}: {reason}.")
+    else:
+        lines.append(f"The best is trial {best.number}, with AP {best.fitness:.4f}. The baseline has {reference}.")
+        if not gains:
+            lines.append(
+                "That is one seed, and the pick of many, so it may be luck. Repeat with --confirm 3 to find out."
+            )
+    return lines + [_describe(gain) for gain in gains]
+
+
+def _describe(gain: Gain) -> str:
+    line = f"Trial {gain.trial} on {gain.split}, {gain.seeds} fresh seed(s): "
+    line += f"{gain.mean:.4f} against the baseline's {gain.baseline_mean:.4f}, gain {gain.gain:+.4f}"
+    if gain.margin is None:
+        line += ". One seed has no spread, so this cannot be told from noise."
+    else:
+        verdict = "Within noise" if gain.within_noise else "A real gain" if gain.gain > 0 else "A real loss"
+        line += f" ± {gain.margin:.4f} ({CONFIDENCE:.0%}; sd {gain.spread:.4f}). {verdict}."
+    return line + (f" It failed on {gain.failed_seeds} more." if gain.failed_seeds else "")
+
+
+def leaderboard_csv(trials: Sequence[Trial], keys: Sequence[str]) -> str:
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["trial", "state", "epochs", "steps", "AP", "AP50", *keys, "run_id", "error"])
+    for trial in ranked(trials):
+        scores = [trial.fitness, trial.metrics.get("AP50")] if trial.curve else [None, None]
+        cells = [trial.number, trial.state, max(trial.curve, default=0), trial.steps, *scores]
+        table.writerow(map(_cell, [*cells, *map(trial.params.get, keys), trial.run_id, trial.error]))
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
