@@ -48,7 +48,7 @@ def patches(request, tmp_path_factory):
 
 def draw(dataset, position, plain=False, seed=0, side=SIDE, **settings):
     canvas = np.empty((side, side, 3), np.uint8)
-    augmenter = Augmenter(SampleOrder(dataset.split("train"), seed), AugmentConfig(**settings), seed, SIDE)
+    augmenter = Augmenter(SampleOrder(dataset.split("train"), seed), AugmentConfig(**{"mosaic_prob": 1} | settings), seed, SIDE)
     return canvas, augmenter.draw(position, plain, canvas)
 
 
