@@ -20,12 +20,15 @@ class Conv(nn.Module):
         conv, bn = self.conv, self.bn
         if bn.training:
             return F.silu(bn(conv(x)))
-        # With fixed statistics BatchNorm is linear, so it folds into the filters and saves a pass over the activations.
+        y = F.conv2d(x, *self.folded(), conv.stride, conv.padding, groups=conv.groups)
+        return F.silu(y, inplace=not y.requires_grad)
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """With fixed statistics BatchNorm is linear, so it folds into filters and a bias, which saves a pass."""
+        bn = self.bn
         assert bn.running_mean is not None and bn.running_var is not None
         scale = bn.weight * (bn.running_var + bn.eps).rsqrt()
-        filters, bias = conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
-        y = F.conv2d(x, filters, bias, conv.stride, conv.padding, groups=conv.groups)
-        return F.silu(y, inplace=not y.requires_grad)
+        return self.conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
 
 
 class SeparableConv(nn.Module):

@@ -16,6 +16,21 @@ class Predictions(NamedTuple):
     classes: Tensor  # [batch, cells, classes], logits
 
 
+class Decoded(NamedTuple):
+    """Each cell's best guess, before any threshold or NMS."""
+
+    boxes: Tensor  # [..., cells, 4]: x1, y1, x2, y2 in the input's pixels
+    scores: Tensor  # [..., cells]: objectness x the best class's probability
+    classes: Tensor  # [..., cells], indices
+
+
+def decode(predictions: Predictions, cells: Tensor) -> Decoded:
+    logits, classes = predictions.classes.max(dim=2)
+    return Decoded(
+        decode_boxes(predictions.offsets, cells), predictions.objectness.sigmoid() * logits.sigmoid(), classes
+    )
+
+
 def decode_boxes(offsets: Tensor, cells: Tensor) -> Tensor:
     """[..., 4] offsets and their [..., 3] cells -> [..., 4] boxes: x1, y1, x2, y2 in pixels."""
     position, stride = cells[..., :2], cells[..., 2:]
