@@ -48,7 +48,9 @@ def patches(request, tmp_path_factory):
 
 def draw(dataset, position, plain=False, seed=0, side=SIDE, **settings):
     canvas = np.empty((side, side, 3), np.uint8)
-    augmenter = Augmenter(SampleOrder(dataset.split("train"), seed), AugmentConfig(**{"mosaic_prob": 1} | settings), seed, SIDE)
+    augmenter = Augmenter(
+        SampleOrder(dataset.split("train"), seed), AugmentConfig(**{"mosaic_prob": 1} | settings), seed, SIDE
+    )
     return canvas, augmenter.draw(position, plain, canvas)
 
 
@@ -144,3 +146,14 @@ def test_every_setting_changes_the_samples(shapes, change):
         return [(canvas.tobytes(), labels.boxes.tobytes()) for canvas, labels in drawn]
 
     assert samples(**change) != samples() == samples()
+
+
+def test_hue_wraps_round_while_saturation_and_value_stop_at_their_ends():
+    def shifted(pixel, *shifts):
+        canvas = np.full((4, 4, 3), pixel, np.uint8)
+        augment._shift_colours(canvas, *shifts)
+        return canvas[3, 3].astype(int)
+
+    np.testing.assert_allclose(shifted((0, 0, 250), -30, 30, 30), (255, 0, 255), atol=8)  # red to magenta
+    np.testing.assert_allclose(shifted((250, 0, 250), 60, 0, 0), (0, 250, 250), atol=8)  # magenta to yellow
+    np.testing.assert_allclose(shifted((90, 100, 100), 0, -60, -30), (70, 70, 70), atol=1)

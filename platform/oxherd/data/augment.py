@@ -4,6 +4,7 @@ Fitting, flipping, the mosaic and the affine warp are composed into one matrix f
 warped once, straight into the output.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,25 +62,34 @@ class Augmenter:
         else:
             fit, size = _fit(records[0], side, flip)
             tiles = [Tile(records[0], view @ shift(*-size / 2) @ fit if affine else fit)]
-        labels = self._paint(canvas, tiles)
+        self._paint(canvas, tiles)
 
         if mixup:
             fit, size = _fit(records[-1], side * mixup_zoom, flip_mixup)
+            tiles.append(Tile(records[-1], shift(*(side - size) * mixup_place) @ fit))
             layer = np.empty_like(canvas)
-            labels += self._paint(layer, [Tile(records[-1], shift(*(side - size) * mixup_place) @ fit)])
+            self._paint(layer, tiles[-1:])
             cv2.addWeighted(canvas, 0.5, layer, 0.5, 0, dst=canvas)
-        _shift_colours(canvas, colour_shifts.astype(int))
-        return Labels(*(np.concatenate(field) for field in zip(*labels, strict=True)))
+        _shift_colours(canvas, *colour_shifts.astype(int).tolist())
+        return _visible_labels(tiles, side, settings.min_visibility)
 
-    def _paint(self, canvas: Canvas, tiles: list[Tile]) -> list[Labels]:
+    def _paint(self, canvas: Canvas, tiles: list[Tile]) -> None:
+        """A tile that misses the canvas is never decoded."""
         canvas.fill(GREY)
-        for record, matrix in tiles:
+        background: int | None = GREY
+        for tile in tiles:
+            record, matrix = tile
             if region := footprint(record.width, record.height, matrix, len(canvas)):
-                longest = max(record.width, record.height)
-                image = record.decode(next((n for n in (8, 4, 2) if longest >= n * self.image_size), 1))
+                image = record.decode(self._reduction(tile))
                 to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
-                warp_into(canvas, region, image, matrix @ to_record)
-        return [_visible_labels(tile, len(canvas), self.settings.min_visibility) for tile in tiles]
+                warp_into(canvas, region, image, matrix @ to_record, background)
+                background = None
+
+    def _reduction(self, tile: Tile) -> int:
+        """JPEGs decode faster at 1/2, 1/4 or 1/8. Detail is kept up to the nominal size, unless it is drawn smaller."""
+        drawn_scale = math.hypot(tile.matrix[0, 0], tile.matrix[1, 0])
+        scale = min(drawn_scale, self.image_size / max(tile.record.width, tile.record.height))
+        return next((n for n in (8, 4, 2) if n * scale <= 1), 1)
 
 
 def _fit(record: Record, side: float, flip: bool) -> tuple[Matrix, NDArray[np.float64]]:
@@ -106,21 +116,22 @@ def _mosaic(records: list[Record], junction: NDArray[np.float64], view: Matrix, 
     return tiles
 
 
-def _visible_labels(tile: Tile, side: int, min_visibility: float) -> Labels:
-    whole = map_boxes(tile.record.boxes, tile.matrix)
+def _visible_labels(tiles: list[Tile], side: int, min_visibility: float) -> Labels:
+    whole = np.concatenate([map_boxes(record.boxes, matrix) for record, matrix in tiles])
+    classes = np.concatenate([record.labels for record, _ in tiles])
+    ignored = np.concatenate([record.crowd | record.difficult for record, _ in tiles])
     boxes = whole.clip(0, side)
     sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
-    kept = (sizes.prod(1) >= min_visibility * whole_sizes.prod(1)) & ~is_sliver
-    kept &= ~(tile.record.crowd | tile.record.difficult)
-    return Labels(boxes[kept], tile.record.labels[kept])
+    kept = (sizes.prod(1) >= min_visibility * whole_sizes.prod(1)) & ~is_sliver & ~ignored
+    return Labels(boxes[kept], classes[kept])
 
 
-def _shift_colours(canvas: Canvas, shifts: NDArray[np.int64]) -> None:
-    if not shifts.any():
+def _shift_colours(canvas: Canvas, hue: int, saturation: int, value: int) -> None:
+    if not (hue or saturation or value):
         return
-    levels = np.arange(256)[:, None] + shifts  # [256, (hue, saturation, value)]
-    levels[:, 0] %= 180
-    cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas)
-    cv2.LUT(canvas, levels.clip(0, 255).astype(np.uint8)[None], dst=canvas)
-    cv2.cvtColor(canvas, cv2.COLOR_HSV2BGR, dst=canvas)
+    hues, saturations, values = cv2.split(cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas))
+    cv2.LUT(hues, ((np.arange(256) + hue) % 180).astype(np.uint8), dst=hues)
+    for plane, amount in ((saturations, saturation), (values, value)):
+        cv2.add(plane, np.array([float(amount)]), dst=plane)  # stops at 0 and 255
+    cv2.cvtColor(cv2.merge([hues, saturations, values], canvas), cv2.COLOR_HSV2BGR, dst=canvas)

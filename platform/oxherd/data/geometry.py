@@ -48,11 +48,20 @@ def footprint(width: int, height: int, matrix: Matrix, side: int) -> tuple[slice
     return (slice(top, bottom), slice(left, right)) if left < right and top < bottom else None
 
 
-def warp_into(canvas: NDArray[np.uint8], region: tuple[slice, slice], image: NDArray[np.uint8], matrix: Matrix) -> None:
+def warp_into(
+    canvas: NDArray[np.uint8],
+    region: tuple[slice, slice],
+    image: NDArray[np.uint8],
+    matrix: Matrix,
+    background: int | None,
+) -> None:
+    """`background` is the canvas's grey level while it is still blank: repainting that is faster than sparing it."""
     rows, columns = region
     target = canvas[region]
     # OpenCV puts a pixel's centre, not its corner, at whole coordinates.
     by_index = shift(-columns.start - 0.5, -rows.start - 0.5) @ matrix @ shift(0.5, 0.5)
-    # An upright image fills its whole region. A turned one must leave the corners to its neighbours.
-    border = cv2.BORDER_REPLICATE if matrix[0, 1] == matrix[1, 0] == 0 else cv2.BORDER_TRANSPARENT
-    cv2.warpAffine(image, by_index[:2], (target.shape[1], target.shape[0]), target, cv2.INTER_LINEAR, border)
+    if matrix[0, 1] == matrix[1, 0] == 0:  # an upright image fills its whole region; a turned one leaves the corners
+        border = cv2.BORDER_REPLICATE
+    else:
+        border = cv2.BORDER_TRANSPARENT if background is None else cv2.BORDER_CONSTANT
+    cv2.warpAffine(image, by_index[:2], target.shape[1::-1], target, cv2.INTER_LINEAR, border, [background or 0] * 3)
