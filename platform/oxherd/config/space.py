@@ -51,27 +51,27 @@ Space = dict[str, Range]
 
 def built_in_space(baseline: Config) -> Space:
     """Each range is stretched, if need be, to hold the baseline's value."""
-    lr, values = baseline.optim.lr, flatten(baseline.model_dump())
+    values = flatten(baseline.model_dump())
     ranges: dict[str, tuple[Kind, float, float]] = {
         "assign.iou_weight": ("uniform", 1, 6),
-        "loss.box_weight": ("log", 2.5, 10),
+        "loss.box_weight": ("log" if baseline.loss.box_weight else "uniform", 2.5, 10),
         "assign.center_radius": ("uniform", 1, 3.5),
-        "optim.lr": ("log", lr / 4, lr * 2.5),
+        "optim.lr": ("log", baseline.optim.lr / 4, baseline.optim.lr * 2.5),
         "augment.mosaic_prob": ("uniform", 0, 1),
-        "augment.scale_min": ("uniform", 0.4, min(1.0, baseline.augment.scale_max)),
-        "augment.scale_max": ("uniform", max(1.0, baseline.augment.scale_min), 1.8),
         "augment.mixup_prob": ("uniform", 0, 0.3),
-        "augment.mixup_scale_min": ("uniform", 0.4, min(1.0, baseline.augment.mixup_scale_max)),
-        "augment.mixup_scale_max": ("uniform", max(1.0, baseline.augment.mixup_scale_min), 1.8),
         "augment.rotation": ("uniform", 0, 6),
         "augment.hue": ("uniform", 0, 15),
         "augment.saturation": ("uniform", 0, 60),
         "augment.value": ("uniform", 0, 60),
     }
-    if not baseline.loss.box_weight:  # a log range cannot reach 0
-        ranges["loss.box_weight"] = ("uniform", 0, 10)
+    for smallest, largest in (
+        ("augment.scale_min", "augment.scale_max"),
+        ("augment.mixup_scale_min", "augment.mixup_scale_max"),
+    ):
+        middle = min(max(1.0, values[smallest]), values[largest])  # the two ranges meet here, so they never cross
+        ranges |= {smallest: ("uniform", 0.4 * middle, middle), largest: ("uniform", middle, 1.8 * middle)}
     return {
-        key: Range(kind, (float(min(low, high, values[key])), float(max(low, high, values[key]))))
+        key: Range(kind, (float(min(low, values[key])), float(max(high, values[key]))))
         for key, (kind, low, high) in ranges.items()
     }
 

@@ -1,0 +1,56 @@
+import optuna
+import pytest
+
+from oxherd.cluster.study import BASELINE, Study
+from oxherd.config.space import Range
+
+SPACE = {"x": Range("uniform", (0.0, 1.0)), "n": Range("int", (8, 32), 8), "rule": Range("choice", ("a", "b"))}
+
+
+@pytest.fixture
+def reopen(tmp_path):
+    return lambda reduction=3: Study(tmp_path / "study.db", SPACE, {"x": 0.5, "n": 4, "rule": "c"}, 0, 1, reduction)
+
+
+def test_a_reopened_study_keeps_each_trials_values_and_never_draws_them_again(reopen):
+    drawn = []
+    for _ in range(4):
+        study = reopen()
+        drawn.append(study.params(study.add_trial()))
+    assert [reopen().params(number) for number in range(5)] == [{}, *drawn]
+    assert len({params["x"] for params in drawn}) == 4
+    assert all(value in SPACE[key] for params in drawn for key, value in params.items())
+
+
+def test_rungs_survive_a_restart_and_the_baseline_survives_everything(reopen):
+    study = reopen()
+    assert study.survives(study.add_trial(), 1, 0.5)
+    study = reopen()
+    assert not study.survives(study.add_trial(), 1, 0.4)
+    assert study.survives(study.add_trial(), 1, 0.6)
+    assert study.survives(BASELINE, 1, 0.0)
+    unpruned = reopen(reduction=1)
+    assert unpruned.survives(unpruned.add_trial(), 1, 0.0)
+
+
+def test_tpe_homes_in_and_importance_finds_the_setting_that_matters(reopen):
+    study = reopen()
+    assert study.importances() == {}
+    for _ in range(30):
+        number = study.add_trial()
+        survives = study.survives(number, 1, 1 - abs(study.params(number)["x"] - 0.8))
+        study.end(number, "finished" if survives else "pruned")
+    errors = [abs(trial.params["x"] - 0.8) for trial in study.trials()[1:]]
+    assert sum(errors[-8:]) < 0.6 * sum(errors[:8])
+    assert next(iter(study.importances())) == "x"
+
+
+def test_optuna_opens_the_study_and_sees_true_states(reopen, tmp_path):
+    study = reopen()
+    study.survives(BASELINE, 1, 0.3)
+    study.end(BASELINE, "finished")
+    for state in ("pruned", "failed"):
+        study.end(study.add_trial(), state)
+    opened = optuna.load_study(study_name=None, storage=f"sqlite:///{tmp_path}/study.db")
+    assert [trial.state.name for trial in opened.trials] == ["COMPLETE", "PRUNED", "FAIL"]
+    assert opened.best_value == 0.3
