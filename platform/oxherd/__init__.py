@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 from oxherd.errors import OxherdError
 
 if TYPE_CHECKING:
+    from oxherd.api import models
     from oxherd.api.evaluate import evaluate
+    from oxherd.api.export import export
     from oxherd.api.load import load
+    from oxherd.api.predict import predict
     from oxherd.api.prepare import prepare
     from oxherd.api.train import train
     from oxherd.api.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["OxherdError", "evaluate", "load", "prepare", "train", "tune"]
+__all__ = ["OxherdError", "evaluate", "export", "load", "models", "predict", "prepare", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `oxherd --help`, and a model that only predicts, import neither Ray nor MLflow.
     if name in __all__:
-        return getattr(importlib.import_module(f"oxherd.api.{name}"), name)
+        module = importlib.import_module(f"oxherd.api.{name}")
+        return module if name == "models" else getattr(module, name)
     raise AttributeError(f"module 'oxherd' has no attribute {name!r}")

@@ -1,44 +1,97 @@
 """`oxherd evaluate`."""
 
+import os
+import secrets
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.load import read_model
+from oxherd.api.load import runnable_model
+from oxherd.api.outputs import local_path, require_free, writing
 from oxherd.api.prepare import open_data
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import EvaluateOptions
+from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
+from oxherd.files import write_atomically
+from oxherd.inference.analysis import Analysis, analyse
 from oxherd.inference.classes import match_classes
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
 from oxherd.inference.evaluation import detect_in_split, name_classes_for
-from oxherd.inference.metrics import Scores, score
+from oxherd.inference.metrics import Scores
+from oxherd.inference.model import Model
+from oxherd.inference.onnx_model import OnnxModel
+from oxherd.inference.report import report_files
 from oxherd.terminal.console import progress_bar, say
 
 
 def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
-    """COCO metrics of a model on one split. The settings are the flags of `oxherd evaluate`."""
+    """COCO metrics of a model on one split, and a report. The settings are the flags of `oxherd evaluate`."""
     options = build(EvaluateOptions, flatten({"data": data, **settings}))
-    device, loaded = pick_device(options.device), read_model(model, options.storage)
-    dataset = open_data(options.data, Storage.at(options.storage), options.dataset)
+    storage, page = Storage.at(options.storage), _report_path(options)
+    loaded = runnable_model(model, options)
+    dataset = open_data(options.data, storage, options.dataset)
+    analysis = analyse_split(loaded, dataset, options)
+    if page is None:
+        return analysis.scores
+
+    info = loaded.info
+    title = f"YOLOX-{info.size} at {info.image_size} px, on the {options.split} split of {Path(options.data).name}"
+    facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
+    made = report_files(analysis, dataset.split(options.split), title, facts)
+    with writing(page):
+        for suffix, content in made.items():
+            write_atomically(page.with_suffix(suffix), content)
+    if run_id := info.lineage.get("run_id"):
+        _log_report(storage, run_id, {f"reports/{page.stem}{suffix}": content for suffix, content in made.items()})
+    return replace(analysis.scores, report=str(page))
+
+
+def analyse_split(model: Model | OnnxModel, dataset: Dataset, options: EvaluateOptions) -> Analysis:
     split = dataset.split(options.split)
     if not split.boxes:
         raise OxherdError(
             f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
         )
-
-    loaded = name_classes_for(loaded, dataset.classes)
-    matched = set(match_classes(loaded.info.classes, dataset.classes).values())
+    detector = Detector(name_classes_for(model, dataset.classes), pick_device(options.device))
+    matched = set(match_classes(detector.info.classes, dataset.classes).values())
     if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
-        say(f"The model does not know these classes, so they score 0: {', '.join(unknown)}.", "yellow")
-    changes = options.model_dump(include={"image_size", "nms_iou"}, exclude_none=True)
-    detector = Detector(replace(loaded, info=loaded.info.model_copy(update=changes)), device)
+        say(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.", "yellow")
 
     images = []
     with progress_bar("evaluating") as bar:
         for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
             images.append(image)
             bar.show(len(images), len(split))
-    return score(images, dataset.classes, options.scorer)
+    return analyse(images, dataset.classes, options.scorer)
+
+
+def _report_path(options: EvaluateOptions) -> Path | None:
+    if options.report == "none":
+        return None
+    if options.report is None:
+        name = f"{options.split}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.html"
+        return Storage.at(options.storage).root / "reports" / name
+    page = local_path(options.report)
+    if page.suffix != ".html":
+        raise OxherdError(f"report cannot be {options.report}: give a file name that ends in .html, or none.")
+    require_free(page, page.with_suffix(".csv"), overwrite=options.overwrite)
+    return page
+
+
+def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:
+    """To the run that made the model. The scores stand without it."""
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not storage.mlflow_database.exists():
+        return
+    from oxherd.tracking.run import log_files
+    from oxherd.tracking.store import open_store
+
+    store = open_store(storage)
+    try:
+        with store.errors("add the report to the model's run"):
+            log_files(store, run_id, files)
+    except (OxherdError, OSError) as error:
+        say(str(error), "yellow")

@@ -1,15 +1,39 @@
 """What happens to a run's best model once training ends."""
 
-from oxherd.inference.model import read_model_folder
-from oxherd.tracking.registry import log_model, register_model
+from oxherd.inference.analysis import ANALYSIS_FILE, Analysis
+from oxherd.inference.model import Model, read_model_folder
+from oxherd.inference.report import report_files
+from oxherd.tracking.registry import log_model
+from oxherd.tracking.run import log_files
 from oxherd.tracking.store import Store
+from oxherd.tracking.versions import register_model
 from oxherd.training.job import Job
+from oxherd.training.pictures import assignment, augmented_batch
+
+PICTURES = ("augmented_batch.jpg", "simota_cells.jpg")
 
 
 def publish(job: Job, store: Store, run_id: str) -> str | None:
-    """Log the best model, and register it if asked. Returns the registered version's URI.
+    """Log the best model and its report, and register it if asked. Returns the registered version's URI.
 
     Calling it again completes whatever failed, and repeats nothing.
     """
-    model_uri = log_model(store, run_id, job.best, read_model_folder(job.best).info)
-    return register_model(store, run_id, model_uri, job.config.register_as) if job.config.register_as else None
+    best, name = read_model_folder(job.best), job.config.register_as
+    model_uri = log_model(store, run_id, job.best, best.info)
+    registered = register_model(store, run_id, model_uri, name, best.info) if name else None
+    with store.errors("take the report"):
+        logged = {artifact.path for artifact in store.client.list_artifacts(run_id)}
+        if not logged >= {*PICTURES, "report.html", "report.csv"}:
+            pictures = dict(zip(PICTURES, (augmented_batch(job), assignment(job, best)), strict=True))
+            log_files(store, run_id, pictures | _report(job, best))
+    return registered
+
+
+def _report(job: Job, best: Model) -> dict[str, bytes]:
+    if not (job.best / ANALYSIS_FILE).exists():  # the run was killed just as it saved this model
+        return {}
+    analysis = Analysis.model_validate_json((job.best / ANALYSIS_FILE).read_bytes())
+    facts = {"step": str(best.info.step), "dataset": job.dataset.fingerprint[:12]}
+    title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.image_size} px, on the val split"
+    files = report_files(analysis, job.dataset.split("val"), title, facts)
+    return {f"report{suffix}": content for suffix, content in files.items()}

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import oxherd
@@ -13,10 +14,21 @@ from oxherd.config.keys import Settings, build
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.config.sweep import SweepOptions
-from oxherd.config.verbs import EvaluateOptions, PrepareOptions, UiOptions
+from oxherd.config.verbs import (
+    EvaluateOptions,
+    ExportOptions,
+    PredictOptions,
+    PrepareOptions,
+    PromoteOptions,
+    PullOptions,
+    StorageOptions,
+    UiOptions,
+)
 from oxherd.errors import OxherdError
 
 Result = dict[str, Any]  # what --json prints
+
+MODEL_HELP = "A model folder, a models:/ or runs:/ URI, a Megvii .pth, or an exported .onnx."
 
 TRAIN_EXAMPLES = """examples:
   oxherd train                       the demo: generated shapes, from scratch
@@ -55,12 +67,7 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=oxherd.__version__)
     verbs = parser.add_subparsers(prog="oxherd", required=True, metavar="VERB")
 
-    def verb(name: str, run: Callable[[Settings], Result], usage: str, summary: str, epilog: str = "") -> Parser:
-        sub = verbs.add_parser(name, help=summary, description=summary, usage=f"oxherd {name} {usage}", epilog=epilog)
-        sub.set_defaults(run=run)
-        sub.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
-        sub.add_argument("--verbose", action="store_true", help="Show the logs of Ray and MLflow.")
-        return sub
+    verb = partial(_add_verb, verbs)
 
     prepare = verb(
         "prepare", _prepare, "SOURCE --out DIR [flags]", "Turn a labelled dataset into Arrow shards and a report."
@@ -78,11 +85,49 @@ def _parser() -> Parser:
     add_settings(tune, Config)
 
     evaluate = verb("evaluate", _evaluate, "MODEL --data PATH [flags]", "Score a model with the COCO metrics.")
-    evaluate.add_argument("model", metavar="MODEL", help="A model folder, a models:/ or runs:/ URI, or a Megvii .pth.")
+    evaluate.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_settings(evaluate, EvaluateOptions)
+
+    predict = verb("predict", _predict, "MODEL INPUT --out DIR [flags]", "Find objects in images or videos.")
+    predict.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    predict.add_argument("input", metavar="INPUT", nargs="+", help="An image, video, folder, glob or s3:// prefix.")
+    add_settings(predict, PredictOptions)
+
+    export = verb("export", _export, "MODEL --out FILE [flags]", "Write a model for ONNX or another runtime.")
+    export.add_argument("model", metavar="MODEL", help="A model folder, a models:/ or runs:/ URI, or a Megvii .pth.")
+    add_settings(export, ExportOptions)
+
+    summary = "List, pull or promote registered models."
+    _add_models_verbs(verbs.add_parser("models", help=summary, description=summary))
 
     add_settings(verb("ui", _ui, "[flags]", "Open the MLflow UI on this storage."), UiOptions)
     return parser
+
+
+def _add_models_verbs(parser: Parser) -> None:
+    verb = partial(_add_verb, parser.add_subparsers(prog="oxherd models", required=True, metavar="list|pull|promote"))
+
+    listing = verb("list", _list, "[NAME] [flags]", "Show the registered versions, with their aliases and scores.")
+    listing.add_argument("name", metavar="NAME", nargs="?", help="Only this model's.")
+    add_settings(listing, StorageOptions)
+
+    pull = verb("pull", _pull, "NAME --out DIR [flags]", "Save a version as a model folder.")
+    pull.add_argument("model", metavar="NAME", help="NAME for its champion, NAME/NUMBER or NAME@ALIAS.")
+    add_settings(pull, PullOptions)
+
+    promote = verb("promote", _promote, "NAME [flags]", "Make a version the champion, if it scores higher.")
+    promote.add_argument("model", metavar="NAME", help="NAME for its challenger, NAME/NUMBER or NAME@ALIAS.")
+    add_settings(promote, PromoteOptions)
+
+
+def _add_verb(
+    verbs: Any, name: str, run: Callable[[Settings], Result], usage: str, summary: str, epilog: str = ""
+) -> Parser:
+    sub: Parser = verbs.add_parser(name, help=summary, description=summary, usage=f"%(prog)s {usage}", epilog=epilog)
+    sub.set_defaults(run=run)
+    sub.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
+    sub.add_argument("--verbose", action="store_true", help="Show the logs of Ray and MLflow.")
+    return sub
 
 
 def _prepare(settings: Settings) -> Result:
@@ -112,6 +157,39 @@ def _evaluate(settings: Settings) -> Result:
     scores = oxherd.evaluate(**settings)
     print_scores(scores)
     return asdict(scores)
+
+
+def _predict(settings: Settings) -> Result:
+    from oxherd.terminal.models import print_prediction
+
+    print_prediction(result := oxherd.predict(**settings))
+    return asdict(result)
+
+
+def _export(settings: Settings) -> Result:
+    result = oxherd.export(**settings)
+    print(f"{result.path} ({result.bytes / 1e6:.1f} MB, {result.image_size} px) gives the same answers as the model.")
+    return asdict(result)
+
+
+def _list(settings: Settings) -> Result:
+    from oxherd.terminal.models import print_versions
+
+    print_versions(versions := oxherd.models.versions(**settings))
+    return {"versions": [asdict(version) for version in versions]}
+
+
+def _pull(settings: Settings) -> Result:
+    result = oxherd.models.pull(**settings)
+    print(f"{result.uri} is in {result.model}")
+    return asdict(result)
+
+
+def _promote(settings: Settings) -> Result:
+    from oxherd.terminal.models import print_promotion
+
+    print_promotion(result := oxherd.models.promote(**settings))
+    return asdict(result)
 
 
 def _ui(settings: Settings) -> Result:

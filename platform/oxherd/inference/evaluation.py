@@ -13,9 +13,10 @@ from oxherd.inference.detector import Detector
 from oxherd.inference.megvii import numbered_classes
 from oxherd.inference.metrics import ScoredImage
 from oxherd.inference.model import Model
+from oxherd.inference.onnx_model import OnnxModel
 
 
-def name_classes_for(model: Model, classes: Sequence[str]) -> Model:
+def name_classes_for(model: Model | OnnxModel, classes: Sequence[str]) -> Model | OnnxModel:
     """Make sure that the model can be scored on these classes. A `.pth` has no names, so it takes them in order."""
     if model.info.classes == numbered_classes(len(classes)):
         return replace(model, info=model.info.model_copy(update={"classes": tuple(classes)}))

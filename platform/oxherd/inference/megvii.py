@@ -10,7 +10,7 @@ import torch
 
 from oxherd.errors import OxherdError
 from oxherd.inference.coco_classes import COCO_CATEGORY_IDS, COCO_CLASSES
-from oxherd.inference.model import Model, ModelInfo
+from oxherd.inference.model import INFO_KEY, Model, ModelInfo, parse_info
 from oxherd_models.sizes import SIZES
 from oxherd_models.yolox import YOLOX
 
@@ -27,7 +27,8 @@ NUMPY_SCALARS: list[Any] = [
 
 
 def read_megvii_checkpoint(path: Path) -> Model:
-    tensors = _read_tensors(path)
+    content = _read_content(path)
+    tensors = _tensors_in(content.get("model", content))
     class_count = len(tensors.get("head.cls_preds.0.bias", ()))
     stem_channels = len(tensors.get("backbone.backbone.stem.conv.conv.weight", ()))
     size = next((name for name, size in SIZES.items() if size.channels(64) == stem_channels), None)
@@ -40,6 +41,8 @@ def read_megvii_checkpoint(path: Path) -> Model:
         if key not in expected or key not in tensors or tensors[key].shape != expected[key].shape:
             raise OxherdError(f"{path} is as wide as YOLOX-{size} but is another network: it differs at {key}.")
 
+    if INFO_KEY in content:  # written by `oxherd export`
+        return Model(parse_info(content[INFO_KEY], path), tensors)
     is_coco = class_count == len(COCO_CLASSES)
     info = ModelInfo(
         size=size,
@@ -54,7 +57,7 @@ def numbered_classes(count: int) -> tuple[str, ...]:
     return tuple(f"class {index}" for index in range(count))
 
 
-def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
+def _read_content(path: Path) -> dict[str, Any]:
     try:
         with torch.serialization.safe_globals(NUMPY_SCALARS):
             content = torch.load(path, map_location="cpu", weights_only=True)
@@ -66,7 +69,10 @@ def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
                 "If it is a YOLOX checkpoint that you trust, save its state dict alone and pass that."
             ) from error
         raise OxherdError(f"{path} is not a PyTorch checkpoint, or is incomplete. Copy it again.") from error
-    tensors = content.get("model", content) if isinstance(content, dict) else None
+    return content if isinstance(content, dict) else {}
+
+
+def _tensors_in(tensors: Any) -> dict[str, torch.Tensor]:
     if not isinstance(tensors, dict):
         return {}
     return {str(key).removeprefix("module."): value for key, value in tensors.items() if torch.is_tensor(value)}

@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -35,6 +35,9 @@ class Scores:
 
     metrics: dict[str, float]
     per_class: dict[str, float]  # AP, by class name
+    best_f1: float = 0.0  # over the boxes of all classes, at IoU 0.5
+    best_threshold: float | None = None  # the score threshold that gives it; None if nothing was found
+    report: str | None = field(default=None, compare=False)  # the HTML page, if one was written
 
     @property
     def fitness(self) -> float:

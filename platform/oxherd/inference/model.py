@@ -13,12 +13,15 @@ from torch import Tensor
 
 from oxherd.errors import OxherdError
 from oxherd.files import write_atomically
+from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
 
 FORMAT_VERSION = 1
 INFO_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
+INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
+DEFAULT_THRESHOLD = 0.3
 
 
 class Preprocessing(BaseModel):
@@ -39,7 +42,7 @@ class ModelInfo(BaseModel):
     category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
     image_size: int
     preprocessing: Preprocessing = Preprocessing()
-    score_threshold: float = 0.3  # suggested for prediction
+    score_threshold: float = DEFAULT_THRESHOLD  # for prediction; after training, the one with the best F1
     nms_iou: float = 0.65
     step: int = 0
     metrics: dict[str, float] = {}  # on the validation split, at that step
@@ -57,6 +60,9 @@ class Model:
         network.to_empty(device="cpu").load_state_dict(self.tensors)
         return network
 
+    def deployed(self) -> Deployed:
+        return Deployed(self.network(), self.info.image_size)
+
 
 def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     return safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata)
@@ -69,13 +75,25 @@ def save_model(model: Model, folder: Path) -> None:
 
 def read_model_folder(folder: Path) -> Model:
     try:
-        fields = json.loads((folder / INFO_FILE).read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise OxherdError(f"{folder} was saved by a newer Oxherd, in format {fields['format_version']}. Upgrade.")
-        return Model(ModelInfo.model_validate(fields), safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes()))
+        info = parse_info((folder / INFO_FILE).read_bytes(), folder)
+        return Model(info, safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes()))
     except FileNotFoundError as error:
         raise OxherdError(
             f"{folder} is not a model folder: it has no {Path(error.filename).name}. A run keeps its model in best/."
         ) from error
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise OxherdError(f"The model in {folder} is damaged: {str(error).splitlines()[0]}. Copy it again.") from error
+    except SafetensorError as error:
+        raise _damaged(folder, error) from error
+
+
+def parse_info(text: str | bytes, source: Path) -> ModelInfo:
+    try:
+        fields = json.loads(text)
+        if fields["format_version"] > FORMAT_VERSION:
+            raise OxherdError(f"{source} was saved by a newer Oxherd, in format {fields['format_version']}. Upgrade.")
+        return ModelInfo.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(source, error) from error
+
+
+def _damaged(source: Path, error: Exception) -> OxherdError:
+    return OxherdError(f"The model in {source} is damaged: {str(error).splitlines()[0]}. Copy it again.")

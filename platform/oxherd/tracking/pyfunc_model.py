@@ -23,8 +23,7 @@ class DetectorModel(PythonModel):
         # Text is base64 and never a path: a served model must not read its host's files for a client.
         images = [base64.b64decode(image) if isinstance(image, str) else bytes(image) for image in model_input["image"]]
         found = self._detector.predict(images, (params or {}).get("score_threshold"))
-        rows = [(objects.boxes.tolist(), objects.scores.tolist(), objects.labels) for objects in found]
-        return pd.DataFrame(rows, columns=["boxes", "scores", "labels"], index=model_input.index)
+        return pd.DataFrame([objects.to_dict() for objects in found], model_input.index, ["boxes", "scores", "labels"])
 
 
 set_model(DetectorModel())

@@ -1,7 +1,5 @@
-"""Logging a model folder as an MLflow model, registering it, and getting it back."""
+"""Logging a model folder as an MLflow model, and getting it back."""
 
-import contextlib
-import io
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -57,18 +55,9 @@ def log_model(store: Store, run_id: str, folder: Path, info: ModelInfo) -> str:
             signature=_signature(info),
             input_example=pd.DataFrame({"image": [grey]}),
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
-            metadata={"classes": list(info.classes), **info.lineage},
+            metadata={"classes": list(info.classes), "metrics": info.metrics, **info.lineage},
         )
         return str(logged.model_uri)
-
-
-def register_model(store: Store, run_id: str, model_uri: str, name: str) -> str:
-    """Returns the version's URI. A run is registered once under a name, however often this is called."""
-    with store.errors(f"register {name}"), store.as_default():
-        versions = [found for found in store.client.search_model_versions(f"run_id = '{run_id}'") if found.name == name]
-        with contextlib.redirect_stderr(io.StringIO()):  # it announces itself there, whatever the log level
-            registered = versions[0] if versions else mlflow.register_model(model_uri, name)
-        return f"models:/{name}/{registered.version}"
 
 
 def download_model(store: Store, uri: str) -> Model:

@@ -6,9 +6,11 @@ from itertools import islice
 from oxherd.data.augment import Augmenter
 from oxherd.data.loader import Batch, load_batches
 from oxherd.data.order import SampleOrder
+from oxherd.files import write_atomically
+from oxherd.inference.analysis import ANALYSIS_FILE, analyse
 from oxherd.inference.detector import Detector
 from oxherd.inference.evaluation import detect_in_split
-from oxherd.inference.metrics import Scores, score
+from oxherd.inference.metrics import Scores
 from oxherd.inference.model import save_model
 from oxherd.training.checkpoint import restore_checkpoint, save_checkpoint
 from oxherd.training.events import Evaluated, Event, Finished, Saved, Started, Stepped
@@ -60,7 +62,9 @@ def evaluate(state: State, world: World) -> Scores:
     scores = Scores({}, {})
     if world.is_leader:  # in the split's order, which is what breaks ties between equal scores
         images = [shares[row % world.size][row // world.size] for row in range(len(split))]
-        scores = score(images, dataset.classes, settings.scorer)
+        analysis = analyse(images, dataset.classes, settings.scorer)
+        write_atomically(state.job.folder / ANALYSIS_FILE, analysis.model_dump_json().encode())
+        scores = analysis.scores
     return world.from_leader(scores)
 
 
@@ -84,7 +88,9 @@ def _keep_if_best(state: State, scores: Scores, world: World) -> bool:
     if is_best:
         progress.best_fitness = scores.fitness
         if world.is_leader:
-            save_model(state.model(scores.metrics), state.job.best)
+            save_model(state.model(scores), state.job.best)
+            # The run's report is drawn from this, so the driver need not run the model over the split again.
+            (state.job.folder / ANALYSIS_FILE).replace(state.job.best / ANALYSIS_FILE)
     return is_best
 
 

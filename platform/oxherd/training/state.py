@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from oxherd.inference.metrics import Scores
 from oxherd.inference.model import Model
 from oxherd.training.ema import MovingAverage
 from oxherd.training.job import Job
@@ -46,7 +47,10 @@ class State:
         }
         return {f"{part}/{key}": tensor for part, tensors in parts.items() for key, tensor in tensors.items()}
 
-    def model(self, metrics: dict[str, float] | None = None) -> Model:
+    def model(self, scores: Scores | None = None) -> Model:
         """What is evaluated and given to users."""
         tensors = self.average.tensors if self.average else self.network.state_dict()
-        return Model(self.job.model_info(self.progress.steps, metrics or {}), tensors)
+        info = self.job.model_info(self.progress.steps, scores.metrics if scores else {})
+        if scores and scores.best_threshold is not None:
+            info = info.model_copy(update={"score_threshold": scores.best_threshold})
+        return Model(info, tensors)

@@ -1,0 +1,11 @@
+"""`oxherd export` as a script, which always runs the code beside it rather than an installed copy."""
+
+import sys
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1] / root) for root in ("platform", "models")]
+
+from oxherd.cli import main
+
+if __name__ == "__main__":
+    main(["export", *sys.argv[1:]])

@@ -1,0 +1,101 @@
+"""`oxherd models`. In Python: `oxherd.models.versions()`, `.pull()` and `.promote()`.
+
+What needs torch is imported where it is used, so that a listing does not wait for it.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.config.keys import build, flatten
+from oxherd.config.storage import Storage
+from oxherd.config.verbs import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
+from oxherd.errors import OxherdError
+from oxherd.inference.metrics import Scores
+from oxherd.tracking import versions as registry
+from oxherd.tracking.store import Store, open_store
+from oxherd.tracking.versions import CHALLENGER, CHAMPION, Version
+
+
+@dataclass(frozen=True)
+class Pull:
+    uri: str  # of the version
+    model: str  # the folder
+
+
+@dataclass(frozen=True)
+class Promotion:
+    name: str
+    candidate: int
+    former_champion: int | None
+    promoted: bool
+    scores: dict[int, Scores]  # of both versions, on the same data; empty if they were not compared
+    data: str | None
+
+
+def versions(name: str | None = None, **settings: Any) -> list[Version]:
+    """Of one registered model, or of all. The one setting is `storage`."""
+    return registry.list_versions(_store(build(StorageOptions, flatten(settings))), name)
+
+
+def pull(model: str, out: str | Path, **settings: Any) -> Pull:
+    """Save a version as a model folder. `model` is NAME for its champion, NAME/NUMBER or NAME@ALIAS."""
+    from oxherd.inference.model import INFO_FILE, WEIGHTS_FILE, save_model
+    from oxherd.tracking.registry import download_model
+
+    options = build(PullOptions, flatten({"out": out, **settings}))
+    folder, store = local_path(options.out), _store(options)
+    require_free(folder / INFO_FILE, folder / WEIGHTS_FILE, overwrite=options.overwrite)
+    uri = model if model.startswith("runs:/") else registry.find_version(store, model, CHAMPION).uri
+    pulled = download_model(store, uri)
+    with writing(folder):
+        save_model(pulled, folder)
+    return Pull(uri, str(folder))
+
+
+def promote(model: str, **settings: Any) -> Promotion:
+    """Make a version champion if it scores higher. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
+    from oxherd.api.evaluate import analyse_split
+    from oxherd.api.prepare import open_data
+    from oxherd.tracking.registry import download_model
+
+    given = flatten(settings)
+    options = build(PromoteOptions, given)
+    store = _store(options)
+    candidate = registry.find_version(store, model, CHALLENGER)
+    champion = registry.champion_of(store, candidate.name)
+    if champion and champion.version == candidate.version:
+        raise OxherdError(f"{candidate.uri} is the champion already. Name another version.")
+    if champion is None or options.force:
+        registry.make_champion(store, candidate)
+        return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {}, None)
+
+    # Stored scores may come from other data or other settings, so both are scored again.
+    chosen = {key: value for key, value in given.items() if key != "force"}
+    scoring = build(EvaluateOptions, chosen if options.data else _training_data(store, candidate) | chosen)
+    dataset = open_data(scoring.data, store.storage, scoring.dataset)
+    scores = {
+        version.version: analyse_split(download_model(store, version.uri), dataset, scoring).scores
+        for version in (champion, candidate)
+    }
+    is_better = scores[candidate.version].fitness > scores[champion.version].fitness
+    if is_better:
+        now = registry.champion_of(store, candidate.name)
+        if now is None or now.version != champion.version:
+            raise OxherdError(f"{candidate.name}@{CHAMPION} moved while the two were scored. Repeat the command.")
+        registry.make_champion(store, candidate)
+    return Promotion(candidate.name, candidate.version, champion.version, is_better, scores, scoring.data)
+
+
+def _store(options: StorageOptions) -> Store:
+    return open_store(Storage.at(options.storage))
+
+
+def _training_data(store: Store, version: Version) -> dict[str, str]:
+    """The settings that open the dataset that a version was trained on, with the same split."""
+    settings = registry.training_settings(store, version)
+    data = settings.get("data", str(store.storage.demo_source))
+    if "://" not in data and not Path(data).expanduser().exists():
+        raise OxherdError(f"{version.uri} was trained on {data}, which is not here. Pass --data to score both on.")
+    return {"data": data} | {key: value for key, value in settings.items() if key.startswith("dataset.")}

@@ -1,0 +1,157 @@
+"""`oxherd predict`."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+from oxherd.api.load import runnable_model
+from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.config.keys import build, flatten
+from oxherd.config.verbs import PredictOptions
+from oxherd.data import storage
+from oxherd.errors import OxherdError
+from oxherd.files import write_atomically
+from oxherd.inference.coco_results import CocoIds, coco_ids
+from oxherd.inference.detector import Detector
+from oxherd.inference.devices import pick_device
+from oxherd.inference.media import Media, find_media
+from oxherd.inference.model import Model
+from oxherd.inference.onnx_model import OnnxModel
+from oxherd.inference.prediction import Failure, Found, Predictor
+from oxherd.terminal.console import progress_bar, say
+from oxherd.terminal.scores import printable
+
+FORMAT_VERSION = 1
+DETECTIONS, COCO_RESULTS, SUMMARY, ANNOTATED = "detections.jsonl", "coco_results.json", "summary.json", "annotated"
+IMAGES_WORTH_A_CLUSTER = 1000  # fewer are done before its actors have started
+
+
+@dataclass
+class Prediction:
+    """Also stored as summary.json, which is written last."""
+
+    out: str
+    model: str
+    image_size: int
+    score_threshold: float
+    images: int = 0
+    frames: int = 0
+    detections: int = 0
+    failed: dict[str, str] = field(default_factory=dict)  # the reason, by file
+    seconds: float = 0.0
+    format_version: int = FORMAT_VERSION
+
+
+def predict(
+    model: str | Path, input: str | Path | Sequence[str | Path], out: str | Path, **settings: Any
+) -> Prediction:
+    """Write what a model finds in files to a folder. The settings are the flags of `oxherd predict`."""
+    options = build(PredictOptions, flatten({"out": out, **settings}))
+    folder, as_coco = local_path(options.out), options.format == "coco" or options.annotations is not None
+    outputs = [DETECTIONS, SUMMARY, *[COCO_RESULTS] * as_coco, *[ANNOTATED] * options.annotate]
+    require_free(*(folder / name for name in outputs), overwrite=options.overwrite)
+    inputs = [input] if isinstance(input, str | Path) else input
+    media = find_media(list(map(str, inputs)), leave_out=folder / ANNOTATED)
+    loaded = runnable_model(model, options)
+    ids = coco_ids(media, loaded.info, options.annotations) if as_coco else None
+
+    # A driver without a GPU may still ask a cluster for one.
+    on_cluster = bool(media.images) and _wants_cluster(media, options)
+    detector = Detector(loaded, pick_device("cpu" if on_cluster and not media.videos else options.device))
+    predictor = Predictor(detector, detector.threshold(options.score_threshold), options.tile)
+    result = Prediction(str(folder), str(model), loaded.info.image_size, detector.threshold(options.score_threshold))
+
+    def outcomes() -> Iterator[Found | Failure]:
+        if on_cluster:
+            yield from _on_cluster(loaded, media.images, options)
+        else:
+            yield from predictor.images(media.images, options.annotate)
+        for video in media.videos:
+            yield from predictor.video(video, _annotated(folder, media, video, ".mp4") if options.annotate else None)
+
+    started = time.monotonic()
+    with writing(folder), closing(outcomes()) as stream:  # type: ignore[type-var]
+        _write(_counted(stream, result, media), folder, media, ids)
+        result.seconds = round(time.monotonic() - started, 3)
+        write_atomically(folder / SUMMARY, json.dumps(asdict(result), indent=2).encode())
+    return result
+
+
+def _wants_cluster(media: Media, options: PredictOptions) -> bool:
+    if options.workers is not None:
+        return options.workers > 0
+    if len(media.images) < IMAGES_WORTH_A_CLUSTER:
+        return False
+    from oxherd.cluster.connect import will_embed
+
+    return not will_embed()
+
+
+def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOptions) -> Iterator[Found | Failure]:
+    from oxherd.cluster.connect import connect
+    from oxherd.cluster.predict import predict_on_cluster
+
+    with connect():
+        yield from predict_on_cluster(model, images, options)
+
+
+def _counted(outcomes: Iterable[Found | Failure], result: Prediction, media: Media) -> Iterator[Found]:
+    """Keeps the result and the terminal informed."""
+    files, seen, last = len(media.images) + len(media.videos), 0, None
+    with progress_bar("predicting") as bar:
+        for outcome in outcomes:
+            seen, last = seen + (outcome.location != last), outcome.location
+            if isinstance(outcome, Failure):
+                result.failed[outcome.location] = outcome.reason
+                say(printable(f"{outcome.location}: {outcome.reason}"), "yellow")
+                continue
+            result.images += outcome.frame is None
+            result.frames += outcome.frame is not None
+            result.detections += len(outcome.detections)
+            bar.show(seen, files, detail="" if outcome.frame is None else f"frame {outcome.frame}")
+            yield outcome
+    if not result.images + result.frames:
+        raise OxherdError("No file could be read, for the reasons above.")
+
+
+def _write(everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds | None) -> None:
+    with ExitStack() as stack:
+        lines = stack.enter_context(_appearing_whole(folder / DETECTIONS))
+        if ids:
+            coco, separator = stack.enter_context(_appearing_whole(folder / COCO_RESULTS)), "\n"
+            coco.write("[")
+            stack.callback(coco.write, "\n]\n")
+        for found in everything:
+            frame = {} if found.frame is None else {"frame": found.frame}
+            print(json.dumps({"image": found.location, **frame, **found.detections.to_dict()}), file=lines)
+            for result in ids.results(found) if ids else ():
+                coco.write(separator + json.dumps(result))
+                separator = ",\n"
+            if found.annotated:
+                picture = _annotated(folder, media, found.location, ".jpg")
+                picture.parent.mkdir(parents=True, exist_ok=True)
+                storage.write(str(picture), found.annotated)  # without waiting for the disk after each
+
+
+def _annotated(folder: Path, media: Media, location: str, suffix: str) -> Path:
+    """The input's own path below the common folder. Its suffix stays, so that a.png and a.jpg do not collide."""
+    parts = [part for part in media.name(location).split("/") if part != ".."]  # an S3 key may hold those
+    return folder.joinpath(ANNOTATED, *parts[:-1], parts[-1].removesuffix(suffix) + suffix)
+
+
+@contextmanager
+def _appearing_whole(path: Path) -> Iterator[TextIO]:
+    """An interrupted job leaves what it had under the name with `.partial`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("w") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        if partial.exists() and partial.stat().st_size < len("[\n]\n\n"):
+            partial.unlink()

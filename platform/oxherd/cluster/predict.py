@@ -1,0 +1,78 @@
+"""`predict` on a Ray cluster: Ray Data deals the images' locations out to a pool of actors, which read them."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+
+from oxherd.cluster.ingest import _cpus_that_see
+from oxherd.config.verbs import PredictOptions
+from oxherd.data.storage import is_remote
+from oxherd.errors import OxherdError
+from oxherd.inference.detector import Detector
+from oxherd.inference.model import Model
+from oxherd.inference.onnx_model import OnnxModel
+from oxherd.inference.prediction import Failure, Found, Predictor
+
+IMAGES_IN_A_TASK = 64
+
+
+@dataclass(frozen=True)
+class _Work:
+    model: Model | OnnxModel
+    locations: list[str]
+    options: PredictOptions
+    device: str
+
+
+class _Actor:
+    def __init__(self, reference: Any) -> None:
+        self._work: _Work = ray.get(reference)
+        detector = Detector(self._work.model, self._work.device)
+        self._predictor = Predictor(detector, self._work.options.score_threshold, self._work.options.tile)
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        locations = [self._work.locations[index] for index in batch["id"]]
+        outcomes = self._predictor.images(locations, self._work.options.annotate)
+        return {"outcome": np.array([pickle.dumps(outcome) for outcome in outcomes], object)}
+
+
+def predict_on_cluster(
+    model: Model | OnnxModel, locations: list[str], options: PredictOptions
+) -> Iterator[Found | Failure]:
+    """In order. Ray must be connected. Local files go only to the nodes that can see them."""
+    local = [location for location in locations if not is_remote(location)]
+    cpus = _cpus_that_see(local[:1] + local[-1:])
+    gpus = sum(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["NodeID"] in cpus)
+    on_gpu = isinstance(model, Model) and (options.device == "cuda" or (options.device == "auto" and gpus > 0))
+    places = int(gpus if on_gpu else sum(cpus.values()))
+    if places < (options.workers or 1):
+        raise OxherdError(
+            f"The nodes that can read these images have {places} {'GPU' if on_gpu else 'core'}(s), too few for "
+            f"{options.workers or 1} worker(s). Lower --workers, or put the images on S3 or a shared disk."
+        )
+
+    tasks = -(-len(locations) // IMAGES_IN_A_TASK)
+    rows = ray.data.from_blocks([pa.table({"id": ids}) for ids in np.array_split(np.arange(len(locations)), tasks)])
+    rows.context.execution_options.preserve_order = True
+    rows.context.enable_progress_bars = False
+    if not logging.getLogger("oxherd").isEnabledFor(logging.DEBUG):
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+    work = _Work(model, locations, options, "cuda" if on_gpu else "cpu")
+    outcomes = rows.map_batches(
+        _Actor,
+        fn_constructor_args=(ray.put(work),),
+        batch_size=None,
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(options.workers or places, tasks)),
+        num_cpus=1,
+        num_gpus=int(on_gpu),
+        label_selector={"ray.io/node-id": f"in({','.join(cpus)})"},
+    )
+    for row in outcomes.iter_rows():
+        yield pickle.loads(row["outcome"])

@@ -1,0 +1,162 @@
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import oxherd
+from oxherd import OxherdError
+from oxherd.cli import main
+from oxherd.data import storage
+from tests.s3_server import s3_bucket, s3_server  # noqa: F401
+
+SMALL = {"image_size": 192}
+
+
+@pytest.fixture
+def photos(shared_data, tmp_path):
+    """Three photos, among bad files and files that are no images."""
+    folder = tmp_path / "my [photos]"
+    (folder / "sub").mkdir(parents=True)
+    first, second, third = sorted((shared_data / "coco_val74" / "val2017").iterdir())[1:4]
+    shutil.copy(first, folder / "a.jpg")
+    shutil.copy(second, folder / "sub" / "кот.JPG")
+    cv2.imwrite(str(folder / "a.png"), cv2.imread(str(third)))
+    (folder / "b cut.jpg").write_bytes(first.read_bytes()[:3000])
+    for name in ("z\x1b[31m.png", "notes.txt", "._a.jpg"):
+        (folder / name).write_text("not an image")
+    return folder
+
+
+@pytest.fixture
+def video(photos, tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 12.5, (320, 240))
+    frame = cv2.resize(cv2.imread(str(photos / "a.jpg")), (320, 240))
+    for number in range(14):
+        writer.write(frame if number % 2 else np.zeros_like(frame))
+    writer.release()
+    return tmp_path / "clip.avi"
+
+
+def lines(folder):
+    return [json.loads(line) for line in (folder / "detections.jsonl").read_text().splitlines()]
+
+
+def test_a_folder_gives_a_line_an_image_and_bad_files_are_reported(reference_weights, photos, tmp_path, capsys):
+    out = tmp_path / "out"
+    main(["predict", str(reference_weights), str(photos), "--out", str(out), "--annotate", "--json"])
+
+    paths = [photos / name for name in ("a.jpg", "a.png", "sub/кот.JPG")]
+    for line, path, expected in zip(lines(out), paths, oxherd.load(reference_weights).predict(paths), strict=True):
+        assert line.keys() == {"image", "boxes", "scores", "labels"}
+        assert (line["image"], line["labels"]) == (str(path), expected.labels)
+        np.testing.assert_allclose(np.reshape(line["boxes"], (-1, 4)), expected.boxes, atol=0.01)
+    shown = capsys.readouterr()
+    result = json.loads(shown.out.splitlines()[-1])
+    assert result["detections"] > 10 and result == json.loads((out / "summary.json").read_text())
+    assert [Path(name).name for name in result["failed"]] == ["b cut.jpg", "z\x1b[31m.png"]
+    assert "b cut.jpg: the image is damaged" in shown.err and "\x1b" not in shown.err
+    for name, path in zip(("a.jpg", "a.png.jpg", "sub/кот.JPG.jpg"), paths, strict=True):
+        assert cv2.imread(str(out / "annotated" / name)).shape == cv2.imread(str(path)).shape
+
+
+def test_globs_and_files_combine_without_repeats(reference_weights, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(photos)
+    oxherd.predict(reference_weights, ["a.*", "**/*.JPG", photos / "a.jpg"], tmp_path / "out", **SMALL)
+    assert [Path(line["image"]).name for line in lines(tmp_path / "out")] == ["a.jpg", "a.png", "кот.JPG"]
+
+
+def test_results_are_replaced_only_on_request_and_inputs_never(reference_weights, photos):
+    before = {path: path.read_bytes() for path in photos.rglob("*.*")}
+    oxherd.predict(reference_weights, photos, photos, annotate=True, **SMALL)
+    with pytest.raises(OxherdError, match=r"detections\.jsonl exists.*--overwrite"):
+        oxherd.predict(reference_weights, photos, photos)
+    assert oxherd.predict(reference_weights, photos, photos, annotate=True, overwrite=True, **SMALL).images == 3
+    with pytest.raises(OxherdError, match="No images or videos"):
+        oxherd.predict(reference_weights, photos / "annotated", photos, annotate=True, overwrite=True)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_when_nothing_can_be_read_it_fails_and_leaves_no_results(reference_weights, photos, tmp_path):
+    for given, message in [("b cut.jpg", "No file could be read"), ("missing", "No images or videos at")]:
+        with pytest.raises(OxherdError, match=message):
+            oxherd.predict(reference_weights, photos / given, tmp_path / "out", format="coco")
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_video_gives_a_line_a_frame_and_an_annotated_copy(reference_weights, video, tmp_path):
+    (tmp_path / "bad.mp4").write_text("not a video")
+    (tmp_path / "cut.avi").write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    inputs = [tmp_path / "bad.mp4", video, tmp_path / "cut.avi"]
+
+    result = oxherd.predict(reference_weights, inputs, tmp_path / "out", annotate=True, **SMALL)
+
+    whole = [line for line in lines(tmp_path / "out") if line["image"] == str(video)]
+    assert [(line["frame"], bool(line["boxes"])) for line in whole] == [(n, n % 2 == 1) for n in range(14)]
+    assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi"]
+    copy = cv2.VideoCapture(str(tmp_path / "out" / "annotated" / "clip.avi.mp4"))
+    assert (copy.get(cv2.CAP_PROP_FRAME_COUNT), copy.get(cv2.CAP_PROP_FPS)) == (14, 12.5)
+
+
+def test_pycocotools_scores_the_coco_results_as_evaluate_scores_labels_numbered_from_0(
+    reference_weights, shared_data, tmp_path
+):
+    source = shared_data / "coco_val74"
+    labels = source / "annotations" / "instances_val2017.json"
+    oxherd.predict(reference_weights, source, tmp_path / "out", format="coco", score_threshold=0.001, **SMALL)
+    truth = COCO(labels)
+    reference = COCOeval(truth, truth.loadRes(str(tmp_path / "out" / "coco_results.json")), "bbox")
+    reference.evaluate(), reference.accumulate(), reference.summarize()
+
+    content = json.loads(labels.read_text())
+    for number, annotation in enumerate(sorted(content["annotations"], key=lambda entry: -entry["area"])):
+        annotation["id"] = number
+    shutil.copytree(source / "val2017", tmp_path / "data" / "val2017")
+    (tmp_path / "data" / "annotations").mkdir()
+    (tmp_path / "data" / "annotations" / labels.name).write_text(json.dumps(content))
+    scores = oxherd.evaluate(reference_weights, tmp_path / "data", storage=tmp_path / "runs", **SMALL)
+
+    assert list(scores.metrics.values()) == pytest.approx(reference.stats.tolist(), abs=1e-4)
+    assert scores.metrics["AP"] > 0.1 and "The largest misses" in Path(scores.report).read_text()
+
+
+def test_ids_come_from_an_annotation_file_that_must_list_every_image(reference_weights, photos, tmp_path):
+    inputs, file = [photos / "a.jpg", photos / "sub"], tmp_path / "labels.json"
+    label = oxherd.load(reference_weights, **SMALL).predict(inputs[0])[0].labels[0]
+    images = [{"id": 0, "file_name": "a.jpg"}, {"id": 7, "file_name": "other\\кот.JPG"}]
+    images.append({"id": 9, "file_name": "images\\sub\\кот.JPG"})
+    file.write_text(json.dumps({"images": images, "categories": [{"id": 42, "name": label}]}), "utf-8-sig")
+
+    oxherd.predict(reference_weights, inputs, tmp_path / "out", annotations=file, **SMALL)
+
+    results = json.loads((tmp_path / "out" / "coco_results.json").read_text())
+    assert results[0]["image_id"] == 0 and {result["category_id"] for result in results} == {42}
+    for wrong, message in [(file, r"a\.png 0 times"), (photos / "notes.txt", "not a COCO JSON file")]:
+        with pytest.raises(OxherdError, match=message):
+            oxherd.predict(reference_weights, photos, tmp_path / "other", annotations=wrong)
+
+
+@pytest.mark.slow
+def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, photos, video, s3_bucket, tmp_path):  # noqa: F811
+    shutil.copy(video, photos)
+    for number in range(64):  # enough for two tasks
+        cv2.imwrite(str(photos / f"{number:02}.png"), np.zeros((8, 8, 3), np.uint8))
+    (photos / "z\x1b[31m.png").unlink()
+    for path in photos.rglob("*.*"):
+        storage.write(f"{s3_bucket}/in/{path.relative_to(photos)}", path.read_bytes())
+
+    def outcome(name, source, **settings):
+        result = oxherd.predict(reference_weights, source, tmp_path / name, annotate=True, **SMALL, **settings)
+        found = [(Path(line["image"]).name, line["labels"]) for line in lines(tmp_path / name)]
+        pictures = {path.name for path in (tmp_path / name / "annotated").rglob("*.*")}
+        return found, pictures, [Path(file).name for file in result.failed]
+
+    expected = outcome("disk", photos)
+    assert len(expected[0]) == 64 + 3 + 14 and any(labels for _, labels in expected[0])
+    assert outcome("ray", f"{s3_bucket}/in/", workers=2) == expected
+    for number, pattern in enumerate(["a", "a.*"]):
+        assert outcome(f"some{number}", f"{s3_bucket}/in/{pattern}")[0] == expected[0][64:66]
