@@ -33,6 +33,12 @@ def test_rungs_survive_a_restart_and_the_baseline_survives_everything(reopen):
     assert unpruned.survives(unpruned.add_trial(), 1, 0.0)
 
 
+def test_the_best_challenger_goes_on_even_behind_the_baseline(reopen):
+    study = reopen()
+    study.survives(BASELINE, 1, 0.9)
+    assert [study.survives(study.add_trial(), 1, fitness) for fitness in (0.2, 0.1, 0.3)] == [True, False, True]
+
+
 def test_tpe_homes_in_and_importance_finds_the_setting_that_matters(reopen):
     study = reopen()
     assert study.importances() == {}

@@ -91,11 +91,18 @@ class Study:
             trial.set_user_attr(name, value)
 
     def survives(self, number: int, epoch: int, fitness: float) -> bool:
-        """Record an evaluation, and say whether the trial may go on. The baseline sets the bar but is never pruned."""
-        trial = self._live(number)
+        """Record an evaluation, and say whether the trial may go on.
+
+        The baseline sets the bar but is never pruned. Nor is its best challenger so far, or a baseline that starts
+        fast would leave no finished trial to compare it with.
+        """
+        trials, trial = self.trials(), self._live(number)
+        best_so_far = max(fitness, trials[number].fitness)
         with warnings.catch_warnings(action="ignore"):  # a resumed trial repeats the epoch that it died in
-            trial.report(max(fitness, self.trials()[number].fitness), epoch)
-        return not trial.should_prune() or number == BASELINE
+            trial.report(best_so_far, epoch)
+        rivals = [other for other in trials if other.number not in (BASELINE, number) and other.state != "failed"]
+        leads = all(best_so_far > rival.curve[epoch] for rival in rivals if epoch in rival.curve)
+        return not trial.should_prune() or number == BASELINE or leads
 
     def end(self, number: int, state: State) -> None:
         value = self.trials()[number].fitness if state == "finished" else None

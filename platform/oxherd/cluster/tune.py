@@ -114,7 +114,9 @@ class _PlanSearcher(Searcher):
         return trial_id in self._running
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        crashed = Report(ended=True, error="Its process died, most often from a lack of memory or a lost node.")
+        crashed = Report(
+            ended=True, error="Its process died or stopped answering, most often from a lack of memory or a lost node."
+        )
         self.deliver(trial_id, result["report"] if result and not error else crashed)
 
 

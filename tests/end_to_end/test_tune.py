@@ -1,0 +1,174 @@
+"""Sweeps on a real embedded cluster, with a real store."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import optuna
+import psutil
+import pytest
+import ray
+import torch
+from mlflow import MlflowClient
+
+import oxherd
+from oxherd.api.inputs import open_job
+from oxherd.cluster.connect import connect
+from oxherd.cluster.tune import _PlanScheduler
+from oxherd.config.resolve import chosen_settings
+from oxherd.inference.model import read_model_folder, save_model
+from oxherd.training.events import Stepped
+from tests.training.runs import run
+
+pytestmark = pytest.mark.slow
+
+TUNE = [sys.executable, str(Path(__file__).parents[2] / "pipelines" / "tune.py")]
+
+
+@pytest.fixture(scope="module")
+def settings(shapes_source, tmp_path_factory):
+    """Trials of six steps, from weights that have learnt enough for their scores to differ. There is a test split."""
+    folder = tmp_path_factory.mktemp("sweep")
+    data = shutil.copytree(shapes_source, folder / "data")
+    shutil.copytree(data / "val", data / "test")
+    shutil.copy(data / "annotations" / "instances_val.json", data / "annotations" / "instances_test.json")
+    small = {"data": str(data), "image_size": 64, "batch_size": 12}
+    job = open_job(small | {"weights": "none", "epochs": 40, "evaluate.every": 40, "storage": folder})
+    state, _ = run(job, until=lambda event: isinstance(event, Stepped) and event.step == 70)
+    save_model(state.model(), folder / "weights")
+    return small | {"weights": str(folder / "weights"), "epochs": 3}
+
+
+def children(client, parent):
+    experiment = client.get_run(parent).info.experiment_id
+    runs = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{parent}'")
+    return sorted(runs, key=lambda run: run.info.run_name)
+
+
+def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path):
+    flags = [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+    command = [*TUNE, *flags, "--threads", "1", "--register", "tuned", "--json"]
+    driver = psutil.Popen([*command, "--trials", "6"], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    ended = (line for line in driver.stderr if line.startswith("trial "))
+    next(ended), next(ended)
+    processes = driver.children(recursive=True)
+    driver.kill()
+    for process in psutil.wait_procs(processes, timeout=5)[1]:  # Ray's two agents take over a minute to notice
+        with suppress(psutil.NoSuchProcess):
+            assert "Agent" in process.name() or process.status() == psutil.STATUS_ZOMBIE
+            process.kill()
+    (study_file,) = tmp_path.glob("runs/tune/*/study.db")
+    at_the_kill = optuna.load_study(study_name=None, storage=f"sqlite:///{study_file}").trials
+    assert {"RUNNING"} < {trial.state.name for trial in at_the_kill}
+
+    done = subprocess.run([*command, "--trials", "6"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and len(done.stdout.splitlines()) == 1, done.stderr + done.stdout
+    resumed = json.loads(done.stdout)
+    client = MlflowClient(resumed["tracking_uri"])
+    assert len(resumed["trials"]) == len({json.dumps(trial["params"]) for trial in resumed["trials"]}) == 6
+    assert all(
+        old.params.items() <= new["params"].items() for old, new in zip(at_the_kill, resumed["trials"], strict=False)
+    )
+    assert [run.info.run_id for run in children(client, resumed["run_id"])] == [t["run_id"] for t in resumed["trials"]]
+    assert client.search_runs([client.get_run(resumed["run_id"]).info.experiment_id], "status = 'RUNNING'") == []
+
+    sweep = oxherd.tune(**settings, threads=1, trials=10, confirm=2, leaders=1, keep=1, storage=tmp_path / "runs")
+
+    assert sweep.run_id == resumed["run_id"] and len(sweep.trials) == 10
+    assert [trial.metrics for trial in sweep.trials[:6]] == [trial["metrics"] for trial in resumed["trials"]]
+    assert {trial.state for trial in sweep.trials} == {"finished", "pruned"}
+    assert (sweep.trials[0].state, sweep.trials[0].steps) == ("finished", 6)
+    for trial, child in zip(sweep.trials, children(client, sweep.run_id), strict=True):
+        assert (child.data.tags["state"], child.info.status) in {("finished", "FINISHED"), ("pruned", "KILLED")}
+        assert child.data.tags["state"] == trial.state and (trial.steps < 6) == (trial.state == "pruned")
+        assert {key: float(child.data.params[key]) for key in trial.params} == trial.params
+        assert [point.step for point in client.get_metric_history(child.info.run_id, "val/AP")] == [
+            *range(2, trial.steps + 1, 2)
+        ]
+
+    assert [(gain.split, gain.seeds) for gain in sweep.confirmation] == [("val", 2), ("test", 2)]
+    leader = sweep.trials[sweep.confirmation[0].trial]
+    assert [run.data.params["seed"] for run in children(client, leader.run_id)] == ["1", "2"]
+    assert sorted(path.name for path in study_file.parent.glob("trials/*")) == [
+        "trial-000",
+        f"trial-{leader.number:03}",
+    ]
+    logged = {file.path for path in (None, "plots") for file in client.list_artifacts(sweep.run_id, path)}
+    assert logged >= {
+        "best.yaml",
+        "leaderboard.csv",
+        *(f"plots/{name}.png" for name in ("history", "importance", "parallel_coordinates")),
+    }
+    assert client.get_model_version("tuned", "1").run_id == resumed["best"]["run_id"]
+    from_best_yaml = open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone", "name": "x"})).config
+    assert from_best_yaml.assign.iou_weight == sweep.best.params["assign.iou_weight"]
+
+
+def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):
+    process_ids, on_result = set(), _PlanScheduler.on_trial_result
+
+    def noting_the_process(self, controller, trial, result):
+        process_ids.add(result["pid"])
+        return on_result(self, controller, trial, result)
+
+    monkeypatch.setattr(_PlanScheduler, "on_trial_result", noting_the_process)
+    settings = settings | {"threads": 1, "storage": tmp_path}
+    with connect():
+        sweep = oxherd.tune(**settings, trials=3, concurrency=1, reduction=1)
+        trained = oxherd.train(**settings | sweep.trials[2].params)
+
+    assert len(process_ids) == 1
+    in_the_sweep = read_model_folder(Path(sweep.config).parent / "trials" / "trial-002" / "best")
+    torch.testing.assert_close(in_the_sweep.tensors, read_model_folder(Path(trained.model)).tensors, rtol=0, atol=0)
+    assert trained.metrics == sweep.trials[2].metrics != sweep.trials[1].metrics
+
+
+def test_diverged_and_crashed_trials_are_recorded_and_the_clock_pauses_the_rest(settings, tmp_path):
+    (tmp_path / "space.yaml").write_text("loss.box_weight: {log: [1e38, 3e38]}")  # overflows
+    sweep = settings | {"space": tmp_path / "space.yaml", "storage": tmp_path, "trials": 4, "reduction": 1}
+    sweep |= {"epochs": 8, "evaluate.every": 4}
+
+    def kill_an_actor_in_its_second_trial():
+        while not list(tmp_path.glob("tune/*/trials/trial-002/last")):
+            time.sleep(0.05)
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "Trainable" in process.name() + "".join(process.cmdline()):
+                    process.kill()
+
+    with connect():
+        paused = oxherd.tune(**sweep, concurrency=2, minutes=0.02)
+        threading.Thread(target=kill_an_actor_in_its_second_trial, daemon=True).start()
+        result = oxherd.tune(**sweep, concurrency=1)
+
+    assert [trial.state for trial in paused.trials] == ["finished", "unfinished"]
+    assert [trial.state for trial in result.trials] == ["finished", "failed", "failed", "failed"]
+    assert ["diverged" in trial.error for trial in result.trials[1:]] == [True, False, True]
+    assert "process died" in result.trials[2].error and result.best.number == 0
+    runs = children(MlflowClient(result.tracking_uri), result.run_id)
+    assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FAILED", "FAILED"]
+
+
+def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path):
+    (tmp_path / "space.yaml").write_text("evaluate.score_threshold: {choice: [0.99]}")  # finds nothing, and so scores 0
+    with connect(least_cpus=2):
+        sweep = oxherd.tune(
+            **settings | {"epochs": 6},
+            workers=2,
+            concurrency=1,
+            trials=3,
+            space=tmp_path / "space.yaml",
+            storage=tmp_path,
+        )
+        for _ in range(100):
+            if (free := ray.available_resources().get("CPU")) == ray.cluster_resources()["CPU"]:
+                break
+            time.sleep(0.1)
+        assert free == ray.cluster_resources()["CPU"]
+    assert [trial.state for trial in sweep.trials] == ["finished", "finished", "pruned"]
+    assert all(run.data.params["workers"] == "2" for run in children(MlflowClient(sweep.tracking_uri), sweep.run_id))
