@@ -1,5 +1,6 @@
 import pytest
 
+from docs.settings import PAGE, settings_page
 from oxherd import OxherdError
 from oxherd.cli import _parser
 from oxherd.cli.flags import split_arguments
@@ -148,7 +149,8 @@ def test_passwords_and_tokens_in_urls_are_never_logged():
     assert as_settings(config)["weights_mirror"] == "https://mirror.example/weights"
 
 
-def test_every_setting_is_described():
+def test_every_setting_is_described_and_the_reference_is_current():
+    assert PAGE.read_text(encoding="utf-8") == settings_page(), "run `make format`"
     assert [key for key, field in fields(Config) if not field.description] == []
 
 

@@ -1,0 +1,40 @@
+"""Writes settings.md from the config. `make format` runs it, and a test keeps the page current."""
+
+from pathlib import Path
+
+from oxherd.config.keys import as_settings, fields
+from oxherd.config.recipes import RECIPES
+from oxherd.config.resolve import resolve
+from oxherd.config.schema import Config
+from oxherd.config.sweep import SweepOptions
+
+PAGE = Path(__file__).with_suffix(".md")
+INTRODUCTION = """# Settings
+
+One key names a setting everywhere: `assign.center_radius` in YAML, in a search space and in MLflow,
+`--assign.center-radius` as a flag, and `assign={"center_radius": 1.5}` in Python.
+
+The default is the `finetune` recipe's. Where `scratch` or `paper` differs, its value follows, for YOLOX-s on 6,400
+images. This page is generated from the config by `make format`.
+"""
+
+
+def settings_page() -> str:
+    starts = {
+        name: {"recipe": name, "model": "s", "weights": "coco" if name == "finetune" else "none"} for name in RECIPES
+    }
+    values = {name: as_settings(resolve(chosen, 6400)) for name, chosen in starts.items()}
+    sections: dict[str, list[str]] = {}
+    for key, field in [*fields(Config), *fields(SweepOptions)]:
+        default = "" if field.default_factory or field.default is None else f"`{field.default}`"
+        if key not in starts["paper"]:
+            differing = {name: v[key] for name, v in values.items() if v.get(key) != values["finetune"].get(key)}
+            default += "".join(f"; {name} `{value}`" for name, value in differing.items())
+        section = "tune only" if key in SweepOptions.model_fields else key.rpartition(".")[0] or "The run"
+        sections.setdefault(section, []).append(f"| `{key}` | {default} | {field.description} |\n")
+    head = "| Key | Default | Meaning |\n|---|---|---|\n"
+    return INTRODUCTION + "".join(f"\n## {name}\n\n{head}{''.join(rows)}" for name, rows in sections.items())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(settings_page(), encoding="utf-8")
