@@ -48,6 +48,15 @@ def test_the_default_recipe_follows_the_weights():
     assert from_flags("--weights", "none", "--recipe", "finetune").optim.freeze == "none"
 
 
+def test_no_weights_means_from_scratch_however_it_is_written(from_file):
+    in_python = resolve(chosen_settings(None, {"data": "somewhere", "weights": None}))
+    assert in_python.weights == from_file("weights: null").weights == from_flags("--weights", "None").weights == "none"
+
+
+def test_choices_may_be_capitalised():
+    assert from_flags("--optim.name", "AdamW", "--model", "S") == from_flags("--optim.name", "adamw", "--model", "s")
+
+
 def test_the_demo_needs_no_download():
     assert resolve(chosen_settings(None, {})).weights == "none"
 

@@ -35,7 +35,7 @@ def open_job(chosen: Settings) -> Job:
 def open_weights(chosen: Settings) -> Model | None:
     config = resolve(chosen)
     pretrained = _read_pretrained(config)
-    if pretrained and chosen.get("model", pretrained.info.size) != pretrained.info.size:
+    if pretrained and "model" in chosen and config.model != pretrained.info.size:
         raise OxherdError(
             f"model is {config.model}, but {config.weights} is YOLOX-{pretrained.info.size}. Leave --model out."
         )

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -63,7 +63,9 @@ def flatten(tree: Mapping[Any, Any]) -> Settings:
             key = str(spelling).replace("-", "_")
             if key in flat:
                 raise OxherdError(f"{key} is set twice. Keep one.")
-            if item is not None:
+            if key == "weights" and (item is None or str(item).lower() in ("none", "null", "~")):
+                flat[key] = "none"  # as in torchvision. Dropping it would start from the COCO weights instead
+            elif item is not None:
                 flat[key] = item
     return flat
 
@@ -85,11 +87,13 @@ def read_settings(path: str | Path) -> Settings:
 
 def build(schema: type[G], settings: Settings) -> G:
     """Check and convert the values, which may still be text."""
-    known = [key for key, _ in fields(schema)]
+    known = dict(fields(schema))
     tree: Settings = {}
     for key, value in settings.items():
         if key not in known:
-            raise OxherdError(f"Unknown setting {key}. {suggest(key, known)}")
+            raise OxherdError(f"Unknown setting {key}. {suggest(key, list(known))}")
+        if isinstance(value, str) and get_origin(known[key].annotation) is Literal:
+            value = value.lower()  # AdamW, SGD, COCO
         group, _, name = key.rpartition(".")
         (tree.setdefault(group, {}) if group else tree)[name] = value
     try:
