@@ -9,6 +9,7 @@ and put the weight on what could grow faster than the dataset: parsing, matching
 import argparse
 import json
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -53,7 +54,16 @@ def generate(root: Path, images: int, side: int) -> int:
                 f'"image_id": {owner}, "bbox": {box}, "category_id": {i % CLASSES + 1}, "id": {i}}}'
             )
         file.write("]}")
+    drop_from_memory(root)
     return path.stat().st_size
+
+
+def drop_from_memory(root: Path) -> None:
+    """Every size is read from disk. Otherwise only the small one might still be in the page cache."""
+    os.sync()
+    for path in root.rglob("*.*"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def measure(source: str, cache: str) -> dict[str, float]:
@@ -72,6 +82,7 @@ def measure(source: str, cache: str) -> dict[str, float]:
         "boxes": sum(info.boxes for info in dataset.manifest.splits.values()),
         "prepare_s": prepared - started,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "disk_read_mb": resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512 // 10**6,
         "open_s": opened - prepared,
         "unchanged_s": reused - opened,
         "row_us": (time.perf_counter() - reused) / 20_000 * 1e6,

@@ -141,6 +141,7 @@ class Dataset:
             raise OxherdError(f"The dataset has no {name} split. It has: {', '.join(self.manifest.splits)}.")
         if not storage.is_remote(self.location):
             return Split(self.location, info)
+        storage.filesystem(self.location)  # imports s3fs now, once for all the loader's processes
         folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
         limit = int(self.settings.cache_gb * 1e9)
         streaming = max(self.size, sum(shard.size for shard in info.shards)) > limit

@@ -1,5 +1,9 @@
 """One reader a format. Each has `recognise(source)`, giving a file in that format or None, and `read(annotations)`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from oxherd.config.dataset import DatasetConfig
 from oxherd.data.annotations import Annotations
 from oxherd.data.formats import coco, cvat, voc, yolo
@@ -27,5 +31,18 @@ def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotatio
         )
     (name,) = found
     annotations = Annotations(source, settings)
-    READERS[name].read(annotations)
+    with _collector_paused():
+        READERS[name].read(annotations)
     return name, annotations
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so the garbage collector would walk them in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
