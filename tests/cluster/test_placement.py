@@ -28,6 +28,7 @@ def layout(config):
     [
         (LAPTOP, {}, ("cpu", 1, 2, 0)),
         (LAPTOP, {"workers": 2}, ("cpu", 2, 1, 0)),
+        (LAPTOP, {"data": "s3://bucket/data"}, ("cpu", 1, 2, 1)),
         (SERVER, {"workers": 4}, ("cpu", 4, 10, 2)),
         (GPU_BOX, {}, ("cuda", 4, 1, 7)),  # six GPUs do not divide a batch of 16
         (GPU_BOX, {"device": "cpu", "threads": 3}, ("cpu", 1, 3, 0)),

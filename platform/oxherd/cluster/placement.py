@@ -106,10 +106,12 @@ def _cores_each(nodes: list[Node], workers: int, on_gpu: bool) -> int:
 
 
 def _with_cores(config: Config, workers: int, on_gpu: bool, cores: int) -> Config:
+    # A GPU needs every other core to feed it. On CPU, loading is a small part of the work.
+    loading_cores = cores - 1 if on_gpu else 0 if config.threads else cores // 6
     loaders = config.loader_processes
-    if loaders is None:  # a GPU needs every other core to feed it; on CPU, loading is a small part of the work
-        loaders = cores - 1 if on_gpu else 0 if config.threads else cores // 6
-    threads = config.threads or (1 if on_gpu else max(cores - loaders, 1))
+    if loaders is None:  # with remote data there is always one, so that the network is never waited for
+        loaders = max(loading_cores, int("://" in (config.data or "")))
+    threads = config.threads or (1 if on_gpu else cores - min(loaders, loading_cores))
     placed = {
         "device": "cuda" if on_gpu else "cpu",
         "workers": workers,
