@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -91,13 +92,14 @@ def test_when_nothing_can_be_read_it_fails_and_leaves_no_results(reference_weigh
 def test_a_video_gives_a_line_a_frame_and_an_annotated_copy(reference_weights, video, tmp_path):
     (tmp_path / "bad.mp4").write_text("not a video")
     (tmp_path / "cut.avi").write_bytes(video.read_bytes()[: video.stat().st_size // 2])
-    inputs = [tmp_path / "bad.mp4", video, tmp_path / "cut.avi"]
+    latin_1 = shutil.copy(video, tmp_path / os.fsdecode(b"d\xe9j\xe0.avi"))
+    inputs = [tmp_path / "bad.mp4", video, tmp_path / "cut.avi", latin_1]
 
     result = oxherd.predict(reference_weights, inputs, tmp_path / "out", annotate=True, **SMALL)
 
     whole = [line for line in lines(tmp_path / "out") if line["image"] == str(video)]
     assert [(line["frame"], bool(line["boxes"])) for line in whole] == [(n, n % 2 == 1) for n in range(14)]
-    assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi"]
+    assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi", latin_1.name]
     copy = cv2.VideoCapture(str(tmp_path / "out" / "annotated" / "clip.avi.mp4"))
     assert (copy.get(cv2.CAP_PROP_FRAME_COUNT), copy.get(cv2.CAP_PROP_FPS)) == (14, 12.5)
 

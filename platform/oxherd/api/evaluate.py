@@ -89,9 +89,11 @@ def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:
     from oxherd.tracking.run import log_files
     from oxherd.tracking.store import open_store
 
-    store = open_store(storage)
     try:
+        store = open_store(storage)
         with store.errors("add the report to the model's run"):
             log_files(store, run_id, files)
-    except (OxherdError, OSError) as error:
+    except OxherdError as error:
         say(str(error), "yellow")
+    except Exception as error:  # each database and artifact store has its own, and their text may hold a password
+        say(f"The report could not be added to the model's run in MLflow ({type(error).__name__}).", "yellow")

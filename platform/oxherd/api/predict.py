@@ -58,6 +58,8 @@ def predict(
     media = find_media(list(map(str, inputs)), leave_out=folder / ANNOTATED)
     loaded = runnable_model(model, options)
     ids = coco_ids(media, loaded.info, options.annotations) if as_coco else None
+    if ids and (left_out := [name for index, name in enumerate(loaded.info.classes) if index not in ids.categories]):
+        say(printable(f"{COCO_RESULTS} leaves out the classes that have no id: {', '.join(left_out)}."), "yellow")
 
     # A driver without a GPU may still ask a cluster for one.
     on_cluster = bool(media.images) and _wants_cluster(media, options)

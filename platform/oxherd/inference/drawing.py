@@ -34,7 +34,7 @@ def draw_boxes(picture: Pixels, boxes: ArrayLike, colours: Iterable[Colour], cap
     corners = list(zip(np.reshape(boxes, (-1, 4)).round().astype(int).tolist(), colours, strict=True))
     for (x1, y1, x2, y2), colour in corners:
         cv2.rectangle(picture, (x1, y1), (x2, y2), colour, max(side // 500, 1) + (len(corners) <= MOST_CAPTIONS))
-    font = _font(os.environ.get("OXHERD_FONT"), max(side // 55, 12))
+    font = _font(os.environ.get("OXHERD_FONT"), max(side // 70, 12))
     for ((x, y, _, _), colour), caption in reversed(list(zip(corners[:MOST_CAPTIONS], captions, strict=False))):
         tag = _tag(caption, colour, font)[: picture.shape[0], : picture.shape[1]]
         top, left = np.clip((y - len(tag), x), 0, np.subtract(picture.shape[:2], tag.shape[:2]))

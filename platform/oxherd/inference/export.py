@@ -1,10 +1,8 @@
 """A model as one file for other runtimes. Each format is read back and compared with the source before it is given."""
 
 import io
-import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -45,7 +43,7 @@ nms (float[batch, cells, 4] cell_boxes, float[batch, cells] cell_scores, int64[b
 
 def to_onnx(model: Model) -> OnnxModel:
     require_onnx("onnx", "onnxruntime", "onnxscript")
-    with _quiet():
+    with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _trace(model),
             dynamic_shapes=({0: "batch"},),
@@ -84,7 +82,7 @@ def to_exported_program(model: Model) -> bytes:
     program = _trace(model)
     program.example_inputs = None
     torch.export.save(program, file := io.BytesIO(), extra_files={INFO_FILE: model.info.model_dump_json()})
-    with _quiet():
+    with warnings.catch_warnings(action="ignore"):
         loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
     _check(model, lambda images: list(map(Decoded, *loaded(images))))
     return file.getvalue()
@@ -155,15 +153,3 @@ def _mismatch(how: str) -> OxherdError:
         f"The export does not behave as the model does ({how}), so it was not used. Check that the weights are finite, "
         "and install the versions in constraints.txt."
     )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -105,18 +105,24 @@ def _open_video(location: str, stack: ExitStack) -> Any:
         with storage.explained("read", location):
             storage.filesystem(location).get_file(location, str(local))
         location = str(local)
-    capture = cv2.VideoCapture(location, cv2.CAP_FFMPEG)
+    capture = cv2.VideoCapture(_for_opencv(location), cv2.CAP_FFMPEG)
     stack.callback(capture.release)
     if not capture.isOpened():
         raise OxherdError("the file is not a readable video")
     return capture
 
 
+def _for_opencv(path: str) -> str:
+    if path.encode(errors="replace").decode() != path:  # it would crash the process
+        raise OxherdError("a video's path must be valid UTF-8. Rename it")
+    return path
+
+
 def _open_writer(path: Path, frame_rate: float, frame: Pixels, stack: ExitStack) -> Any:
     path.parent.mkdir(parents=True, exist_ok=True)
     # MPEG-4 Part 2, as OpenCV's wheels have no H.264 encoder. Its rate has to be a fraction with small terms.
     rate, size = round(frame_rate, 2) if 0 < frame_rate < 600 else 30, (frame.shape[1], frame.shape[0])
-    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
+    writer = cv2.VideoWriter(_for_opencv(str(path)), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
     stack.callback(writer.release)
     if not writer.isOpened():
         raise OxherdError(f"Cannot write the video {path}. Choose another --out, or leave --annotate out.")
