@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PEERS := .venv-peer
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-quick lint format bench pin
+.PHONY: demo test test-quick lint format bench bench-inference pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -24,9 +24,13 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	$(BIN)/python docs/settings.py
 
 bench: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.against_peer --peer $(PEERS)
+
+bench-inference: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)
 
 # Records the versions in .venv as the ones to install from now on. CUDA's packages follow from torch and the platform.
 pin: $(INSTALLED)
