@@ -18,9 +18,12 @@ import numpy as np
 import psutil
 import pytest
 import requests
+import torch
 from mlflow import MlflowClient
 
 import oxherd
+from oxherd.cluster.connect import connect
+from oxherd.cluster.process import set_up_process
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
 
@@ -44,7 +47,7 @@ def assert_all_end(processes):
 @pytest.fixture(scope="module")
 def trained(shapes_source, tmp_path_factory):
     """One two-worker run of the pipeline script, in an empty folder with an empty home, with its sockets traced."""
-    folder, home = tmp_path_factory.mktemp("work dir %41"), tmp_path_factory.mktemp("home")
+    folder, home = tmp_path_factory.mktemp("work dir é 100%_"), tmp_path_factory.mktemp("home")
     data = shutil.copytree(shapes_source, folder / "my data")
     for labels in data.glob("annotations/*.json"):
         content = json.loads(labels.read_text())
@@ -105,7 +108,7 @@ def test_one_mlflow_run_holds_the_config_the_lineage_and_the_curves(trained):
     client = trained.client
     (run,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     assert (run.info.run_id, run.info.run_name, run.info.status) == (trained.result["run_id"], "first", "FINISHED")
-    assert run.data.params.keys() == {key for key, _ in fields(Config)} - {"weights_mirror", "dataset.cache_dir"}
+    assert run.data.params.keys() == {key for key, _ in fields(Config)} - {"weights_mirror"}
     assert (run.data.params["assign.center_radius"], run.data.params["workers"]) == ("2.5", "2")
     assert run.data.tags["code_version"].startswith(oxherd.__version__)
     assert run.inputs.dataset_inputs[0].dataset.digest == run.data.tags["dataset_fingerprint"]
@@ -243,6 +246,7 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
         (["--device", "cuda", "--workers", "16"], "16 worker(s) can never fit"),
         (["--workers", "1024", "--batch-size", "1024"], "CPU core(s). Lower --workers"),
         (["--storage", "/dev/null/runs"], "Cannot create"),
+        (["--storage", "my%20runs"], "MLflow would misread %20"),
     ],
 )
 def test_mistakes_are_named_before_ray_starts(flags, message, tmp_path, monkeypatch):
@@ -252,3 +256,18 @@ def test_mistakes_are_named_before_ray_starts(flags, message, tmp_path, monkeypa
     monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
     with pytest.raises(SystemExit, match=re.escape(message)):
         main(["train", *flags])
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [("RAY_ADDRESS", "http://127.0.0.1:8265", "only `ray job submit` can use"), ("RAY_TMPDIR", None, "too long")],
+)
+def test_an_environment_that_ray_cannot_start_in_is_named(variable, value, message, tmp_path, monkeypatch):
+    monkeypatch.setenv(variable, value or str(tmp_path))
+    with pytest.raises(oxherd.OxherdError, match=message), connect():
+        pass
+
+
+def test_a_worker_that_cannot_see_the_drivers_storage_refuses_to_train(make_job):
+    with pytest.raises(oxherd.OxherdError, match=r"cannot see.*--storage"):
+        set_up_process(make_job(), torch.device("cpu"))

@@ -20,6 +20,7 @@ import oxherd
 from oxherd.api.inputs import open_job
 from oxherd.cluster.connect import connect
 from oxherd.cluster.tune import _PlanScheduler
+from oxherd.config.keys import read_settings
 from oxherd.config.resolve import chosen_settings
 from oxherd.inference.model import read_model_folder, save_model
 from oxherd.training.events import Stepped
@@ -37,11 +38,11 @@ def settings(shapes_source, tmp_path_factory):
     data = shutil.copytree(shapes_source, folder / "data")
     shutil.copytree(data / "val", data / "test")
     shutil.copy(data / "annotations" / "instances_val.json", data / "annotations" / "instances_test.json")
-    small = {"data": str(data), "image_size": 64, "batch_size": 12}
+    small = {"data": data, "image_size": 64, "batch_size": 12}
     job = open_job(small | {"weights": "none", "epochs": 40, "evaluate.every": 40, "storage": folder})
     state, _ = run(job, until=lambda event: isinstance(event, Stepped) and event.step == 70)
     save_model(state.model(), folder / "weights")
-    return small | {"weights": str(folder / "weights"), "epochs": 3}
+    return small | {"weights": folder / "weights", "epochs": 3}
 
 
 def children(client, parent):
@@ -105,8 +106,11 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
         *(f"plots/{name}.png" for name in ("history", "importance", "parallel_coordinates")),
     }
     assert client.get_model_version("tuned", "1").run_id == resumed["best"]["run_id"]
-    from_best_yaml = open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone", "name": "x"})).config
-    assert from_best_yaml.assign.iou_weight == sweep.best.params["assign.iou_weight"]
+    written = read_settings(sweep.config)
+    assert {key: float(written[key]) for key in leader.params if key in written} == (
+        leader.params if sweep.best == leader else {}
+    )
+    assert open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone"})).config.epochs == 3
 
 
 def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):
@@ -133,19 +137,24 @@ def test_diverged_and_crashed_trials_are_recorded_and_the_clock_pauses_the_rest(
     sweep = settings | {"space": tmp_path / "space.yaml", "storage": tmp_path, "trials": 4, "reduction": 1}
     sweep |= {"epochs": 8, "evaluate.every": 4}
 
-    def kill_an_actor_in_its_second_trial():
-        while not list(tmp_path.glob("tune/*/trials/trial-002/last")):
-            time.sleep(0.05)
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                if "Trainable" in process.name() + "".join(process.cmdline()):
-                    process.kill()
+    def kill_the_actor_during(*numbers):
+        for number in numbers:
+            while not list(tmp_path.glob(f"tune/*/trials/trial-{number:03}/last")):
+                time.sleep(0.02)
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if "Trainable" in "".join(process.cmdline()):
+                        process.kill()
+                        killed.append(number)
 
+    killed = []
+    threading.Thread(target=kill_the_actor_during, args=(0, 2), daemon=True).start()
     with connect():
-        paused = oxherd.tune(**sweep, concurrency=2, minutes=0.02)
-        threading.Thread(target=kill_an_actor_in_its_second_trial, daemon=True).start()
-        result = oxherd.tune(**sweep, concurrency=1)
+        first = oxherd.tune(**sweep | {"trials": 1}, threads=1)
+        paused = oxherd.tune(**sweep, concurrency=1, minutes=0.02, threads=1)
+        result = oxherd.tune(**sweep, concurrency=1, threads=1)
 
+    assert killed == [0, 2] and (first.best.state, first.best.steps) == ("finished", 16)  # the baseline is retried
     assert [trial.state for trial in paused.trials] == ["finished", "unfinished"]
     assert [trial.state for trial in result.trials] == ["finished", "failed", "failed", "failed"]
     assert ["diverged" in trial.error for trial in result.trials[1:]] == [True, False, True]
@@ -161,7 +170,7 @@ def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path)
             **settings | {"epochs": 6},
             workers=2,
             concurrency=1,
-            trials=3,
+            trials=4,
             space=tmp_path / "space.yaml",
             storage=tmp_path,
         )
@@ -170,5 +179,5 @@ def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path)
                 break
             time.sleep(0.1)
         assert free == ray.cluster_resources()["CPU"]
-    assert [trial.state for trial in sweep.trials] == ["finished", "finished", "pruned"]
+    assert [trial.state for trial in sweep.trials] == ["finished", "finished", "pruned", "pruned"]
     assert all(run.data.params["workers"] == "2" for run in children(MlflowClient(sweep.tracking_uri), sweep.run_id))

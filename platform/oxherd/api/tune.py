@@ -111,7 +111,6 @@ def _run(sweep: Sweep, inputs: SweepInputs, view: SweepView) -> None:
         announce(sweep, slots)
 
         run_plan(Search(sweep, interrupted, view.show_trials), slots)
-        if not interrupted.is_set():
-            run_plan(Confirmation(sweep, interrupted, view.show_rerun), slots)
+        run_plan(Confirmation(sweep, interrupted, view.show_rerun), slots)
         if interrupted.is_set():
             raise KeyboardInterrupt("To continue the sweep, repeat the command.")

@@ -19,15 +19,16 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+import torch
 from ray._private import node, ray_constants, state, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 import oxherd
 import oxherd_models
-from oxherd.config.keys import without_secrets
 from oxherd.errors import OxherdError
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+LONGEST_SCRATCH_PATH = 38  # bytes: a socket path may have 103, and Ray adds 65
 
 ANY_CLUSTER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how long Ray Train takes to notice that the workers are done
@@ -76,27 +77,36 @@ def connect(least_cpus: int = 1) -> Iterator[Cluster]:
         if threading.current_thread() is threading.main_thread():  # ray.init replaces the handler for good
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
         if will_embed():
-            yield _start_embedded(stack, num_cpus=max(local_cores(), least_cpus), **options)
+            yield _start_embedded(stack, num_cpus=max(local_cores(), least_cpus), num_gpus=usable_gpus(), **options)
         else:
             stack.callback(ray.shutdown)
             _join(os.environ["RAY_ADDRESS"], **options)
             yield Cluster(None)
 
 
+def usable_gpus() -> int:
+    """Ray and NVML also count GPUs that torch cannot use: Apple's, and those under a driver that is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def _join(address: str, **options: Any) -> None:
+    advice = "Set RAY_ADDRESS to auto or HOST:PORT, or unset it to run here."
+    if "://" in address:
+        raise OxherdError(f"RAY_ADDRESS is a URL, which only `ray job submit` can use. {advice}")
     # The driver's code is sent along, so that workers never run a stale installed copy.
     packages = [str(Path(package.__file__ or "").parent) for package in (oxherd, oxherd_models)]
     try:
         ray.init(address, runtime_env={"py_modules": packages}, **options)
-    except ConnectionError as error:
-        raise OxherdError(
-            f"Cannot reach the Ray cluster at {without_secrets(address)}. Correct RAY_ADDRESS, or unset it to run here."
-        ) from error
+    except (ConnectionError, ValueError) as error:
+        raise OxherdError(f"Cannot reach the Ray cluster at {address}. {advice}") from error
 
 
 def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
-    scratch = Path(tempfile.mkdtemp(prefix="ox", dir=os.environ.get("RAY_TMPDIR")))  # short: socket paths start here
+    # Not $TMPDIR, which on macOS or under Slurm is too long for the socket paths that start here.
+    scratch = Path(tempfile.mkdtemp(prefix="ox", dir=os.environ.get("RAY_TMPDIR") or "/tmp"))
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+    if len(os.fsencode(scratch)) > LONGEST_SCRATCH_PATH:
+        raise OxherdError(f"RAY_TMPDIR ({scratch.parent}) is too long for Ray's sockets. Shorten it, or unset it.")
     # Its processes import what this one does, such as a checkout that was never installed.
     stack.enter_context(environment({"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}))
     # A token of its own keeps the machine's other users out, and Ray from writing one into the home folder.

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import ray
-import torch
 
-from oxherd.cluster.connect import autoscaler_limits, local_cores
+from oxherd.cluster.connect import autoscaler_limits, local_cores, usable_gpus
 from oxherd.config.schema import Config
 from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
@@ -16,7 +15,7 @@ MOST_CORES_FOR_A_WORKER = 16  # beyond this, one worker's threads or loaders gai
 MOST_CPU_TRIALS_ON_A_NODE = (
     4  # more would leave TPE and ASHA too few finished trials to learn from, and fill the memory
 )
-CORES_OF_AN_UNSEEN_GPU = 4  # for a GPU node that the autoscaler has yet to start
+CORES_OF_AN_UNSEEN_GPU = 4  # a guess, for a GPU node that the autoscaler has yet to start
 
 
 class Node(NamedTuple):
@@ -35,7 +34,7 @@ class Hardware:
 def hardware() -> Hardware:
     """The connected cluster's, or before connecting, this machine's."""
     if not ray.is_initialized():
-        node = Node(local_cores(), torch.cuda.device_count())
+        node = Node(local_cores(), usable_gpus())
         return Hardware([node], *node)
     nodes, limits = cluster_nodes(), autoscaler_limits()
     cpus, gpus = (sum(column) for column in zip(*nodes, strict=True))
@@ -82,7 +81,8 @@ def worker_resources(config: Config, nodes: list[Node], gpus: float = 1) -> dict
     """What a placed worker reserves. It may use more cores than that, but never waits for more than exist."""
     on_gpu = config.device == "cuda"
     wanted = (config.threads or 1) + (config.loader_processes or 0)
-    return {"CPU": min(wanted, _cores_each(nodes, config.workers or 1, on_gpu) * gpus), "GPU": gpus * on_gpu}
+    certain = _cores_each(nodes, config.workers or 1, on_gpu) if any(node.gpus for node in nodes) or not on_gpu else 1
+    return {"CPU": min(wanted, certain * gpus), "GPU": gpus * on_gpu}
 
 
 def _on_gpu(config: Config, available: Hardware) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
+import torch
 from ray import tune
 
 from oxherd.cluster.connect import Cluster
@@ -20,6 +21,7 @@ from oxherd.inference.model import read_model_folder
 from oxherd.training.events import Evaluated, Event
 from oxherd.training.job import Job
 from oxherd.training.loop import train
+from oxherd.training.meter import Diverged
 from oxherd.training.state import State
 from oxherd.training.world import World
 
@@ -39,6 +41,7 @@ class Report:
     events: list[Event] = field(default_factory=list)
     ended: bool = False
     error: str | None = None
+    diverged: bool = False  # the one error that is certainly the config's own
     test_scores: Scores | None = None
 
 
@@ -68,8 +71,10 @@ class TrialActor(tune.Trainable):
             else:
                 report.ended = True
                 report.test_scores = _test_scores(self._order.job) if self._order.score_test_split else None
+        except torch.AcceleratorError:  # the GPU stays broken for this process, so it must not be reused
+            raise
         except Exception as error:  # reported rather than raised, so that the actor serves the next trial
-            report.ended = True
+            report.ended, report.diverged = True, isinstance(error, Diverged)
             report.error = str(error) if isinstance(error, OxherdError) else f"{type(error).__name__}: {error}"
         return {"report": report, "done": report.ended}
 
@@ -79,7 +84,7 @@ def _events(order: Order) -> Generator[Event | None, None, None]:
     job = replace(order.job, pretrained=ray.get(order.pretrained))
     if job.config.workers == 1:
         device = pick_device(job.config.device)
-        set_up_process(job.config, device)
+        set_up_process(job, device)
         with explaining_memory_errors(job.config):
             yield from train(State(job, device), World(device=device))
         return

@@ -35,7 +35,10 @@ class Work(Protocol):
 
 
 class Plan(Protocol):
-    def next_work(self) -> Work | None: ...
+    def has_work(self) -> bool:
+        """It may have again later, when a failed run is to be retried."""
+
+    def next_work(self) -> Work: ...
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Slots:
 
 
 def run_plan(plan: Plan, slots: Slots) -> None:
+    if not plan.has_work():
+        return
     if slots.placed.workers == 1:
         resources = worker_resources(slots.placed, cluster_nodes(), slots.gpus_per_trial)
     else:  # the actor only relays events. Ray Train reserves the workers' cores, and Tune must not hold any back
@@ -91,11 +96,11 @@ class _PlanSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         try:
-            work = None if self.failure else self._plan.next_work()
+            work = self._plan.next_work() if not self.failure and self._plan.has_work() else None
         except Exception as error:
             self.failure, work = error, None
         if work is None:
-            return Searcher.FINISHED
+            return None if self._running and not self.failure else Searcher.FINISHED  # None means "not now"
         self._running[trial_id], pretrained = work, work.job.pretrained
         if id(pretrained) not in self._weights:
             self._weights[id(pretrained)] = ray.put(pretrained)

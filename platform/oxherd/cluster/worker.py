@@ -21,7 +21,7 @@ def run_worker(arguments: dict[str, Any]) -> None:
     job: Job = ray.get(arguments["job"])
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     world = World(context.get_world_rank(), context.get_world_size(), device)
-    set_up_process(job.config, device)
+    set_up_process(job, device)
     if arguments["rendezvous"] and world.size > 1:
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, arguments["rendezvous"], rank=world.rank, world_size=world.size)

@@ -162,7 +162,7 @@ class Config(Group):
     """Threads that each worker computes with. By default the workers share the machine's cores."""
     loader_processes: NonNegativeInt | None = None
     """Processes that build batches for each worker; with 0 it builds them itself. By default, fitted to its cores."""
-    log_every: PositiveInt = 30
+    log_every: PositiveInt = 10
     """Steps between logged losses."""
 
     dataset: DatasetConfig = DatasetConfig()

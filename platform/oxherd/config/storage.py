@@ -1,6 +1,7 @@
 """Where things go inside the storage folder."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,8 @@ class Storage:
                 f"The storage folder would be {self.root}, which Ray deletes after the job. "
                 "Pass --storage with an absolute path that every node shares."
             )
+        if escape := re.search(r"%[0-9a-fA-F]{2}", str(self.root)):
+            raise OxherdError(f"MLflow would misread {escape[0]} in {self.root}. Pass another --storage.")
         try:
             self.root.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -12,22 +12,25 @@ from oxherd.sweep.gains import Gain, paired_gain
 
 SPLITS = ("val", "test")
 
-Outcome = dict[str, float]  # fitness by split; empty if the run failed
+Outcome = dict[str, float]  # fitness by split; empty if the run diverged
 
 
 class Confirmation:
     def __init__(self, sweep: Sweep, interrupted: threading.Event, on_end: Callable[[str, Outcome], None]) -> None:
         self.sweep, self.interrupted, self.on_end = sweep, interrupted, on_end
-        self._waiting = missing_reruns(sweep)
+        self.waiting = missing_reruns(sweep)
 
-    def next_work(self) -> "Rerun | None":
-        return Rerun(self, *self._waiting.pop(0)) if self._waiting and not self.interrupted.is_set() else None
+    def has_work(self) -> bool:
+        return bool(self.waiting) and not self.interrupted.is_set()
+
+    def next_work(self) -> "Rerun":
+        return Rerun(self, *self.waiting.pop(0))
 
 
 class Rerun:
     def __init__(self, plan: Confirmation, seed: int, number: int) -> None:
         sweep = plan.sweep
-        self._plan = plan
+        self._plan, self._key = plan, (seed, number)
         self._run = ChildRun(sweep, sweep.job(number, seed), sweep.study.trials()[number].run_id or sweep.run_id)
         self.job = self._run.job
         test = self.job.dataset.manifest.splits.get("test")
@@ -35,10 +38,15 @@ class Rerun:
 
     def goes_on(self, report: Report) -> bool:
         self._run.record(report.events)
-        if not report.ended:
-            if stopping := self._plan.interrupted.is_set():
-                self._run.end("paused")
-            return not stopping
+        stopping, lost = self._plan.interrupted.is_set(), report.error and not report.diverged
+        if not report.ended and not stopping:
+            return True
+        if not report.ended or lost:
+            self._run.end("paused")
+            if report.error and not stopping:
+                self._plan.sweep.allow_retry(self.job, report.error)
+                self._plan.waiting.insert(0, self._key)
+            return False
 
         outcome: Outcome = {}
         if not report.error:

@@ -9,6 +9,7 @@ from oxherd.cluster.study import BASELINE, Study, Trial
 from oxherd.config.keys import Settings
 from oxherd.config.space import Space
 from oxherd.config.sweep import SweepOptions
+from oxherd.errors import OxherdError
 from oxherd.inference.metrics import Scores
 from oxherd.inference.model import read_model_folder
 from oxherd.tracking.run import MetricLog, describe_run, lineage
@@ -29,6 +30,15 @@ class Sweep:
     run_id: str  # the parent of every trial's run
     make_job: Callable[[Settings], Job]  # from the changes to the baseline
     progress: dict[str, tuple[int, int]] = field(default_factory=dict)  # steps done and in all, of the runs under way
+    retried: set[str] = field(default_factory=set)
+
+    def allow_retry(self, job: Job, error: str) -> None:
+        """For runs that the comparison needs. They get a second try, and stay unfinished if that fails too."""
+        if job.folder.name in self.retried:
+            raise OxherdError(
+                f"{job.folder.name} failed twice, so the sweep has stopped; repeating it continues. {error}"
+            )
+        self.retried.add(job.folder.name)
 
     def job(self, number: int, seed: int | None = None) -> Job:
         """A trial's job, or with a seed, its rerun."""
@@ -78,7 +88,6 @@ class ChildRun:
                 self.steps = event.step
             if isinstance(event, Finished):
                 self._seconds = event.train_seconds
-        self._log.flush()  # before the trial goes on, so that no checkpoint is ahead of the curves
         self._sweep.progress[self._name] = (self.steps, self._total_steps)
 
     def best_scores(self) -> Scores:
@@ -90,6 +99,7 @@ class ChildRun:
 
     def end(self, state: str, error: str | None = None) -> None:
         del self._sweep.progress[self._name]
+        self._log.flush()
         set_state(self._sweep.store, self.run_id, state, **({"error": error} if error else {}))
 
 

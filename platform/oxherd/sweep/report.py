@@ -34,7 +34,7 @@ def report(sweep: Sweep, best: Trial, gains: Sequence[Gain], summary: Sequence[s
 
     metrics = {f"best/{name}": value for name, value in best.metrics.items()}
     if trials[BASELINE].state == "finished":
-        metrics["baseline/AP"] = trials[BASELINE].fitness
+        metrics |= {f"baseline/{name}": value for name, value in trials[BASELINE].metrics.items()}
     metrics |= {f"confirmed_gain/{gain.split}": gain.gain for gain in gains if gain.trial == best.number}
     tags = {
         "best_trial": str(best.number),

@@ -11,24 +11,30 @@ from oxherd.sweep.context import ChildRun, Sweep
 from oxherd.tracking.sweep import runs_left_running, set_state
 from oxherd.training.events import Evaluated
 
+LAST_SHARE_PRUNED = 2 / 3  # later, stopping saves little and forgoes the gain from the decaying rate
+
 
 class Search:
     def __init__(self, sweep: Sweep, interrupted: threading.Event, on_change: Callable[[list[Trial]], None]) -> None:
-        self.sweep, self.on_change, self._interrupted = sweep, on_change, interrupted
+        self.sweep, self.on_change, self.interrupted = sweep, on_change, interrupted
         self._deadline = time.monotonic() + 60 * (sweep.options.minutes or math.inf)
-        self._waiting = unfinished_trials(sweep)
+        self.waiting = unfinished_trials(sweep)
+        self._unstarted = sweep.options.trials - len(sweep.study.trials())
 
     def must_pause(self, number: int | None) -> bool:
         """The baseline ignores the clock: without it there would be no model, and nothing to compare with."""
-        return self._interrupted.is_set() or (time.monotonic() > self._deadline and number != BASELINE)
+        return self.interrupted.is_set() or (time.monotonic() > self._deadline and number != BASELINE)
 
-    def next_work(self) -> "TrialRun | None":
-        study = self.sweep.study
-        if self._waiting and not self.must_pause(self._waiting[0]):
-            return TrialRun(self, self._waiting.pop(0))
-        if len(study.trials()) < self.sweep.options.trials and not self.must_pause(None):
-            return TrialRun(self, study.add_trial())
-        return None
+    def has_work(self) -> bool:
+        if self.waiting:
+            return not self.must_pause(self.waiting[0])
+        return self._unstarted > 0 and not self.must_pause(None)
+
+    def next_work(self) -> "TrialRun":
+        if self.waiting:
+            return TrialRun(self, self.waiting.pop(0))
+        self._unstarted -= 1
+        return TrialRun(self, self.sweep.study.add_trial())
 
 
 class TrialRun:
@@ -58,8 +64,15 @@ class TrialRun:
                 if event.is_best:
                     self._study.note(self._number, metrics=event.scores.metrics)
                 survives = self._study.survives(self._number, event.epoch, event.scores.fitness)
-                if not survives and event.epoch < self.job.config.epochs:
+                if not survives and event.epoch <= LAST_SHARE_PRUNED * self.job.config.epochs:
                     return "pruned"
+        if report.error and not report.diverged:
+            if self._search.interrupted.is_set():  # the signal reached the actors too
+                return "unfinished"
+            if self._number == BASELINE:
+                self._search.sweep.allow_retry(self.job, report.error)
+                self._search.waiting.insert(0, BASELINE)
+                return "unfinished"
         if report.ended:
             return "failed" if report.error else "finished"
         return "unfinished" if self._search.must_pause(self._number) else None

@@ -21,7 +21,7 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
-    """By the fresh seeds where there are any, and never by the test split. A config that failed on one cannot win."""
+    """By the fresh seeds where there are any, and never by the test split. A config that diverged on one cannot win."""
     if confirmed := [gain for gain in gains if gain.split == "val"]:
         better = [gain for gain in confirmed if gain.gain > 0 and not gain.failed_seeds]
         if better or trials[BASELINE].state == "finished":
@@ -35,6 +35,8 @@ def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
 def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -> list[str]:
     states, baseline = Counter(trial.state for trial in trials), trials[BASELINE]
     lines = [f"{len(trials)} trials: {', '.join(f'{count} {state}' for state, count in states.items())}."]
+    if "AP_dense" in best.metrics:
+        lines.append("Some images have over 100 boxes, so throughout this sweep AP means AP_dense.")
     reference = f"{baseline.fitness:.4f}" if baseline.state == "finished" else "no model, as it failed"
     if best is baseline:
         reason = "no leader beat it on fresh seeds" if gains else "no trial beat it"
@@ -56,7 +58,7 @@ def _describe(gain: Gain) -> str:
     else:
         verdict = "Within noise" if gain.within_noise else "A real gain" if gain.gain > 0 else "A real loss"
         line += f" ± {gain.margin:.4f} ({CONFIDENCE:.0%}; sd {gain.spread:.4f}). {verdict}."
-    return line + (f" It failed on {gain.failed_seeds} more." if gain.failed_seeds else "")
+    return line + (f" It diverged on {gain.failed_seeds} more." if gain.failed_seeds else "")
 
 
 def leaderboard_csv(trials: Sequence[Trial], keys: Sequence[str]) -> str:

@@ -108,7 +108,8 @@ class MetricLog:
                 metrics = {f"val/{name}": value for name, value in event.scores.metrics.items()}
                 metrics |= {f"class_AP/{self._class_keys[name]}": ap for name, ap in event.scores.per_class.items()}
                 self._add("val", event.step, metrics | {"epoch": event.epoch})
-        if time.monotonic() - self._written_at > SECONDS_BETWEEN_WRITES:
+        # An evaluation goes at once, because a checkpoint follows it and a resumed run would not repeat it.
+        if isinstance(event, Evaluated) or time.monotonic() - self._written_at > SECONDS_BETWEEN_WRITES:
             try:
                 self._write()
             except MlflowException as error:  # training goes on, and they are sent with the next ones
