@@ -23,7 +23,7 @@ from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
 from oxherd.terminal.console import progress_bar, say
-from oxherd.terminal.scores import printable
+from oxherd.text import printable
 
 FORMAT_VERSION = 1
 DETECTIONS, COCO_RESULTS, SUMMARY, ANNOTATED = "detections.jsonl", "coco_results.json", "summary.json", "annotated"

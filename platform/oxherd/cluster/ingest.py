@@ -21,7 +21,7 @@ def ray_map(
 
     Tasks go only to nodes that can see `local_paths`: all of them for S3 or a shared disk, otherwise just this one.
     """
-    cpus = _cpus_that_see(local_paths)
+    cpus = cpus_that_see(local_paths)
     if not cpus:
         yield from thread_map(function, jobs)
         return
@@ -61,7 +61,7 @@ def _sees(paths: Sequence[str]) -> bool:
     return all(Path(path).exists() for path in paths)
 
 
-def _cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
+def cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
     """By node id."""
     cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
     cpus = {node: count for node, count in cpus.items() if count >= 1}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from oxherd.cluster.ingest import _cpus_that_see
+from oxherd.cluster.ingest import cpus_that_see
 from oxherd.config.verbs import PredictOptions
 from oxherd.data.storage import is_remote
 from oxherd.errors import OxherdError
@@ -48,7 +48,7 @@ def predict_on_cluster(
 ) -> Iterator[Found | Failure]:
     """In order. Ray must be connected. Local files go only to the nodes that can see them."""
     local = [location for location in locations if not is_remote(location)]
-    cpus = _cpus_that_see(local[:1] + local[-1:])
+    cpus = cpus_that_see(local[:1] + local[-1:])
     gpus = sum(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["NodeID"] in cpus)
     on_gpu = isinstance(model, Model) and (options.device == "cuda" or (options.device == "auto" and gpus > 0))
     places = int(gpus if on_gpu else sum(cpus.values()))

@@ -14,6 +14,7 @@ from rich.text import Text
 from oxherd.data.dataset import Dataset
 from oxherd.data.manifest import SIZE_EDGES, Manifest
 from oxherd.data.problems import Problems
+from oxherd.text import printable
 
 TERMINAL_CLASSES = 30
 
@@ -28,7 +29,7 @@ def notices(dataset: Dataset) -> list[str]:
     lines = list(dataset.manifest.notes)
     for problem in dataset.manifest.problems.values():
         lines.append(f"{problem.count:,} × {problem.meaning} (such as {problem.examples[0]})")
-    return [_printable(line) for line in lines]
+    return [printable(line) for line in lines]
 
 
 def stored_report(manifest: Manifest, problems: Problems) -> dict[str, bytes]:
@@ -40,7 +41,7 @@ def stored_report(manifest: Manifest, problems: Problems) -> dict[str, bytes]:
     for kind, problem in fields["problems"].items():
         problem["files"] = sorted(set(problems.places[kind]))
         text.write(f"\n{kind}\n")
-        text.writelines(f"  {_printable(place)}\n" for place in problem["files"])
+        text.writelines(f"  {printable(place)}\n" for place in problem["files"])
     return {
         "report.txt": text.getvalue().encode(),
         "report.json": json.dumps(fields, indent=1, ensure_ascii=False).encode(errors="replace"),
@@ -89,8 +90,4 @@ def _table(manifest: Manifest, sections: dict[str, Iterable[tuple[str, Sequence[
 
 def _text(content: str, style: str = "") -> Text:
     """Names come from users' files, so neither rich's markup nor a terminal's escape codes may act on them."""
-    return Text(_printable(content), style=style, overflow="fold")
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return Text(printable(content), style=style, overflow="fold")

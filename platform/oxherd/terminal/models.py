@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from oxherd.terminal.scores import printable
+from oxherd.text import printable
 
 if TYPE_CHECKING:
     from oxherd.api.models import Promotion

@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.text import Text
 
 from oxherd.inference.metrics import Scores
+from oxherd.text import printable
 
 
 def print_scores(scores: Scores) -> None:
@@ -19,8 +20,3 @@ def print_scores(scores: Scores) -> None:
         console.print(f"\nBest F1 {scores.best_f1:.3f}, with --score-threshold {scores.best_threshold}")
     if scores.report:
         console.print(f"Report: {printable(scores.report)}", soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and their escape codes must not reach the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
