@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PEERS := .venv-peer
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-quick lint format bench bench-inference pin
+.PHONY: demo test test-quick lint format bench bench-inference bench-sweep pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -27,10 +27,13 @@ format: $(INSTALLED)
 	$(BIN)/python docs/settings.py
 
 bench: $(INSTALLED) $(PEERS)/installed
-	$(BIN)/python -m benchmarks.against_peer --peer $(PEERS)
+	$(BIN)/python -m benchmarks.against_peer --peer $(PEERS) $(FLAGS)
 
 bench-inference: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)
+
+bench-sweep: $(INSTALLED)
+	$(BIN)/python -m benchmarks.sweep_overhead
 
 # Records the versions in .venv as the ones to install from now on. CUDA's packages follow from torch and the platform.
 pin: $(INSTALLED)

@@ -1,12 +1,13 @@
 """Our side of `against_peer`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 
-from benchmarks.workloads import SIDE, LossInputs, measure
+from benchmarks.workloads import BATCH, SIDE, LossInputs, measure
 from oxherd.config.resolve import resolve
 from oxherd.data.augment import Augmenter
-from oxherd.data.loader import Batches, BatchRequest
+from oxherd.data.loader import BatchRequest, load_batches
 from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import ensure_prepared
 from oxherd_models.boxes import Targets
@@ -25,10 +26,11 @@ def make_loss(inputs: LossInputs) -> Callable[[], object]:
     return lambda: yolox_loss(predictions, Targets(boxes, labels), grid, simota, box_weight=5, l1_weight=0).total
 
 
-def make_loader(photos: Path, scratch: Path) -> Callable[[int], object]:
+def make_loader(photos: Path, scratch: Path) -> Iterator[object]:
     order = SampleOrder(ensure_prepared(str(photos), str(scratch / "prepared")).split("val"), seed=0)
-    batches = Batches(Augmenter(order, resolve({"recipe": "paper", "model": "s"}).augment, 0, SIDE))
-    return lambda index: batches[BatchRequest(range(index, index + 1), SIDE, plain=False)]
+    augmenter = Augmenter(order, resolve({"recipe": "paper", "model": "s"}).augment, 0, SIDE)
+    requests = (BatchRequest(range(first, first + BATCH), SIDE, plain=False) for first in count(step=BATCH))
+    return load_batches(augmenter, requests, processes=0, pin=False)
 
 
 if __name__ == "__main__":

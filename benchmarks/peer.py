@@ -1,7 +1,7 @@
 """The peer's side of `against_peer`: its own classes, set up as its trainer sets them up for YOLOX-s."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from yolox.config import YoloxConfig
 from yolox.models import YoloxHead
 
-from benchmarks.workloads import CLASSES, SIDE, LossInputs, measure
+from benchmarks.workloads import BATCH, CLASSES, SIDE, LossInputs, measure
 
 
 def make_loss(inputs: LossInputs) -> Callable[[], object]:
@@ -24,14 +24,13 @@ def make_loss(inputs: LossInputs) -> Callable[[], object]:
     return lambda: head.get_losses(None, [x], [y], [strides], targets, outputs, [], torch.float32)[0]
 
 
-def make_loader(photos: Path, scratch: Path) -> Callable[[int], object]:
+def make_loader(photos: Path, scratch: Path) -> Iterator[object]:
     random.seed(0)
     np.random.seed(0)
     config = YoloxConfig.get_named_config("yolox_s")
     config.data_dir, config.train_ann, config.train_img_dir = str(photos), "instances_val2017.json", "val2017"
     config.data_num_workers = 0
-    samples = config.get_data_loader(batch_size=1, is_distributed=False).dataset
-    return lambda index: samples[index % len(samples)]
+    return iter(config.get_data_loader(batch_size=BATCH, is_distributed=False))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
@@ -14,10 +14,10 @@ import torch
 SIDE, CLASSES, BATCH = 640, 80, 16
 CELLS = sum((SIDE // stride) ** 2 for stride in (8, 16, 32))
 BOX_COUNTS = (7, 30, 120)
-SAMPLES = 96
+BATCHES = 10
 
 LOSS_ROWS = {f"assignment + loss, batch {BATCH}, {boxes} boxes an image": boxes for boxes in BOX_COUNTS}
-LOADER_ROW = "loader, one sample from JPEG, mosaic + mixup"
+LOADER_ROW = f"loader, an image in a batch of {BATCH}, mosaic + mixup"
 WORKLOADS = [*LOSS_ROWS, LOADER_ROW]
 
 LossInputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -55,14 +55,14 @@ def write_photos(folder: Path, count: int = 64) -> Path:
 
 def measure(
     make_loss: Callable[[LossInputs], Callable[[], object]],
-    make_loader: Callable[[Path, Path], Callable[[int], object]],
+    make_loader: Callable[[Path, Path], Iterator[object]],
 ) -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     results = {name: _median_seconds(make_loss(loss_inputs(boxes))) for name, boxes in LOSS_ROWS.items()}
-    sample = make_loader(Path(sys.argv[1]), Path(sys.argv[2]))
-    sample(0)
-    results[LOADER_ROW] = _seconds(lambda: [sample(index) and None for index in range(SAMPLES)]) / SAMPLES
+    batches = make_loader(Path(sys.argv[1]), Path(sys.argv[2]))
+    next(batches)
+    results[LOADER_ROW] = sum(_seconds(lambda: next(batches)) for _ in range(BATCHES)) / (BATCHES * BATCH)
     print(json.dumps(results))
 
 
