@@ -107,9 +107,7 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     }
     assert client.get_model_version("tuned", "1").run_id == resumed["best"]["run_id"]
     written = read_settings(sweep.config)
-    assert {key: float(written[key]) for key in leader.params if key in written} == (
-        leader.params if sweep.best == leader else {}
-    )
+    assert {key: float(written[key]) for key in sweep.best.params} == sweep.best.params
     assert open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone"})).config.epochs == 3
 
 

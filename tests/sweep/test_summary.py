@@ -13,7 +13,7 @@ from oxherd.sweep.summary import leaderboard_csv, summary_lines, winner
 
 
 def trial(number, state, curve, error=None, **params):
-    return Trial(number, state, params, {}, curve, 0, None, error)
+    return Trial(number, state, params, {}, curve, 10 * max(curve, default=0), None, error)
 
 
 TRIALS = [
@@ -41,6 +41,7 @@ def test_pure_luck_is_called_real_about_once_in_twenty_sweeps():
 
 def test_without_confirmation_the_best_finished_trial_wins_and_the_summary_warns():
     assert winner(TRIALS, []).number == 2
+    assert "took 78.1% of the steps" in summary_lines(TRIALS, [], TRIALS[2])[0]
     assert "may be luck" in " ".join(summary_lines(TRIALS, [], TRIALS[2]))
 
 

@@ -65,7 +65,8 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
         trials, gains = sweep.study.trials(), confirmed_gains(sweep)
         best = winner(trials, gains)
         summary, job = summary_lines(trials, gains, best), sweep.job(best.number)
-        best_config = report(sweep, best, gains, summary, chosen | sweep.study.params(best.number))
+        choices = {key: value for key, value in as_settings(job.config).items() if key in chosen | best.params}
+        best_config = report(sweep, best, gains, summary, choices)
         assert best.run_id
         registered = publish(job, sweep.store, best.run_id)
 

@@ -42,7 +42,7 @@ def as_settings(config: Group) -> Settings:
 def settings_yaml(settings: Settings) -> str:
     """A file for `--config` that repeats a run, without its name or where it ran."""
     kept = {key: without_secrets(value) for key, value in settings.items() if key not in ("name", *PLACEMENT_KEYS)}
-    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False, default=str)}\n" for key, value in kept.items())
+    return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in kept.items())
 
 
 def without_secrets(value: Any) -> Any:

@@ -35,6 +35,9 @@ def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
 def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -> list[str]:
     states, baseline = Counter(trial.state for trial in trials), trials[BASELINE]
     lines = [f"{len(trials)} trials: {', '.join(f'{count} {state}' for state, count in states.items())}."]
+    if states["pruned"] and baseline.state == "finished":
+        share = sum(trial.steps for trial in trials) / (len(trials) * baseline.steps)
+        lines[0] += f" They took {share:.1%} of the steps of as many full-length trials."
     if "AP_dense" in best.metrics:
         lines.append("Some images have over 100 boxes, so throughout this sweep AP means AP_dense.")
     reference = f"{baseline.fitness:.4f}" if baseline.state == "finished" else "no model, as it failed"

@@ -37,7 +37,8 @@ class Store:
                 return str(experiment.experiment_id)
             # A server decides where artifacts go. A bare database would put them in the working directory.
             is_database = self.uri.partition(":")[0].partition("+")[0] in ("sqlite", "postgresql", "mysql", "mssql")
-            return self.client.create_experiment(name, self.storage.mlflow_artifacts.as_uri() if is_database else None)
+            artifacts = self.storage.mlflow_artifacts.as_uri() if is_database else None
+            return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
     @contextmanager
     def errors(self, attempt: str) -> Iterator[None]:

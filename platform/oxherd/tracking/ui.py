@@ -1,5 +1,6 @@
 """The MLflow UI on a storage folder."""
 
+import logging
 import os
 import socket
 import sys
@@ -23,15 +24,16 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
     except (OSError, OverflowError) as error:
         raise OxherdError(f"Cannot listen on port {port}: it is in use or not allowed. Pass another --port.") from error
 
-    print(
-        f"The runs in {store.shown_uri} will be at http://{HOST}:{port} in a few seconds. Ctrl-C ends this.", flush=True
-    )
+    # Without the query, the UI opens on its pages for language models.
+    address = f"http://{HOST}:{port}/#/experiments?workflowType=machine_learning"
+    print(f"The runs in {store.shown_uri} will be at {address} in a few seconds. Ctrl-C ends this.", flush=True)
+    level = "info" if logging.getLogger("oxherd").isEnabledFor(logging.DEBUG) else "critical"
     # Through the environment, so that a password in the URI stays out of the process list.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "MLFLOW_LOGGING_LEVEL": level.upper(),
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--artifacts-destination", storage.mlflow_artifacts.as_uri(), "--uvicorn-opts", "--log-level warning"]
+    command += ["--artifacts-destination", storage.mlflow_artifacts.as_uri(), "--uvicorn-opts", f"--log-level {level}"]
     os.execve(sys.executable, command, os.environ | settings)
