@@ -76,6 +76,24 @@ def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_learn(make
     }
 
 
+@pytest.mark.parametrize(
+    ("optim", "steps", "momentum"),
+    [
+        ({"lr": 1e-3}, 0, 1),
+        ({"lr": 1e-3}, 500, 0.03),
+        ({"lr": 1e-2}, 500, 0.3),
+        ({"lr": 1e-2, "name": "sgd"}, 500, 0.03),
+    ],
+)
+def test_running_statistics_keep_up_at_the_start_and_at_high_rates(make_job, optim, steps, momentum):
+    state, seen = State(make_job(optim=optim), ALONE.device), []
+    state.progress.steps = steps
+    norm = state.network.backbone.backbone.stem.conv.bn
+    norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))
+    Stepper(state, ALONE)(first_batches(state), 1.0, False)
+    torch.testing.assert_close(norm.running_mean, momentum * seen[0], rtol=1e-3, atol=1e-3)
+
+
 def test_only_filters_decay(make_job):
     def after_one_step(weight_decay):
         state = State(make_job(optim={"weight_decay": weight_decay}), ALONE.device)

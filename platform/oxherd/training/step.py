@@ -19,6 +19,7 @@ from oxherd_models.simota import SimOTA
 
 TOTALS = (*LossSums._fields, "boxes")  # what a step returns, each summed over the global batch
 STEPS_TO_DOUBLE_LOSS_SCALE = 2000
+STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate of 1e-3
 
 
 class Stepper:
@@ -40,7 +41,7 @@ class Stepper:
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
-        self._set_statistics_momentum()
+        self._set_statistics_momentum(lr_scale)
         statistics_before = self._flat_statistics()
         totals, statistics = self.backward(batches, plain)
 
@@ -93,9 +94,14 @@ class Stepper:
         sums = yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
         return sums, (labels != PADDING).sum().float()
 
-    def _set_statistics_momentum(self) -> None:
-        """High at first: the starting statistics fit other data or none, and would spoil every early evaluation."""
-        momentum = max(4 / (4 + self._state.progress.steps), BATCH_NORM_MOMENTUM)
+    def _set_statistics_momentum(self, lr_scale: float) -> None:
+        """Running statistics that lag behind the weights spoil evaluations, and with them pruning and early stopping.
+
+        They lag at the start, when they fit other data or none, and while Muon or AdamW moves the weights fast.
+        """
+        optim = self._config.optim
+        for_speed = 0 if optim.name == "sgd" else min(STATISTICS_MOMENTUM_PER_LR * optim.lr * lr_scale, 0.5)
+        momentum = max(BATCH_NORM_MOMENTUM, 4 / (4 + self._state.progress.steps), for_speed)
         for layer in self._norms:
             layer.momentum = momentum
 
