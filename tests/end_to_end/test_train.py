@@ -32,7 +32,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 OXHERD = [sys.executable, "-m", "oxherd"]
 CLASS_NAMES = ["circle (red), +1", "[bold]square@home", "三角形"]
-SMALL = ["--weights", "none", "--image-size", "64", "--batch-size", "8"]
+SMALL = ["--weights", "none", "--image-size", "64", "--batch-size", "8", "--threads", "1"]
 
 
 def last_json(output):
@@ -224,7 +224,7 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
     assert interrupted.info.status == "KILLED"
 
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
-    settings = {"weights": "none", "image_size": 64, "batch_size": 8, "epochs": 10, "storage": tmp_path}
+    settings = {"weights": "none", "image_size": 64, "batch_size": 8, "epochs": 10, "threads": 1, "storage": tmp_path}
     run = oxherd.train(data=shapes.location, name="x", **settings)
     assert (run.run_id, run.steps) == (interrupted.info.run_id, 30) and 3 <= run.resumed_from_step < 30
     steps = [metric.step for metric in client.get_metric_history(run.run_id, "loss/total")]

@@ -87,10 +87,10 @@ def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_learn(make
 )
 def test_running_statistics_keep_up_at_the_start_and_at_high_rates(make_job, optim, steps, momentum):
     state, seen = State(make_job(optim=optim), ALONE.device), []
-    state.progress.steps = steps
+    batches, state.progress.steps = first_batches(state), steps
     norm = state.network.backbone.backbone.stem.conv.bn
     norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))
-    Stepper(state, ALONE)(first_batches(state), 1.0, False)
+    Stepper(state, ALONE)(batches, 1.0, False)
     torch.testing.assert_close(norm.running_mean, momentum * seen[0], rtol=1e-3, atol=1e-3)
 
 

@@ -36,6 +36,7 @@ ANY_CLUSTER_ENVIRONMENT = {
 EMBEDDED_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray's listeners on loopback
+    "RAY_worker_niceness": "0",  # at Ray's 15, any busy program on a laptop starves training
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -25,10 +25,7 @@ def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotatio
         )
     if len(found) > 1:
         evidence = ", ".join(f"{name} ({source.name(file)})" for name, file in found.items())
-        raise OxherdError(
-            f"{source.location} holds labels in several formats: {evidence}. "
-            "Choose one with --format (--dataset.format for train)."
-        )
+        raise OxherdError(f"{source.location} holds labels in several formats: {evidence}. Choose one with --format.")
     (name,) = found
     annotations = Annotations(source, settings)
     with _collector_paused():
