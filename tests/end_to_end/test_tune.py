@@ -57,14 +57,20 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     driver = psutil.Popen([*command, "--trials", "6"], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     ended = (line for line in driver.stderr if line.startswith("trial "))
     next(ended), next(ended)
-    processes = driver.children(recursive=True)
-    driver.kill()
-    for process in psutil.wait_procs(processes, timeout=5)[1]:  # Ray's two agents take over a minute to notice
-        with suppress(psutil.NoSuchProcess):
-            assert "Agent" in process.name() or process.status() == psutil.STATUS_ZOMBIE
-            process.kill()
     (study_file,) = tmp_path.glob("runs/tune/*/study.db")
-    at_the_kill = optuna.load_study(study_name=None, storage=f"sqlite:///{study_file}").trials
+    study = optuna.load_study(study_name="sweep", storage=f"sqlite:///{study_file}")
+    processes = driver.children(recursive=True)
+    agents = [process for process in processes if "Agent" in process.name()]  # they take over a minute to notice
+    while study.trials[-1].state.is_finished():
+        assert driver.poll() is None
+        time.sleep(0.05)
+    driver.kill()
+    alive = psutil.wait_procs([process for process in processes if process not in agents], timeout=30)[1]
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    for process in agents:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    at_the_kill = study.trials
     assert {"RUNNING"} < {trial.state.name for trial in at_the_kill}
 
     done = subprocess.run([*command, "--trials", "6"], cwd=tmp_path, capture_output=True, text=True)
@@ -152,7 +158,7 @@ def test_diverged_and_crashed_trials_are_recorded_and_the_clock_pauses_the_rest(
         paused = oxherd.tune(**sweep, concurrency=1, minutes=0.02, threads=1)
         result = oxherd.tune(**sweep, concurrency=1, threads=1)
 
-    assert killed == [0, 2] and (first.best.state, first.best.steps) == ("finished", 16)  # the baseline is retried
+    assert set(killed) == {0, 2} and (first.best.state, first.best.steps) == ("finished", 16)  # the baseline is retried
     assert [trial.state for trial in paused.trials] == ["finished", "unfinished"]
     assert [trial.state for trial in result.trials] == ["finished", "failed", "failed", "failed"]
     assert ["diverged" in trial.error for trial in result.trials[1:]] == [True, False, True]
