@@ -56,7 +56,6 @@ class Region(NamedTuple):
 class Candidates(NamedTuple):
     """The cells in the running for any of an image's boxes, packed into the first of a fixed number of slots."""
 
-    cells: Tensor  # [batch, candidates], indices into the grid
     boxes: Tensor  # [batch, candidates, 4], as predicted; empty in unfilled slots
     scores: Tensor  # [batch, classes, candidates]: sqrt(class probability x objectness)
     no_class_cost: Tensor  # [batch, candidates]: the class cost if no class were right; infinite in unfilled slots
@@ -160,4 +159,4 @@ def _gather_candidates(
     limits = torch.finfo(dtype)
     scores = classes.sigmoid_().mul_(objectness.sigmoid_()[..., None]).sqrt_().clamp_(limits.tiny, 1 - limits.eps)
     no_class_cost = (1 - scores).log_().sum(2).neg_().masked_fill_(~filled, math.inf)
-    return Candidates(cells, boxes, scores.mT, no_class_cost)
+    return Candidates(boxes, scores.mT, no_class_cost)

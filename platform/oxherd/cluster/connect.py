@@ -23,9 +23,9 @@ import torch
 from ray._private import node, ray_constants, state, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-import oxherd
-import oxherd_models
 from oxherd.errors import OxherdError
+from oxherd.packages import PACKAGES
+from oxherd.verbosity import is_verbose
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LONGEST_SCRATCH_PATH = 38  # bytes: a socket path may have 103, and Ray adds 65
@@ -68,7 +68,7 @@ def autoscaler_limits() -> dict[str, int]:
 @contextmanager
 def connect(least_cpus: int = 1) -> Iterator[Cluster]:
     """An embedded cluster has the machine's cores, or `least_cpus` if that is more. A caller's own connection stays."""
-    verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
+    verbose = is_verbose()
     options: dict[str, Any] = {"log_to_driver": verbose, "logging_level": logging.INFO if verbose else logging.ERROR}
     with ExitStack() as stack:
         stack.enter_context(environment(ANY_CLUSTER_ENVIRONMENT))
@@ -95,7 +95,7 @@ def _join(address: str, **options: Any) -> None:
     if "://" in address:
         raise OxherdError(f"RAY_ADDRESS is a URL, which only `ray job submit` can use. {advice}")
     # The driver's code is sent along, so that workers never run a stale installed copy.
-    packages = [str(Path(package.__file__ or "").parent) for package in (oxherd, oxherd_models)]
+    packages = [str(package) for package in PACKAGES]
     try:
         ray.init(address, runtime_env={"py_modules": packages}, **options)
     except (ConnectionError, ValueError) as error:

@@ -19,6 +19,7 @@ from oxherd.inference.detector import Detector
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
+from oxherd.verbosity import is_verbose
 
 IMAGES_IN_A_TASK = 64
 
@@ -62,7 +63,7 @@ def predict_on_cluster(
     rows = ray.data.from_blocks([pa.table({"id": ids}) for ids in np.array_split(np.arange(len(locations)), tasks)])
     rows.context.execution_options.preserve_order = True
     rows.context.enable_progress_bars = False
-    if not logging.getLogger("oxherd").isEnabledFor(logging.DEBUG):
+    if not is_verbose():
         logging.getLogger("ray.data").setLevel(logging.ERROR)
     work = _Work(model, locations, options, "cuda" if on_gpu else "cpu")
     outcomes = rows.map_batches(

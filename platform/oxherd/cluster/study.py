@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from oxherd.config.keys import Settings
 from oxherd.config.space import Range, Space
+from oxherd.verbosity import is_verbose
 
 State = Literal["unfinished", "finished", "pruned", "failed"]
 
@@ -47,7 +48,7 @@ class Study:
         self, file: Path, space: Space, baseline: Settings, seed: int, first_rung: int, reduction: int
     ) -> None:
         """`baseline` has the unchanged value of each key in the space. Rungs are at first_rung x reduction^n epochs."""
-        verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
+        verbose = is_verbose()
         optuna.logging.set_verbosity(logging.INFO if verbose else logging.ERROR)
         self._space, self._baseline, self._seed = space, baseline, seed
         self._distributions = {key: _distribution(values) for key, values in space.items()}

@@ -16,6 +16,7 @@ from oxherd.cluster.placement import cluster_nodes, worker_resources
 from oxherd.cluster.trial import Order, Report, TrialActor
 from oxherd.config.schema import Config
 from oxherd.training.job import Job
+from oxherd.verbosity import is_verbose
 
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer reporter prints a banner on stdout even when told to be silent
@@ -57,7 +58,7 @@ def run_plan(plan: Plan, slots: Slots) -> None:
     else:  # the actor only relays events. Ray Train reserves the workers' cores, and Tune must not hold any back
         resources = {"memory": 2**20}
     searcher = _PlanSearcher(plan, slots.cluster)
-    verbose = logging.getLogger("oxherd").isEnabledFor(logging.DEBUG)
+    verbose = is_verbose()
     logging.getLogger("ray.tune").setLevel(logging.INFO if verbose else logging.CRITICAL)
     with environment(TUNE_ENVIRONMENT), TemporaryDirectory(dir=slots.cluster.scratch) as scratch:
         try:

@@ -4,12 +4,9 @@ import functools
 import hashlib
 import shutil
 import subprocess
-from pathlib import Path
 
 import oxherd
-import oxherd_models
-
-PACKAGES = [Path(package.__file__ or "").parent for package in (oxherd, oxherd_models)]
+from oxherd.packages import PACKAGES
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from mlflow.types.schema import Array
 
 from oxherd.errors import OxherdError
 from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder
-from oxherd.tracking.code_version import PACKAGES
+from oxherd.packages import PACKAGES
 from oxherd.tracking.store import Store
 
 MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it

@@ -16,6 +16,7 @@ from mlflow.exceptions import MlflowException
 from oxherd.config.keys import without_secrets
 from oxherd.config.storage import Storage
 from oxherd.errors import OxherdError
+from oxherd.verbosity import is_verbose
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
@@ -86,7 +87,7 @@ def open_store(storage: Storage, create: bool = False) -> Store:
 @contextmanager
 def quiet() -> Iterator[None]:
     """No chatter from MLflow, unless Oxherd's own logger is verbose."""
-    if logging.getLogger("oxherd").isEnabledFor(logging.DEBUG):
+    if is_verbose():
         yield
         return
     logger = logging.getLogger("mlflow")

@@ -1,6 +1,5 @@
 """The MLflow UI on a storage folder."""
 
-import logging
 import os
 import socket
 import sys
@@ -10,6 +9,7 @@ from oxherd.config.keys import without_secrets
 from oxherd.config.storage import Storage
 from oxherd.errors import OxherdError
 from oxherd.tracking.store import open_store, users_uri
+from oxherd.verbosity import is_verbose
 
 HOST = "127.0.0.1"  # the UI has no login
 
@@ -27,7 +27,7 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
     # Without the query, the UI opens on its pages for language models.
     address = f"http://{HOST}:{port}/#/experiments?workflowType=machine_learning"
     print(f"The runs in {store.shown_uri} will be at {address} in a few seconds. Ctrl-C ends this.", flush=True)
-    level = "info" if logging.getLogger("oxherd").isEnabledFor(logging.DEBUG) else "critical"
+    level = "info" if is_verbose() else "critical"
     # Through the environment, so that a password in the URI stays out of the process list.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,
