@@ -3,8 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peer
 PARALLEL := --numprocesses 2 --dist loadfile
+# No route out, and whatever the command starts ends with it. This needs root.
+ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick lint format bench bench-inference bench-sweep pin
+.PHONY: demo test test-quick test-cluster test-faults lint format bench bench-inference bench-sweep pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -13,7 +15,13 @@ test: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL)
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not long"
+
+test-cluster: $(INSTALLED)
+	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_jobs.py $(FLAGS)
+
+test-faults: $(INSTALLED)
+	$(ISOLATED) $(BIN)/pytest -m long --ignore tests/long/test_jobs.py $(FLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

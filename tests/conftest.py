@@ -48,6 +48,6 @@ def make_job(shapes, tmp_path):
     def make(folder="run", dataset=shapes, pretrained=None, **settings):
         chosen = {"data": dataset.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 2}
         chosen |= {"optim.warmup_steps": 2} | flatten(settings)
-        return Job(resolve(chosen, len(dataset.split("train"))), dataset, pretrained, tmp_path / folder)
+        return Job(resolve(chosen, len(dataset.split("train"))), dataset, pretrained, str(tmp_path / folder))
 
     return make

@@ -1,8 +1,8 @@
 import pytest
 
 from oxherd import OxherdError
-from oxherd.cluster.placement import Hardware, Node, place, place_trials, worker_resources
-from oxherd.config.resolve import resolve
+from oxherd.cluster.placement import Hardware, Node, place, place_trials, resized, worker_resources
+from oxherd.config.resolve import chosen_settings, resolve
 from oxherd.config.sweep import SweepOptions
 
 
@@ -16,7 +16,7 @@ LAPTOP, SERVER, GPU_BOX, GPU_CLUSTER = (
     machines((48, 6)),
     machines((4, 0), (8, 1), (16, 1)),
 )
-AUTOSCALING = Hardware([Node(4, 0)], 68, 8)
+AUTOSCALING = Hardware([Node(4, 0)], 68, 8, is_cluster=True)
 
 
 def layout(config):
@@ -74,3 +74,35 @@ def test_as_many_trials_run_as_fit_and_what_they_reserve_exists(available, setti
 def test_what_can_never_fit_is_refused(available, settings, options, message):
     with pytest.raises(OxherdError, match=message):
         place_trials(resolve(settings), SweepOptions(**options), available)
+
+
+def elastic(workers, **settings):
+    return resolve(chosen_settings(None, {"workers": workers, **settings}))
+
+
+def test_an_elastic_run_may_use_the_counts_that_divide_the_batch_and_a_lone_machine_caps_them():
+    config = elastic("2:10", batch_size=24)
+    assert place(config, AUTOSCALING).worker_counts() == [2, 3, 4, 6, 8]
+    assert place(config, LAPTOP).worker_counts() == [2]
+    with pytest.raises(OxherdError, match="Pass --workers N"):
+        place_trials(config, SweepOptions(trials=2), GPU_BOX)
+
+
+@pytest.mark.parametrize(("workers", "passes"), [(8, 1), (6, 2), (4, 2), (3, 4), (2, 4)])
+def test_fewer_workers_keep_the_batch_and_never_take_a_larger_pass(workers, passes):
+    smaller = resized(place(elastic("2:8", batch_size=24), AUTOSCALING), workers)
+    assert (smaller.batch_size, smaller.workers, smaller.optim.accumulate) == (24, workers, passes)
+
+
+@pytest.mark.parametrize(
+    ("workers", "message"),
+    [
+        ("4:2", "MIN:MAX"),
+        ("5:7", "any of 5 to 7 workers"),
+        ("0:2", "min_workers cannot be"),
+        ("1:", "workers cannot be"),
+    ],
+)
+def test_a_range_of_workers_that_cannot_work_is_refused(workers, message):
+    with pytest.raises(OxherdError, match=message):
+        elastic(workers)

@@ -2,6 +2,7 @@ import pytest
 
 from docs.settings import PAGE, settings_page
 from oxherd import OxherdError
+from oxherd.api.outputs import local_path
 from oxherd.cli import _parser
 from oxherd.cli.flags import split_arguments
 from oxherd.config.keys import as_settings, fields, settings_yaml
@@ -9,6 +10,7 @@ from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import chosen_settings, resolve
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
+from oxherd.tracking.store import open_store
 
 
 def from_flags(*flags, images=1000):
@@ -166,3 +168,15 @@ def test_every_setting_is_described_and_the_reference_is_current():
 def test_storage_never_lands_in_the_folder_that_ray_deletes_after_a_job(tmp_path):
     with pytest.raises(OxherdError, match="Ray deletes"):
         Storage.at(tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1" / "runs").create()
+
+
+def test_nothing_is_stored_in_the_working_directory_of_a_ray_job(tmp_path, monkeypatch):
+    (folder := tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
+    storage = Storage.at(resolve({}).storage).create()
+    assert storage.root == f"{tmp_path}/oxherd-runs"
+    for attempt in (Storage.at("runs").create, lambda: local_path("found"), lambda: open_store(storage, create=True)):
+        with pytest.raises(OxherdError, match="which Ray deletes"):
+            attempt()

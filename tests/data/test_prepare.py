@@ -176,7 +176,7 @@ def test_only_a_large_source_is_handed_to_the_cluster(tmp_path, source, monkeypa
 def test_ray_tasks_write_the_same_shards_and_pass_on_a_refusal(tmp_path, monkeypatch):
     from oxherd.cluster.connect import connect
     from oxherd.cluster.ingest import ray_map
-    from oxherd.data.storage import absolute
+    from oxherd.locations import absolute
 
     source = write_coco(tmp_path / "source", {"train": photos(200)})
     monkeypatch.setattr(preparation, "SMALL_SOURCE_BYTES", 0)

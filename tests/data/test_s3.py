@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
+from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data import storage
 from oxherd.data.dataset import Dataset
 from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import ensure_prepared, prepare
@@ -24,7 +24,7 @@ ROWS = 1200
 def upload(folder, location):
     files = {f"{location}/{f.relative_to(folder)}": f.read_bytes() for f in folder.rglob("*") if f.is_file()}
     for path, content in files.items():
-        storage.write(path, content)
+        locations.write(path, content)
     return location
 
 
@@ -44,14 +44,14 @@ def twins(bucket, tmp_path_factory):
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
     """Counts the shards that this process and its children fetch."""
-    log, read = tmp_path / "downloads", storage.read
+    log, read = tmp_path / "downloads", locations.read
 
     def logged(location):
         with log.open("a") as file:
             file.write(location + "\n")
         return read(location)
 
-    monkeypatch.setattr(storage, "read", logged)
+    monkeypatch.setattr(locations, "read", logged)
     return lambda: Counter(line for line in log.read_text().split() if line.endswith(".arrow"))
 
 
@@ -82,7 +82,7 @@ def test_a_source_on_s3_prepares_as_it_does_on_disk(bucket, tmp_path, name):
     dataset = prepare(upload(local, f"{bucket}/{name}"), f"{bucket}/{name}-prepared")
     assert dataset.fingerprint == prepared(local).fingerprint
     assert dataset.report_files() == prepared(local).report_files()
-    assert SECRET.encode() not in storage.read(f"{dataset.location}/oxherd-dataset.json")
+    assert SECRET.encode() not in locations.read(f"{dataset.location}/oxherd-dataset.json")
     dataset.require_trainable()
 
 
@@ -90,7 +90,7 @@ def test_a_source_on_s3_is_prepared_again_only_after_it_changes(bucket, tmp_path
     source = upload(WRITERS["yolo"](tmp_path / "source", TWO_SPLITS), f"{bucket}/changing")
     first = ensure_prepared(source, f"{source}/cache")
     assert ensure_prepared(source, f"{source}/cache", progress=pytest.fail).location == first.location
-    storage.write(f"{source}/labels/val/held0.txt", b"")
+    locations.write(f"{source}/labels/val/held0.txt", b"")
     assert ensure_prepared(f"{source}/data.yaml", str(tmp_path / "cache")).split("val").boxes == 4
     assert ensure_prepared(source, f"{source}/cache").summary()["splits"]["val"]["boxes"] == 4
     with pytest.raises(OxherdError, match="not empty"):
@@ -164,7 +164,7 @@ def test_a_shard_that_changed_on_s3_is_refused_and_a_cut_copy_is_fetched_again(b
     os.truncate(next((tmp_path / "cache").glob("*.arrow")), 100)
     assert dataset.split("val")[0].file_name == name
     shard = f"{dataset.location}/{dataset.split('train').shards[0].name}"
-    storage.write(shard, storage.read(shard).replace(b"img0", b"img9"))
+    locations.write(shard, locations.read(shard).replace(b"img0", b"img9"))
     with pytest.raises(OxherdError, match="does not match its checksum"):
         dataset.split("train")[0]
 

@@ -26,6 +26,7 @@ from oxherd.cluster.connect import connect
 from oxherd.cluster.process import set_up_process
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
+from tests.commands import assert_all_end
 
 pytestmark = pytest.mark.slow
 
@@ -37,11 +38,6 @@ SMALL = ["--weights", "none", "--image-size", "64", "--batch-size", "8", "--thre
 
 def last_json(output):
     return json.loads(output.splitlines()[-1])
-
-
-def assert_all_end(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
-    assert [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.fixture(scope="module")

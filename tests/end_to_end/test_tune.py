@@ -24,6 +24,7 @@ from oxherd.config.keys import read_settings
 from oxherd.config.resolve import chosen_settings
 from oxherd.inference.model import read_model_folder, save_model
 from oxherd.training.events import Stepped
+from tests.commands import assert_all_end
 from tests.training.runs import run
 
 pytestmark = pytest.mark.slow
@@ -58,19 +59,17 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     ended = (line for line in driver.stderr if line.startswith("trial "))
     next(ended), next(ended)
     (study_file,) = tmp_path.glob("runs/tune/*/study.db")
-    study = optuna.load_study(study_name="sweep", storage=f"sqlite:///{study_file}")
+
+    def stored_trials():
+        return optuna.load_study(study_name="sweep", storage=f"sqlite:///{study_file}").trials
+
     processes = driver.children(recursive=True)
-    agents = [process for process in processes if "Agent" in process.name()]  # they take over a minute to notice
-    while study.trials[-1].state.is_finished():
+    while stored_trials()[-1].state.is_finished():
         assert driver.poll() is None
         time.sleep(0.05)
     driver.kill()
-    alive = psutil.wait_procs([process for process in processes if process not in agents], timeout=30)[1]
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
-    for process in agents:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    at_the_kill = study.trials
+    assert_all_end(processes)
+    at_the_kill = stored_trials()
     assert {"RUNNING"} < {trial.state.name for trial in at_the_kill}
 
     done = subprocess.run([*command, "--trials", "6"], cwd=tmp_path, capture_output=True, text=True)
@@ -136,14 +135,14 @@ def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, 
     assert trained.metrics == sweep.trials[2].metrics != sweep.trials[1].metrics
 
 
-def test_diverged_and_crashed_trials_are_recorded_and_the_clock_pauses_the_rest(settings, tmp_path):
+def test_diverged_trials_are_recorded_and_killed_ones_go_on_and_the_clock_pauses_the_rest(settings, tmp_path):
     (tmp_path / "space.yaml").write_text("loss.box_weight: {log: [1e38, 3e38]}")  # overflows
     sweep = settings | {"space": tmp_path / "space.yaml", "storage": tmp_path, "trials": 4, "reduction": 1}
     sweep |= {"epochs": 8, "evaluate.every": 4}
 
     def kill_the_actor_during(*numbers):
         for number in numbers:
-            while not list(tmp_path.glob(f"tune/*/trials/trial-{number:03}/last")):
+            while not list(tmp_path.glob(f"tune/*/trials/trial-{number:03}/checkpoints")):
                 time.sleep(0.02)
             for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
@@ -158,11 +157,10 @@ def test_diverged_and_crashed_trials_are_recorded_and_the_clock_pauses_the_rest(
         paused = oxherd.tune(**sweep, concurrency=1, minutes=0.02, threads=1)
         result = oxherd.tune(**sweep, concurrency=1, threads=1)
 
-    assert set(killed) == {0, 2} and (first.best.state, first.best.steps) == ("finished", 16)  # the baseline is retried
+    assert set(killed) == {0, 2} and (first.best.state, first.best.steps) == ("finished", 16)
     assert [trial.state for trial in paused.trials] == ["finished", "unfinished"]
     assert [trial.state for trial in result.trials] == ["finished", "failed", "failed", "failed"]
-    assert ["diverged" in trial.error for trial in result.trials[1:]] == [True, False, True]
-    assert "process died" in result.trials[2].error and result.best.number == 0
+    assert all("diverged" in trial.error for trial in result.trials[1:]) and result.best.number == 0
     runs = children(MlflowClient(result.tracking_uri), result.run_id)
     assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FAILED", "FAILED"]
 

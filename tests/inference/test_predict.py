@@ -10,9 +10,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import oxherd
-from oxherd import OxherdError
+from oxherd import OxherdError, locations
 from oxherd.cli import main
-from oxherd.data import storage
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 
 SMALL = {"image_size": 192}
@@ -149,7 +148,7 @@ def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, pho
         cv2.imwrite(str(photos / f"{number:02}.png"), np.zeros((8, 8, 3), np.uint8))
     (photos / "z\x1b[31m.png").unlink()
     for path in photos.rglob("*.*"):
-        storage.write(f"{s3_bucket}/in/{path.relative_to(photos)}", path.read_bytes())
+        locations.write(f"{s3_bucket}/in/{path.relative_to(photos)}", path.read_bytes())
 
     def outcome(name, source, **settings):
         result = oxherd.predict(reference_weights, source, tmp_path / name, annotate=True, **SMALL, **settings)

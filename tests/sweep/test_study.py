@@ -9,7 +9,15 @@ SPACE = {"x": Range("uniform", (0.0, 1.0)), "n": Range("int", (8, 32), 8), "rule
 
 @pytest.fixture
 def reopen(tmp_path):
-    return lambda reduction=3: Study(tmp_path / "study.db", SPACE, {"x": 0.5, "n": 4, "rule": "c"}, 0, 1, reduction)
+    studies = []
+
+    def save_and_open_again(reduction=3):
+        if studies:
+            studies[-1].save()
+        studies.append(Study(f"{tmp_path}/study.db", SPACE, {"x": 0.5, "n": 4, "rule": "c"}, 0, 1, reduction))
+        return studies[-1]
+
+    return save_and_open_again
 
 
 def test_a_reopened_study_keeps_each_trials_values_and_never_draws_them_again(reopen):

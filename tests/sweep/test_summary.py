@@ -13,7 +13,7 @@ from oxherd.sweep.summary import leaderboard_csv, summary_lines, winner
 
 
 def trial(number, state, curve, error=None, **params):
-    return Trial(number, state, params, {}, curve, 10 * max(curve, default=0), None, error)
+    return Trial(number, state, params, {}, curve, 10 * max(curve, default=0), error)
 
 
 TRIALS = [

@@ -1,10 +1,12 @@
 """Running the loop without Ray, in this process or in several."""
 
 import os
+from contextlib import closing
 
 import torch
 from torch import distributed, multiprocessing
 
+from oxherd.training.events import Stepped
 from oxherd.training.loop import _batches, train
 from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
@@ -13,14 +15,22 @@ from oxherd.training.world import World
 
 ALONE = World()
 
+# New processes come from a server that has imported these once. A plain fork would lose the scorer's threads.
+multiprocessing.set_forkserver_preload(["oxherd.training.loop", "torch._dynamo"])
+
 
 def run(job, world=ALONE, until=lambda event: False):
     state, events = State(job, world.device), []
-    for event in train(state, world):
-        events.append(event)
-        if until(event):
-            break
+    with closing(train(state, world)) as loop:
+        for event in loop:
+            events.append(event)
+            if until(event):
+                break
     return state, events
+
+
+def after_step(step):
+    return lambda event: isinstance(event, Stepped) and event.step == step
 
 
 def of_kind(events, kind):
@@ -51,7 +61,7 @@ def final_tensors_and_events(job, world=ALONE):
 
 def in_workers(count, folder, calls):
     """For each rank, the result of each named call: (function, job, keywords)."""
-    multiprocessing.spawn(_worker, (count, folder, calls), count)
+    multiprocessing.start_processes(_worker, (count, folder, calls), count, start_method="forkserver")
     return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(count)]
 
 

@@ -49,7 +49,8 @@ def test_two_workers_compute_what_one_does(make_job, tmp_path):
 
 
 def scores(job, world=ALONE):
-    return evaluate(State(job, world.device), world)
+    analysis = evaluate(State(job, world.device), world)
+    return analysis and analysis.scores
 
 
 def test_more_workers_than_images_give_the_same_metrics(make_job, reference_weights, tmp_path):
@@ -62,4 +63,8 @@ def test_more_workers_than_images_give_the_same_metrics(make_job, reference_weig
     )
     expected = scores(job)
     assert expected.metrics["AP"] > 0
-    assert [result["scores"] for result in in_workers(3, tmp_path, {"scores": (scores, job, {})})] == [expected] * 3
+    assert [result["scores"] for result in in_workers(3, tmp_path, {"scores": (scores, job, {})})] == [
+        expected,
+        None,
+        None,
+    ]

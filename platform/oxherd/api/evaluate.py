@@ -7,15 +7,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from oxherd import locations
 from oxherd.api.load import runnable_model
-from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.api.outputs import local_path, require_free
 from oxherd.api.prepare import open_data
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import EvaluateOptions
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
 from oxherd.inference.analysis import Analysis, analyse
 from oxherd.inference.classes import match_classes
 from oxherd.inference.detector import Detector
@@ -25,7 +25,7 @@ from oxherd.inference.metrics import Scores
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.report import report_files
-from oxherd.terminal.console import progress_bar, say
+from oxherd.terminal.console import progress_bar, warn
 
 
 def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
@@ -42,9 +42,8 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     title = f"YOLOX-{info.size} at {info.image_size} px, on the {options.split} split of {Path(options.data).name}"
     facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
     made = report_files(analysis, dataset.split(options.split), title, facts)
-    with writing(page):
-        for suffix, content in made.items():
-            write_atomically(page.with_suffix(suffix), content)
+    for suffix, content in made.items():
+        locations.write(page.with_suffix(suffix), content)
     if run_id := info.lineage.get("run_id"):
         _log_report(storage, run_id, {f"reports/{page.stem}{suffix}": content for suffix, content in made.items()})
     return replace(analysis.scores, report=str(page))
@@ -59,7 +58,7 @@ def analyse_split(model: Model | OnnxModel, dataset: Dataset, options: EvaluateO
     detector = Detector(name_classes_for(model, dataset.classes), pick_device(options.device))
     matched = set(match_classes(detector.info.classes, dataset.classes).values())
     if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
-        say(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.", "yellow")
+        warn(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
 
     images = []
     with progress_bar("evaluating") as bar:
@@ -74,7 +73,7 @@ def _report_path(options: EvaluateOptions) -> Path | None:
         return None
     if options.report is None:
         name = f"{options.split}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.html"
-        return Storage.at(options.storage).root / "reports" / name
+        return Storage.at(options.storage).local / "reports" / name
     page = local_path(options.report)
     if page.suffix != ".html":
         raise OxherdError(f"report cannot be {options.report}: give a file name that ends in .html, or none.")
@@ -94,6 +93,4 @@ def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:
         with store.errors("add the report to the model's run"):
             log_files(store, run_id, files)
     except OxherdError as error:
-        say(str(error), "yellow")
-    except Exception as error:  # each database and artifact store has its own, and their text may hold a password
-        say(f"The report could not be added to the model's run in MLflow ({type(error).__name__}).", "yellow")
+        warn(str(error))

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from oxherd import locations
 from oxherd.api.load import adjusted_model
-from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.api.outputs import local_path, require_free
 from oxherd.config.keys import build, flatten
 from oxherd.config.verbs import ExportOptions
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
 from oxherd.inference.export import to_exported_program, to_megvii, to_onnx, with_nms
 
 SUFFIXES = {"onnx": ".onnx", "pt2": ".pt2", "megvii": ".pth"}
@@ -44,6 +44,5 @@ def export(model: str | Path, out: str | Path, **settings: Any) -> Export:
         content = (with_nms(exported) if options.nms else exported).content
     else:
         content = to_exported_program(source) if kind == "pt2" else to_megvii(source)
-    with writing(path):
-        write_atomically(path, content)
+    locations.write(path, content)
     return Export(str(path), kind, source.info.image_size, len(content))

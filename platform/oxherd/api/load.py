@@ -1,9 +1,13 @@
 """MODEL, in any of its forms."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from oxherd import locations
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import LoadOptions, ModelOptions
@@ -27,8 +31,7 @@ def load(model: str | Path, **settings: Any) -> Detector:
 
 def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxModel:
     """In the form that its backend takes."""
-    path = Path(reference).expanduser()
-    is_onnx = path.suffix.lower() == ".onnx" and path.is_file()
+    is_onnx = str(reference).lower().endswith(".onnx") and not Path(reference).is_dir()
     if options.device == "cuda" and (is_onnx or options.backend == "onnxruntime"):
         raise OxherdError(
             "ONNX Runtime is used on the CPU only. For --device cuda, use the model's weights with torch."
@@ -37,13 +40,16 @@ def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxM
         model = adjusted_model(reference, options)
         return to_onnx(model) if options.backend == "onnxruntime" else model
 
-    exported, changes = read_onnx(path), _changes(options)
+    with _local_file(reference) as path:
+        exported, changes = read_onnx(path), _changes(options)
     built_in = ["image_size", *["nms_iou"] * exported.has_nms]
     for key in built_in:
         if changes.get(key, value := getattr(exported.info, key)) != value:
-            raise OxherdError(f"{path} has {key} {value} built in. Leave that setting out, or export again with it.")
+            raise OxherdError(
+                f"{reference} has {key} {value} built in. Leave that setting out, or export again with it."
+            )
     if options.backend == "torch":
-        raise OxherdError(f"{path} runs on ONNX Runtime, not on torch. Leave --backend out.")
+        raise OxherdError(f"{reference} runs on ONNX Runtime, not on torch. Leave --backend out.")
     return replace(exported, info=exported.info.model_copy(update=changes))
 
 
@@ -58,14 +64,32 @@ def read_model(reference: str | Path, storage: str | Path | None) -> Model:
         from oxherd.tracking.store import open_store
 
         return download_model(open_store(Storage.at(storage)), str(reference))
-    path = Path(reference).expanduser()
-    if not path.exists():
-        raise OxherdError(f"No model at {path}. Give a model folder, a Megvii .pth, or a models:/ or runs:/ URI.")
-    if path.suffix.lower() in (".onnx", ".pt2") and path.is_file():
-        raise OxherdError(f"{path} is an export, and this needs the weights. Give the model that it was made from.")
-    if path.name in (INFO_FILE, WEIGHTS_FILE):
-        return read_model_folder(path.parent)
-    return read_model_folder(path) if path.is_dir() else read_megvii_checkpoint(path)
+    location = _existing(reference)
+    folder, _, name = location.rpartition("/")
+    if name in (INFO_FILE, WEIGHTS_FILE):
+        return read_model_folder(folder)
+    if locations.filesystem(location).isdir(location):
+        return read_model_folder(location)
+    if name.lower().endswith((".onnx", ".pt2")):
+        raise OxherdError(f"{location} is an export, and this needs the weights. Give the model that it was made from.")
+    with _local_file(location) as path:
+        return read_megvii_checkpoint(path)
+
+
+def _existing(reference: str | Path) -> str:
+    if not locations.exists(location := locations.absolute(reference)):
+        raise OxherdError(f"No model at {location}. Give a model folder, a Megvii .pth, or a models:/ or runs:/ URI.")
+    return location
+
+
+@contextmanager
+def _local_file(reference: str | Path) -> Iterator[Path]:
+    if not locations.is_remote(location := _existing(reference)):
+        yield Path(location)
+        return
+    with TemporaryDirectory() as folder:
+        locations.write(copy := Path(folder, locations.name_of(location)), locations.read(location), durable=False)
+        yield copy
 
 
 def _changes(options: ModelOptions) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.api.outputs import local_path, require_free
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
@@ -49,8 +49,7 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
     require_free(folder / INFO_FILE, folder / WEIGHTS_FILE, overwrite=options.overwrite)
     uri = model if model.startswith("runs:/") else registry.find_version(store, model, CHAMPION).uri
     pulled = download_model(store, uri)
-    with writing(folder):
-        save_model(pulled, folder)
+    save_model(pulled, folder)
     return Pull(uri, str(folder))
 
 

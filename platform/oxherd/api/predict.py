@@ -8,13 +8,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from oxherd import locations
 from oxherd.api.load import runnable_model
-from oxherd.api.outputs import local_path, require_free, writing
+from oxherd.api.outputs import local_path, require_free
 from oxherd.config.keys import build, flatten
 from oxherd.config.verbs import PredictOptions
-from oxherd.data import storage
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
 from oxherd.inference.coco_results import CocoIds, coco_ids
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
@@ -22,7 +21,7 @@ from oxherd.inference.media import Media, find_media
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
-from oxherd.terminal.console import progress_bar, say
+from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import printable
 
 FORMAT_VERSION = 1
@@ -59,7 +58,7 @@ def predict(
     loaded = runnable_model(model, options)
     ids = coco_ids(media, loaded.info, options.annotations) if as_coco else None
     if ids and (left_out := [name for index, name in enumerate(loaded.info.classes) if index not in ids.categories]):
-        say(printable(f"{COCO_RESULTS} leaves out the classes that have no id: {', '.join(left_out)}."), "yellow")
+        warn(printable(f"{COCO_RESULTS} leaves out the classes that have no id: {', '.join(left_out)}."))
 
     # A driver without a GPU may still ask a cluster for one.
     on_cluster = bool(media.images) and _wants_cluster(media, options)
@@ -76,10 +75,10 @@ def predict(
             yield from predictor.video(video, _annotated(folder, media, video, ".mp4") if options.annotate else None)
 
     started = time.monotonic()
-    with writing(folder), closing(outcomes()) as stream:  # type: ignore[type-var]
+    with locations.explained("write", folder), closing(outcomes()) as stream:  # type: ignore[type-var]
         _write(_counted(stream, result, media), folder, media, ids)
         result.seconds = round(time.monotonic() - started, 3)
-        write_atomically(folder / SUMMARY, json.dumps(asdict(result), indent=2).encode())
+        locations.write(folder / SUMMARY, json.dumps(asdict(result), indent=2).encode())
     return result
 
 
@@ -109,7 +108,7 @@ def _counted(outcomes: Iterable[Found | Failure], result: Prediction, media: Med
             seen, last = seen + (outcome.location != last), outcome.location
             if isinstance(outcome, Failure):
                 result.failed[outcome.location] = outcome.reason
-                say(printable(f"{outcome.location}: {outcome.reason}"), "yellow")
+                warn(printable(f"{outcome.location}: {outcome.reason}"))
                 continue
             result.images += outcome.frame is None
             result.frames += outcome.frame is not None
@@ -136,7 +135,7 @@ def _write(everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds
             if found.annotated:
                 picture = _annotated(folder, media, found.location, ".jpg")
                 picture.parent.mkdir(parents=True, exist_ok=True)
-                storage.write(str(picture), found.annotated)  # without waiting for the disk after each
+                locations.write(picture, found.annotated, durable=False)
 
 
 def _annotated(folder: Path, media: Media, location: str, suffix: str) -> Path:

@@ -13,7 +13,7 @@ from oxherd.data.dataset import Dataset
 from oxherd.data.parallel import thread_map
 from oxherd.data.report import notices
 from oxherd.errors import OxherdError
-from oxherd.terminal.console import progress_bar, say
+from oxherd.terminal.console import progress_bar, warn
 
 
 def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
@@ -33,10 +33,10 @@ def require_source(data: str) -> None:
 def open_data(data: str, storage: Storage, settings: DatasetConfig) -> Dataset:
     with progress_bar("preparing") as bar:
         dataset = preparation.ensure_prepared(
-            data, str(storage.datasets), settings, progress=bar.show, parallel=_on_cluster, ignore=[str(storage.root)]
+            data, storage.datasets, settings, progress=bar.show, parallel=_on_cluster, ignore=[storage.root]
         )
     for notice in notices(dataset):
-        say(notice, "yellow")
+        warn(notice)
     return dataset
 
 

@@ -1,8 +1,11 @@
 """What happens to a run's best model once training ends."""
 
+from oxherd import locations
 from oxherd.inference.analysis import ANALYSIS_FILE, Analysis
 from oxherd.inference.model import Model, read_model_folder
 from oxherd.inference.report import report_files
+from oxherd.outages import outlast
+from oxherd.terminal.console import warn
 from oxherd.tracking.registry import log_model
 from oxherd.tracking.run import log_files
 from oxherd.tracking.store import Store
@@ -18,8 +21,12 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
 
     Calling it again completes whatever failed, and repeats nothing.
     """
+    return outlast(lambda: _publish(job, store, run_id), job.config.outage_minutes, warn)
+
+
+def _publish(job: Job, store: Store, run_id: str) -> str | None:
     best, name = read_model_folder(job.best), job.config.register_as
-    model_uri = log_model(store, run_id, job.best, best.info)
+    model_uri = log_model(store, run_id, best)
     registered = register_model(store, run_id, model_uri, name, best.info) if name else None
     with store.errors("take the report"):
         logged = {artifact.path for artifact in store.client.list_artifacts(run_id)}
@@ -30,9 +37,7 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
 
 
 def _report(job: Job, best: Model) -> dict[str, bytes]:
-    if not (job.best / ANALYSIS_FILE).exists():  # the run was killed just as it saved this model
-        return {}
-    analysis = Analysis.model_validate_json((job.best / ANALYSIS_FILE).read_bytes())
+    analysis = Analysis.model_validate_json(locations.read(f"{job.best}/{ANALYSIS_FILE}"))
     facts = {"step": str(best.info.step), "dataset": job.dataset.fingerprint[:12]}
     title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.image_size} px, on the val split"
     files = report_files(analysis, job.dataset.split("val"), title, facts)

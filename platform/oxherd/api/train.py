@@ -6,21 +6,20 @@ from typing import Any
 
 from oxherd.api.inputs import open_job
 from oxherd.api.publish import publish
+from oxherd.api.tracked import Tracked, open_tracked
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import hardware, place
 from oxherd.cluster.train import train_on_cluster
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_settings, resolve
 from oxherd.config.schema import Config
-from oxherd.config.storage import Storage
-from oxherd.inference.model import read_model_folder
-from oxherd.terminal.console import progress_bar, say
+from oxherd.inference.model import read_model_info
+from oxherd.outages import outlast
+from oxherd.terminal.console import progress_bar, say, warn
 from oxherd.terminal.training import TrainingView, announce, conclude
-from oxherd.tracking.run import MetricLog, create_run, describe_run, lineage, report_files, running
-from oxherd.tracking.store import Store, open_store
+from oxherd.tracking.metrics import MetricLog
+from oxherd.tracking.run import describe_run, lineage, report_files, running
 from oxherd.training.events import Event
-from oxherd.training.job import Job
-from oxherd.training.run_record import RunRecord, claim_run
 
 
 @dataclass(frozen=True)
@@ -42,24 +41,22 @@ def train(*, config: str | Path | None = None, **settings: Any) -> Run:
     if will_embed():
         _place_here(resolve(chosen))  # refuses missing GPUs before any slow work
     job = open_job(chosen)
-    store = open_store(Storage.at(job.config.storage), create=True)
 
-    with claim_run(job.folder, as_settings(job.config), job.dataset.fingerprint) as record:
-        if record and record.finished:
+    with open_tracked(job, as_settings(job.config)) as tracked:
+        record, store = tracked.record, tracked.store
+        if record.finished:
             say(f"The run {job.config.name} is already finished.")
-            resumed_from_step = record.finished.step
-        else:
-            record, resumed_from_step = _run(job, store, record)
+        resumed_from_step = record.finished.step if record.finished and tracked.known_run_id else _run(tracked)
         assert record.finished and job.config.name
-        registered = publish(job, store, record.run_id)
+        registered = publish(job, store, tracked.run_id())
 
-    best = read_model_folder(job.best).info
+    best = read_model_info(job.best)
     conclude(job, best, registered)
     return Run(
         name=job.config.name,
-        run_id=record.run_id,
+        run_id=tracked.run_id(),
         tracking_uri=store.shown_uri,
-        model=str(job.best),
+        model=job.best,
         registered=registered,
         steps=record.finished.step,
         resumed_from_step=resumed_from_step,
@@ -68,35 +65,35 @@ def train(*, config: str | Path | None = None, **settings: Any) -> Run:
     )
 
 
-def _run(job: Job, store: Store, record: RunRecord | None) -> tuple[RunRecord, int]:
-    """Returns the record of the finished run, and the step that it started from this time."""
-    experiment_id = store.experiment_id(job.config.experiment)
+def _run(tracked: Tracked) -> int:
+    """Returns the step that it started from. The run counts as finished only once MLflow has all of its metrics."""
+    job, store, outbox = tracked.job, tracked.store, tracked.outbox
     config = _place_here(job.config) if will_embed() else job.config
     with progress_bar("starting") as bar, connect(least_cpus=config.workers or 1) as cluster:
         config = config if cluster.scratch else place(config, hardware())
-        if record is None:
-            run_id = create_run(store, experiment_id, job.folder.name)
-            record = RunRecord(run_id=run_id, settings=as_settings(config), fingerprint=job.dataset.fingerprint)
-            record.save(job.folder)
-        job = replace(job, config=config, lineage=lineage(record.run_id, job.dataset))
+        tracked.require_shared(config.device)
+        run_id = tracked.run_id()
+        job = replace(job, config=config, lineage=lineage(run_id, job.dataset))
         announce(job)
 
-        with running(store, record.run_id):
-            describe_run(store, record.run_id, config, job.dataset, report_files(job.dataset))
-            log, view = MetricLog(store, record.run_id, job.dataset.classes), TrainingView(config, bar)
+        with running(store, outbox, run_id):
+            outbox.put(describe_run, store, run_id, config, job.dataset, report_files(job.dataset))
+            log, view = MetricLog(store, outbox, lambda: run_id, job.dataset.classes), TrainingView(config, bar)
 
             def on_event(event: Event) -> None:
+                tracked.still_held()
                 view.show(event)
                 log.record(event)
 
             try:
-                finished = train_on_cluster(job, cluster, on_event, say)
-                log.add_summary(finished.step, read_model_folder(job.best).info.metrics, finished.train_seconds)
+                finished = train_on_cluster(job, cluster, on_event)
+                best = outlast(lambda: read_model_info(job.best), config.outage_minutes, warn)
+                log.add_summary(finished.step, best.metrics, finished.train_seconds)
             finally:
                 log.flush()
-    record.finished = finished
-    record.save(job.folder)
-    return record, view.started.step
+    tracked.record.finished = finished
+    outlast(lambda: tracked.record.save(job.folder), config.outage_minutes, warn)
+    return view.first_step or 0
 
 
 def _place_here(config: Config) -> Config:

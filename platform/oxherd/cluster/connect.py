@@ -8,19 +8,21 @@ import os
 import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
 import torch
-from ray._private import node, ray_constants, state, utils
+from ray._private import node, ray_constants, services, state, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from oxherd.errors import OxherdError
@@ -32,6 +34,7 @@ LONGEST_SCRATCH_PATH = 38  # bytes: a socket path may have 103, and Ray adds 65
 
 ANY_CLUSTER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how long Ray Train takes to notice that the workers are done
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # it serves `ray.train.get_preemption_info`, which nothing here calls
 }
 EMBEDDED_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -39,7 +42,6 @@ EMBEDDED_ENVIRONMENT = {
     "RAY_worker_niceness": "0",  # at Ray's 15, any busy program on a laptop starves training
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
@@ -116,12 +118,26 @@ def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     # Ray read this one from the environment when it was imported, perhaps long ago.
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    # In a process group of their own, a SIGTERM for ours, as `timeout` sends, leaves the workers time to save.
+    in_group = partial(subprocess.Popen, process_group=stack.enter_context(_janitor(scratch)))
+    stack.enter_context(patch.object(services, "ConsolePopen", in_group))
     stack.callback(ray.shutdown)
     # Even without a dashboard or usage statistics, Ray's API server probes cloud metadata addresses as it starts, and
     # no setting prevents that. Nothing here needs it, nor the autoscaler, and leaving both out saves seconds.
     with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
         ray.init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=str(scratch), **options)
     return Cluster(scratch)
+
+
+@contextmanager
+def _janitor(scratch: Path) -> Iterator[int]:
+    """Leads a process group, which ends with this process even after `kill -9`, and takes the scratch folder along."""
+    script = 'trap "" TERM; read -r _; kill -s TERM 0; sleep 3; rm -rf "$0"; kill -s KILL 0'
+    with subprocess.Popen(["/bin/sh", "-c", script, scratch], stdin=subprocess.PIPE, process_group=0) as janitor:
+        try:
+            yield janitor.pid
+        finally:
+            os.killpg(janitor.pid, signal.SIGKILL)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from oxherd.cluster.nodes import on_nodes
 from oxherd.data.parallel import thread_map
 from oxherd.errors import OxherdError
 
@@ -25,7 +26,7 @@ def ray_map(
     if not cpus:
         yield from thread_map(function, jobs)
         return
-    task = _run.options(label_selector={"ray.io/node-id": f"in({','.join(cpus)})"})
+    task = _run.options(label_selector=on_nodes(cpus))
     running: deque[Any] = deque()
     try:
         for job in jobs:
@@ -67,5 +68,5 @@ def cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
     cpus = {node: count for node, count in cpus.items() if count >= 1}
     if not paths:
         return cpus
-    answers = ray.get([_sees.options(label_selector={"ray.io/node-id": node}).remote(paths) for node in cpus])
+    answers = ray.get([_sees.options(label_selector=on_nodes([node])).remote(paths) for node in cpus])
     return {node: count for (node, count), sees in zip(cpus.items(), answers, strict=True) if sees}

@@ -11,9 +11,9 @@ class Mailbox:
         self._letters: list[bytes] = []
         self._stop_requested = False
 
-    def put(self, letter: bytes) -> bool:
+    def put(self, letter: bytes | None) -> bool:
         """Returns whether the driver wants the run to stop."""
-        self._letters.append(letter)
+        self._letters += [letter] if letter else []
         return self._stop_requested
 
     def take_all(self) -> list[bytes]:

@@ -28,7 +28,11 @@ class Hardware:
     nodes: list[Node]  # those that are up
     most_cpus: int  # with all that an autoscaler may add
     most_gpus: int
-    name: str = "this machine"
+    is_cluster: bool = False  # which nodes may join
+
+    @property
+    def name(self) -> str:
+        return "the cluster" if self.is_cluster else "this machine"
 
 
 def hardware() -> Hardware:
@@ -38,7 +42,7 @@ def hardware() -> Hardware:
         return Hardware([node], *node)
     nodes, limits = cluster_nodes(), autoscaler_limits()
     cpus, gpus = (sum(column) for column in zip(*nodes, strict=True))
-    return Hardware(nodes, max(cpus, limits.get("CPU", 0)), max(gpus, limits.get("GPU", 0)), "the cluster")
+    return Hardware(nodes, max(cpus, limits.get("CPU", 0)), max(gpus, limits.get("GPU", 0)), is_cluster=True)
 
 
 def cluster_nodes() -> list[Node]:
@@ -49,15 +53,22 @@ def cluster_nodes() -> list[Node]:
 def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Config:
     """Fill in whichever of device, workers, threads and loader_processes the user left open."""
     on_gpu = _on_gpu(config, available)
-    gpus_up, shares = sum(node.gpus for node in available.nodes), config.batch_size // config.optim.accumulate
-    workers = config.workers or max(n for n in range(1, max(gpus_up * on_gpu, 1) + 1) if shares % n == 0)
-    _require(workers, available.most_gpus if on_gpu else available.most_cpus * workers_on_a_core, on_gpu, available)
+    if config.workers:
+        counts = config.worker_counts()
+    else:
+        gpus_up = sum(node.gpus for node in available.nodes) * on_gpu
+        counts = [max(filter(config.divides_among, range(1, max(gpus_up, 1) + 1)))]
+    places = available.most_gpus if on_gpu else available.most_cpus
+    _require(counts[0], places * (1 if on_gpu else workers_on_a_core), on_gpu, available)
+    workers = max(count for count in counts if available.is_cluster or count <= max(places, counts[0]))
     return _with_cores(config, workers, on_gpu, _cores_each(available.nodes, workers, on_gpu))
 
 
 def place_trials(config: Config, options: SweepOptions, available: Hardware) -> tuple[Config, int]:
     """The config of each trial, and how many run at a time."""
     on_gpu, workers = _on_gpu(config, available), config.workers or 1
+    if config.min_workers:
+        raise OxherdError("A sweep's trials must be comparable, so each has the same workers. Pass --workers N.")
     if options.gpus_per_trial < 1 and (workers > 1 or not on_gpu):
         reason = (
             "each DDP worker needs a GPU to itself" if on_gpu else f"the trials on {available.name} would use no GPU"
@@ -75,6 +86,18 @@ def place_trials(config: Config, options: SweepOptions, available: Hardware) -> 
     )
     cores = _cores_each(available.nodes, workers * concurrency, on_gpu) * options.gpus_per_trial
     return _with_cores(config, workers, on_gpu, max(int(cores), 1)), concurrency
+
+
+def resized(placed: Config, workers: int) -> Config:
+    """On fewer workers, each takes its larger share in more passes, so that a pass needs no more memory than before."""
+    share, largest_pass = (
+        placed.batch_size // workers,
+        placed.batch_size // (placed.workers or 1) // placed.optim.accumulate,
+    )
+    passes = next(n for n in range(1, share + 1) if share % n == 0 and share // n <= largest_pass)
+    return placed.model_copy(
+        update={"workers": workers, "optim": placed.optim.model_copy(update={"accumulate": passes})}
+    )
 
 
 def worker_resources(config: Config, nodes: list[Node], gpus: float = 1) -> dict[str, float]:
@@ -110,7 +133,7 @@ def _with_cores(config: Config, workers: int, on_gpu: bool, cores: int) -> Confi
     loading_cores = cores - 1 if on_gpu else 0 if config.threads else cores // 6
     loaders = config.loader_processes
     if loaders is None:  # with remote data there is always one, so that the network is never waited for
-        loaders = max(loading_cores, int("://" in (config.data or "")))
+        loaders = max(loading_cores, int("://" in f"{config.data} {config.storage}"))
     threads = config.threads or (1 if on_gpu else cores - min(loaders, loading_cores))
     placed = {
         "device": "cuda" if on_gpu else "cpu",

@@ -12,13 +12,14 @@ import ray
 import ray.data
 
 from oxherd.cluster.ingest import cpus_that_see
+from oxherd.cluster.nodes import on_nodes
 from oxherd.config.verbs import PredictOptions
-from oxherd.data.storage import is_remote
 from oxherd.errors import OxherdError
 from oxherd.inference.detector import Detector
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
+from oxherd.locations import is_remote
 from oxherd.verbosity import is_verbose
 
 IMAGES_IN_A_TASK = 64
@@ -73,7 +74,7 @@ def predict_on_cluster(
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(options.workers or places, tasks)),
         num_cpus=1,
         num_gpus=int(on_gpu),
-        label_selector={"ray.io/node-id": f"in({','.join(cpus)})"},
+        label_selector=on_nodes(cpus),
     )
     for row in outcomes.iter_rows():
         yield pickle.loads(row["outcome"])

@@ -1,23 +1,27 @@
 """What any process that trains needs, whether it is a Ray Train worker or a Tune actor."""
 
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from oxherd.cluster.visibility import require_visible, sights_of
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
-from oxherd.training import run_record
+from oxherd.outages import outlast
 from oxherd.training.job import Job
+
+# In the messages of plain RuntimeErrors, when another worker or a loader process has died.
+SIGNS_OF_A_LOSS = ("gloo", "NCCL", "DataLoader worker")
+WORKER_DIED = "A worker was lost, most often with its node or from a lack of memory."
+
+
+class WorkerLost(OxherdError):
+    """A failure that starting again from the last checkpoint may cure."""
 
 
 def set_up_process(job: Job, device: torch.device) -> None:
-    if not any((folder / run_record.FILE).exists() for folder in (job.folder, *job.folder.parents)):
-        raise OxherdError(
-            f"The node {socket.gethostname()} cannot see {job.folder}, so its checkpoints would be lost. "
-            "Pass --storage with a folder that every node mounts at the same path."
-        )
+    outlast(lambda: require_visible(sights_of(job.dataset, job.record_file)), job.config.outage_minutes)
     torch.set_num_threads(job.config.threads or 1)
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
@@ -25,7 +29,8 @@ def set_up_process(job: Job, device: torch.device) -> None:
 
 
 @contextmanager
-def explaining_memory_errors(config: Config) -> Iterator[None]:
+def explaining_failures(config: Config) -> Iterator[None]:
+    """Whatever is not turned into WorkerLost would only recur, and ends the run."""
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -33,9 +38,14 @@ def explaining_memory_errors(config: Config) -> Iterator[None]:
             f"The GPU ran out of memory. --optim.accumulate {2 * config.optim.accumulate} halves what a pass needs "
             "and keeps the batch; a smaller --image-size also helps."
         ) from error
+    except torch.AcceleratorError as error:
+        raise WorkerLost(f"A GPU failed: {str(error).splitlines()[0]}.") from error
     except RuntimeError as error:
-        if "shared memory" not in str(error):
-            raise
-        raise OxherdError(
-            "The loader ran out of shared memory. Enlarge /dev/shm (Docker: --shm-size) or lower --loader-processes."
-        ) from error
+        if "shared memory" in str(error):
+            raise OxherdError(
+                "The loader ran out of shared memory. Enlarge /dev/shm (Docker: --shm-size) or lower "
+                "--loader-processes."
+            ) from error
+        if isinstance(error, torch.distributed.DistError) or any(sign in str(error) for sign in SIGNS_OF_A_LOSS):
+            raise WorkerLost(WORKER_DIED) from error
+        raise

@@ -4,6 +4,7 @@ import logging
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -11,8 +12,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from oxherd import locations
 from oxherd.config.keys import Settings
 from oxherd.config.space import Range, Space
+from oxherd.outages import outlast
 from oxherd.verbosity import is_verbose
 
 State = Literal["unfinished", "finished", "pruned", "failed"]
@@ -35,8 +38,8 @@ class Trial:
     metrics: dict[str, float]  # of its best evaluation
     curve: dict[int, float]  # epoch -> the best fitness up to then
     steps: int
-    run_id: str | None
     error: str | None
+    run_id: str | None = None  # in MLflow, which the study knows nothing of
 
     @property
     def fitness(self) -> float:
@@ -44,15 +47,28 @@ class Trial:
 
 
 class Study:
+    """It works on a local copy of its SQLite file, and replaces the stored one whole, so that may be on S3 or NFS."""
+
     def __init__(
-        self, file: Path, space: Space, baseline: Settings, seed: int, first_rung: int, reduction: int
+        self,
+        file: str,
+        space: Space,
+        baseline: Settings,
+        seed: int,
+        first_rung: int,
+        reduction: int,
+        outage_minutes: float = 0,
     ) -> None:
         """`baseline` has the unchanged value of each key in the space. Rungs are at first_rung x reduction^n epochs."""
         verbose = is_verbose()
         optuna.logging.set_verbosity(logging.INFO if verbose else logging.ERROR)
         self._space, self._baseline, self._seed = space, baseline, seed
         self._distributions = {key: _distribution(values) for key, values in space.items()}
-        self._storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(file))}")
+        self._file, self.outage_minutes, self._scratch = file, outage_minutes, TemporaryDirectory()
+        self._copy = Path(self._scratch.name, "study.db")
+        if locations.exists(file):
+            locations.write(self._copy, locations.read(file), durable=False)
+        self._storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(self._copy))}")
         pruner = (
             optuna.pruners.SuccessiveHalvingPruner(min_resource=first_rung, reduction_factor=reduction)
             if reduction > 1
@@ -130,8 +146,13 @@ class Study:
             evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
             return optuna.importance.get_param_importances(scratch, evaluator=evaluator)
 
+    def save(self) -> None:
+        """Changes since the last call are lost with the driver, all together."""
+        outlast(lambda: locations.write(self._file, self._copy.read_bytes()), self.outage_minutes)
+
     def close(self) -> None:
         self._storage.engine.dispose()
+        self._scratch.cleanup()
 
     def _live(self, number: int) -> optuna.Trial:
         study_id = self._storage.get_study_id_from_name(self._study.study_name)
@@ -146,7 +167,6 @@ class Study:
             metrics=facts.get("metrics", {}),
             curve=dict(trial.intermediate_values),
             steps=facts.get("steps", 0),
-            run_id=facts.get("run_id"),
             error=facts.get("error"),
         )
 

@@ -1,41 +1,104 @@
-"""One run on the cluster, from start to end."""
+"""One run on the cluster, through lost workers and changes of size, to its end."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from oxherd.cluster.connect import Cluster
 from oxherd.cluster.interrupts import interrupt_as_request
-from oxherd.cluster.worker_group import WorkerGroup, WorkerLost
-from oxherd.training.events import Event, Finished
+from oxherd.cluster.placement import cluster_nodes, resized, worker_resources
+from oxherd.cluster.process import WorkerLost
+from oxherd.cluster.spares import Spares
+from oxherd.cluster.worker_group import WorkerGroup
+from oxherd.errors import OxherdError
+from oxherd.training.events import Event, Finished, Notice, Saved, Started
 from oxherd.training.job import Job
+from oxherd.training.meter import Diverged
 
 USUAL_START_SECONDS = 90
+SECONDS_TO_FIND_ROOM = 5  # which includes Ray taking back the resources of the group before
 
 
-def train_on_cluster(
-    job: Job, cluster: Cluster, on_event: Callable[[Event], None], notify: Callable[[str], None]
-) -> Finished:
+def train_on_cluster(job: Job, cluster: Cluster, on_event: Callable[[Event], None]) -> Finished:
     """The job's config must be placed. Ctrl-C or SIGTERM saves a checkpoint, then raises KeyboardInterrupt."""
     how_to_continue = f"To continue from the last checkpoint, repeat the command with --name {job.config.name}"
-    event, stopping, explain_at = None, False, time.monotonic() + USUAL_START_SECONDS
-    try:
-        with closing(WorkerGroup(job, cluster)) as workers, interrupt_as_request() as interrupted:
+    with interrupt_as_request() as interrupted:
+        supervisor = _Supervisor(job, cluster, on_event, interrupted)
+        while not interrupted.is_set():
+            try:
+                if finished := supervisor.attempt():
+                    return finished
+            except WorkerLost as error:
+                supervisor.losses += 1
+                if supervisor.losses > job.config.max_restarts:
+                    tried = f"{job.config.max_restarts} restarts (--max-restarts) reached no new checkpoint"
+                    raise OxherdError(f"{error} {tried}. {how_to_continue}") from None
+                on_event(Notice(f"{error} Starting again from the last checkpoint."))
+            except Diverged:
+                raise
+            except OxherdError as error:
+                raise OxherdError(f"{error} {how_to_continue}" if supervisor.saved_step else str(error)) from None
+    raise KeyboardInterrupt(how_to_continue)
+
+
+class _Supervisor:
+    def __init__(
+        self, job: Job, cluster: Cluster, on_event: Callable[[Event], None], interrupted: threading.Event
+    ) -> None:
+        self._job, self._cluster, self._on_event, self._interrupted = job, cluster, on_event, interrupted
+        self._resources = worker_resources(job.config, cluster_nodes())
+        self._counts = job.config.worker_counts()
+        self.saved_step = self.losses = 0  # the losses are those since that step was saved
+
+    def attempt(self) -> Finished | None:
+        """None if it was stopped, to leave or to grow."""
+        count = self._count_with_room()
+        job = replace(self._job, config=resized(self._job.config, count))
+        finished, spares, stopping = None, None, False
+        explain_at = time.monotonic() + USUAL_START_SECONDS
+        with ExitStack() as stack:
+            workers = WorkerGroup(job, self._cluster, self._resources, patient=count == self._counts[0])
+            stack.callback(workers.close)
             while not workers.ended:
                 for event in workers.poll():
-                    on_event(event)
-                if event is None and time.monotonic() > explain_at:
-                    notify(f"Still waiting for {job.config.workers} x {job.config.device}. See `ray status`.")
-                    explain_at = math.inf
-                if interrupted.is_set() and not stopping:
-                    if event is None:  # nothing to save yet
-                        raise KeyboardInterrupt
-                    notify("Saving a checkpoint. Press Ctrl-C again to leave without it.")
+                    self._note(event, count)
+                    if isinstance(event, Started):  # not before, or they would take the group's own room
+                        spares = stack.enter_context(closing(Spares(self._counts[-1] - count, self._resources)))
+                    finished = event if isinstance(event, Finished) else finished
+                if spares is None:
+                    if self._interrupted.is_set():  # nothing to save yet
+                        return None
+                    if time.monotonic() > explain_at:
+                        self._on_event(Notice(f"Still waiting for {count} x {job.config.device}. See `ray status`."))
+                        explain_at = math.inf
+                elif not stopping and not finished and (reason := self._reason_to_stop(count, spares)):
+                    self._on_event(Notice(reason))
                     workers.request_stop()
                     stopping = True
-    except WorkerLost as error:
-        raise WorkerLost(f"{error} {how_to_continue}") from None
-    if not isinstance(event, Finished):
-        raise KeyboardInterrupt(how_to_continue)
-    return event
+        return finished
+
+    def _note(self, event: Event, count: int) -> None:
+        self._on_event(event)
+        if isinstance(event, Started | Saved) and event.step > self.saved_step:
+            self.saved_step, self.losses = event.step, 0
+        if isinstance(event, Started) and len(self._counts) > 1:
+            self._on_event(Notice(f"Training on {count} of up to {self._counts[-1]} workers."))
+
+    def _reason_to_stop(self, count: int, spares: Spares) -> str | None:
+        if self._interrupted.is_set():
+            return "Saving a checkpoint. Press Ctrl-C again to leave without it."
+        if self._most_within(count + spares.granted()) > count:
+            return "There is room for more workers. Saving a checkpoint, to start again with them."
+        return None
+
+    def _count_with_room(self) -> int:
+        if len(self._counts) == 1:
+            return self._counts[0]
+        with closing(Spares(self._counts[-1], self._resources)) as spares:
+            return self._most_within(spares.granted(SECONDS_TO_FIND_ROOM))
+
+    def _most_within(self, room: int) -> int:
+        return max((count for count in self._counts if count <= room), default=self._counts[0])

@@ -11,8 +11,9 @@ import torch
 from ray import tune
 
 from oxherd.cluster.connect import Cluster
-from oxherd.cluster.process import explaining_memory_errors, set_up_process
-from oxherd.errors import OxherdError
+from oxherd.cluster.placement import cluster_nodes, worker_resources
+from oxherd.cluster.process import WorkerLost, explaining_failures, set_up_process
+from oxherd.errors import OxherdError, StorageFailure
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
 from oxherd.inference.evaluation import detect_in_split
@@ -42,6 +43,8 @@ class Report:
     ended: bool = False
     error: str | None = None
     diverged: bool = False  # the one error that is certainly the config's own
+    lost: bool = False  # the error is that of a process or node, so the trial may go on elsewhere
+    is_the_machines: bool = False  # such as a full disk, which every other trial would meet too
     test_scores: Scores | None = None
 
 
@@ -58,7 +61,8 @@ class TrialActor(tune.Trainable):
         return True
 
     def cleanup(self) -> None:
-        self._events.close()
+        with suppress(Exception):  # its result is in, and a failure now would be blamed on the next trial
+            self._events.close()
 
     def step(self) -> dict[str, Any]:
         """Runs until there is an evaluation to judge, or progress to show."""
@@ -71,10 +75,15 @@ class TrialActor(tune.Trainable):
             else:
                 report.ended = True
                 report.test_scores = _test_scores(self._order.job) if self._order.score_test_split else None
-        except torch.AcceleratorError:  # the GPU stays broken for this process, so it must not be reused
-            raise
         except Exception as error:  # reported rather than raised, so that the actor serves the next trial
-            report.ended, report.diverged = True, isinstance(error, Diverged)
+            if isinstance(error.__cause__, torch.AcceleratorError):  # the GPU stays broken for this process
+                raise
+            report.ended, report.diverged, report.lost = (
+                True,
+                isinstance(error, Diverged),
+                isinstance(error, WorkerLost),
+            )
+            report.is_the_machines = isinstance(error, StorageFailure)
             report.error = str(error) if isinstance(error, OxherdError) else f"{type(error).__name__}: {error}"
         return {"report": report, "done": report.ended}
 
@@ -85,22 +94,21 @@ def _events(order: Order) -> Generator[Event | None, None, None]:
     if job.config.workers == 1:
         device = pick_device(job.config.device)
         set_up_process(job, device)
-        with explaining_memory_errors(job.config):
+        with explaining_failures(job.config):
             yield from train(State(job, device), World(device=device))
         return
 
     from oxherd.cluster.worker_group import WorkerGroup  # Ray Train is slow to import, and one worker does without it
 
-    with closing(WorkerGroup(job, order.cluster)) as workers:
+    with closing(WorkerGroup(job, order.cluster, worker_resources(job.config, cluster_nodes()))) as workers:
         try:
             while not workers.ended:
                 yield from workers.poll()
                 yield None
         except GeneratorExit:  # pruned: killing the workers instead would leak their placement group
             workers.request_stop()
-            with suppress(Exception):  # its result is in, and a failure now would be blamed on the next trial
-                while not workers.ended:
-                    workers.poll()
+            while not workers.ended:
+                workers.poll()
 
 
 def _test_scores(job: Job) -> Scores:

@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 
 from oxherd.cluster.connect import Cluster, environment
 from oxherd.cluster.placement import cluster_nodes, worker_resources
+from oxherd.cluster.process import WORKER_DIED
 from oxherd.cluster.trial import Order, Report, TrialActor
 from oxherd.config.schema import Config
 from oxherd.training.job import Job
@@ -120,9 +121,7 @@ class _PlanSearcher(Searcher):
         return trial_id in self._running
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        crashed = Report(
-            ended=True, error="Its process died or stopped answering, most often from a lack of memory or a lost node."
-        )
+        crashed = Report(ended=True, error=WORKER_DIED, lost=True)
         self.deliver(trial_id, result["report"] if result and not error else crashed)
 
 

@@ -5,16 +5,18 @@ import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
-from ray.train import RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
+from oxherd.cluster.backend import SharedGpusConfig
 from oxherd.cluster.connect import Cluster
 from oxherd.cluster.mailbox import Mailbox
-from oxherd.cluster.placement import cluster_nodes, worker_resources
-from oxherd.cluster.single_node import SingleNodeConfig
+from oxherd.cluster.nodes import on_this_node
+from oxherd.cluster.process import WORKER_DIED, WorkerLost
 from oxherd.cluster.worker import run_worker
 from oxherd.errors import OxherdError
 from oxherd.training.events import Event
@@ -23,27 +25,46 @@ from oxherd.training.job import Job
 POLL_SECONDS = 0.25
 
 
-class WorkerLost(OxherdError):
-    pass
-
-
 class WorkerGroup:
-    """The job's config must be placed."""
+    """One attempt at a placed job. Ray Train's own retries are off: they repeat errors that would only recur."""
 
-    def __init__(self, job: Job, cluster: Cluster) -> None:
+    def __init__(self, job: Job, cluster: Cluster, resources: dict[str, float], patient: bool = True) -> None:
+        """A patient group waits for its resources for ever, and any other is lost after a minute without them."""
         self.ended = False
-        self._mailbox: Any = ray.remote(num_cpus=0)(Mailbox).remote()
-        self._fit = _in_background(_trainer(job, cluster, self._mailbox).fit)
+        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=on_this_node())(Mailbox).remote()
+        self._scratch = TemporaryDirectory(dir=cluster.scratch, ignore_cleanup_errors=True)
+        rendezvous = f"{self._scratch.name}/rendezvous" if cluster.scratch else None
+        trainer = TorchTrainer(
+            run_worker,
+            train_loop_config={"job": ray.put(job), "mailbox": self._mailbox, "rendezvous": rendezvous},
+            torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
+            scaling_config=ScalingConfig(
+                num_workers=job.config.workers or 1, use_gpu=job.config.device == "cuda", resources_per_worker=resources
+            ),
+            run_config=RunConfig(
+                name=uuid.uuid4().hex,
+                storage_path=self._scratch.name,  # only its controller uses this, and that runs on this node
+                failure_config=FailureConfig(controller_failure_limit=-1 if patient else 0, max_preemption_failures=0),  # type: ignore[call-arg]
+            ),
+        )
+        self._fit = _in_background(trainer.fit)
 
     def poll(self) -> list[Event]:
         """The events since the last call. Once they have all been given, a failure of the workers is raised."""
         ended = bool(wait([self._fit], POLL_SECONDS).done)
-        events = [pickle.loads(letter) for letter in ray.get(self._mailbox.take_all.remote())]
-        if ended and not events:
-            self.ended = True
-            if isinstance(error := self._fit.exception(), WorkerGroupError):
-                raise _cause(error) from None
-            self._fit.result()
+        try:
+            events = [pickle.loads(letter) for letter in ray.get(self._mailbox.take_all.remote())]
+            if ended and not events:
+                self.ended = True
+                self._fit.result()
+        except WorkerGroupError as error:
+            raise _cause(error) from None
+        except ControllerError as error:
+            if "WorkerGroupStartup" in type(error.controller_failure).__name__:
+                raise WorkerLost("The workers' nodes were lost or taken while they were starting.") from None
+            raise OxherdError(f"Ray could not start the workers: {error.controller_failure}") from None
+        except ray.exceptions.RayActorError as error:
+            raise OxherdError("One of Ray's processes on the driver's node was killed.") from error
         return events
 
     def request_stop(self) -> None:
@@ -52,36 +73,21 @@ class WorkerGroup:
 
     def close(self) -> None:
         ray.kill(self._mailbox)  # workers that are still running end at their next letter
-
-
-def _trainer(job: Job, cluster: Cluster, mailbox: Any) -> TorchTrainer:
-    attempt = uuid.uuid4().hex  # Ray Train would silently resume a name that it knows, and that is the loop's job
-    scratch = cluster.scratch
-    return TorchTrainer(
-        run_worker,
-        train_loop_config={
-            "job": ray.put(job),
-            "mailbox": mailbox,
-            "rendezvous": (scratch / f"rendezvous-{attempt}").as_uri() if scratch else None,
-        },
-        torch_config=SingleNodeConfig() if scratch else None,  # type: ignore[arg-type]
-        scaling_config=ScalingConfig(
-            num_workers=job.config.workers or 1,
-            use_gpu=job.config.device == "cuda",
-            resources_per_worker=worker_resources(job.config, cluster_nodes()),
-        ),
-        run_config=RunConfig(name=attempt, storage_path=str(scratch or job.folder / "ray")),
-    )
+        self._scratch.cleanup()
 
 
 def _cause(error: WorkerGroupError) -> Exception:
     """When one worker fails the others lose their connection to it, so look for the failure that explains the rest."""
-    failures = list(error.worker_failures.values())
-    if explained := [failure for failure in failures if isinstance(failure, OxherdError)]:
-        return explained[0]
-    if any("WorkerHealthCheck" in type(failure).__name__ for failure in failures):
-        return WorkerLost("A worker was killed, most often by a lack of memory or a lost node.")
-    return error
+    own = [
+        failure
+        for failure in error.worker_failures.values()
+        if not isinstance(failure, WorkerLost) and "WorkerHealthCheck" not in type(failure).__name__
+    ]
+    if not own:
+        return next(
+            (lost for lost in error.worker_failures.values() if isinstance(lost, WorkerLost)), WorkerLost(WORKER_DIED)
+        )
+    return next((failure for failure in own if isinstance(failure, OxherdError)), error)
 
 
 def _in_background(work: Callable[[], Any]) -> Future[Any]:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from oxherd import locations
 from oxherd.config.group import Group
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.errors import OxherdError
@@ -21,7 +22,8 @@ G = TypeVar("G", bound=Group)
 # Where a run executes and reports, as opposed to what it computes.
 PLACEMENT_KEYS = (
     *("storage", "register", "experiment", "weights_mirror", "dataset.cache_dir"),
-    *("workers", "device", "threads", "loader_processes"),
+    *("workers", "min_workers", "device", "threads", "loader_processes"),
+    *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -71,10 +73,10 @@ def flatten(tree: Mapping[Any, Any]) -> Settings:
 
 
 def read_tree(path: str | Path, what: str, example: str) -> Settings:
-    try:
-        tree = parse_yaml(Path(path).expanduser().read_bytes(), str(path)) or {}
-    except OSError as error:
-        raise OxherdError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    location = locations.absolute(path)
+    with locations.explained(f"read the {what}", location):
+        content = locations.filesystem(location).cat_file(location)
+    tree = parse_yaml(content, str(path)) or {}
     if not isinstance(tree, dict):
         raise OxherdError(f"{path} must hold `key: value` lines, such as {example}.")
     return tree

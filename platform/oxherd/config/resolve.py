@@ -12,6 +12,8 @@ from oxherd_models.sizes import SIZES
 def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     """What the user asked for."""
     chosen = (read_settings(file) if file else {}) | flatten(flags)
+    if ":" in str(chosen.get("workers")):
+        chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
     return chosen if "data" in chosen else DEMO | chosen
 
 
@@ -31,12 +33,14 @@ def resolve(chosen: Settings, train_images: int = 1) -> Config:
 
 
 def _check_combinations(config: Config) -> None:
-    parts = (config.workers or 1) * config.optim.accumulate
-    if config.batch_size % parts:
+    if config.min_workers and config.min_workers > (config.workers or 0):
+        raise OxherdError(f"The fewest workers, {config.min_workers}, needs a most at or above it: --workers MIN:MAX.")
+    if not config.worker_counts():
+        workers = f"any of {config.min_workers} to " * bool(config.min_workers) + str(config.workers or 1)
         raise OxherdError(
             f"batch_size {config.batch_size} is the batch over all workers, and does not divide among "
-            f"{config.workers or 1} workers x {config.optim.accumulate} passes (optim.accumulate). "
-            f"Make it a multiple of {parts}."
+            f"{workers} workers x {config.optim.accumulate} passes (optim.accumulate). "
+            f"Make it a multiple of {(config.workers or 1) * config.optim.accumulate}."
         )
     for prefix in ("scale", "mixup_scale"):
         low, high = getattr(config.augment, f"{prefix}_min"), getattr(config.augment, f"{prefix}_max")

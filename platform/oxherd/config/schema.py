@@ -139,7 +139,9 @@ class Config(Group):
     batch_size: PositiveInt = 16
     """Images in a step, over all workers."""
     workers: PositiveInt | None = None
-    """DDP workers. By default, as many of the cluster's GPUs as divide the batch, or one on CPU."""
+    """DDP workers, or MIN:MAX to follow the cluster's size. By default, the GPUs that divide the batch, or 1 on CPU."""
+    min_workers: PositiveInt | None = None
+    """The fewest workers to go on with when nodes are lost: the MIN of --workers MIN:MAX."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides initial weights, sample order and augmentation."""
     name: Name | None = None
@@ -149,7 +151,7 @@ class Config(Group):
     recipe: Literal["auto", "finetune", "scratch", "paper"] = "auto"
     """The source of every setting that you leave out. auto is finetune with weights, and scratch without."""
     storage: Location = Field(default_factory=default_storage)
-    """Folder for checkpoints, prepared data and the MLflow store. By default $OXHERD_STORAGE, or ./runs."""
+    """Folder or s3:// address for checkpoints, prepared data and models. By default $OXHERD_STORAGE, or ./runs."""
     experiment: str = Field(default_factory=lambda: os.environ.get("MLFLOW_EXPERIMENT_NAME") or "oxherd", min_length=1)
     """The MLflow experiment. By default $MLFLOW_EXPERIMENT_NAME, or oxherd."""
     weights_mirror: Location | None = Field(default_factory=lambda: os.environ.get("OXHERD_WEIGHTS_MIRROR") or None)
@@ -164,6 +166,12 @@ class Config(Group):
     """Processes that build batches for each worker; with 0 it builds them itself. By default, fitted to its cores."""
     log_every: PositiveInt = 10
     """Steps between logged losses."""
+    checkpoint_minutes: PositiveFloat = 2.0
+    """Time between checkpoints within an epoch. Each epoch also ends with one."""
+    max_restarts: NonNegativeInt = 10
+    """Lost workers are restarted, up to this many times in a row without reaching a new checkpoint."""
+    outage_minutes: NonNegativeFloat = 10.0
+    """How long to keep trying S3 during a run, and MLflow after it, before giving up."""
 
     dataset: DatasetConfig = DatasetConfig()
     assign: AssignConfig = AssignConfig()
@@ -171,3 +179,11 @@ class Config(Group):
     augment: AugmentConfig = AugmentConfig()
     optim: OptimConfig = OptimConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+
+    def divides_among(self, workers: int) -> bool:
+        return self.batch_size % (workers * self.optim.accumulate) == 0
+
+    def worker_counts(self) -> list[int]:
+        """Those that the run may use, the fewest first."""
+        most = self.workers or 1
+        return list(filter(self.divides_among, range(self.min_workers or most, min(most, self.batch_size) + 1)))

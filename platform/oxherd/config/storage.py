@@ -1,62 +1,87 @@
-"""Where things go inside the storage folder."""
+"""Where things go inside the storage, which is a folder or an s3:// address."""
 
+import hashlib
 import os
 import re
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
+from oxherd import locations
 from oxherd.errors import OxherdError
+
+UNDER_A_JOB = "~/oxherd-runs"  # in place of ./runs, when Ray will delete the working directory
 
 
 def default_storage() -> str:
-    return os.environ.get("OXHERD_STORAGE") or "runs"
+    return os.environ.get("OXHERD_STORAGE") or (UNDER_A_JOB if _is_temporary(Path.cwd()) else "runs")
+
+
+def require_lasting(path: Path, advice: str) -> None:
+    if _is_temporary(path):
+        raise OxherdError(f"{path} is in the job's working directory, which Ray deletes afterwards. {advice}")
+
+
+def _is_temporary(path: Path) -> bool:
+    return {"runtime_resources", "working_dir_files"} <= set(path.parts)
 
 
 @dataclass(frozen=True)
 class Storage:
-    root: Path
+    root: str
 
     @classmethod
     def at(cls, location: str | Path | None) -> "Storage":
-        location = location or default_storage()
-        if "://" in str(location):
-            raise OxherdError(f"storage must be a local or mounted folder, not {location}. Datasets may be on S3.")
-        return cls(Path(location).expanduser().absolute())
+        return cls(locations.absolute(location or default_storage()))
 
     def create(self) -> "Storage":
-        if {"runtime_resources", "working_dir_files"} <= set(self.root.parts):
-            raise OxherdError(
-                f"The storage folder would be {self.root}, which Ray deletes after the job. "
-                "Pass --storage with an absolute path that every node shares."
-            )
-        if escape := re.search(r"%[0-9a-fA-F]{2}", str(self.root)):
+        require_lasting(Path(self.root), "Pass --storage with an s3:// address, or a folder that every node shares.")
+        if escape := re.search(r"%[0-9a-fA-F]{2}", self.root):
             raise OxherdError(f"MLflow would misread {escape[0]} in {self.root}. Pass another --storage.")
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.local.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise OxherdError(f"Cannot create {self.root}: {error.strerror}. Pass another --storage.") from error
-        if not os.access(self.root, os.W_OK):
-            raise OxherdError(f"{self.root} is read-only. Pass another --storage.")
+            raise OxherdError(f"Cannot create {self.local}: {error.strerror}. Pass another --storage.") from error
+        if not os.access(self.local, os.W_OK):
+            raise OxherdError(f"{self.local} is read-only. Pass another --storage.")
+        if self.is_remote:
+            locations.write(probe := f"{self.root}/.probe-{uuid.uuid4().hex}", b"")
+            locations.remove(probe)
         return self
 
     @property
-    def datasets(self) -> Path:
-        return self.root / "datasets"
+    def is_remote(self) -> bool:
+        return locations.is_remote(self.root)
+
+    @property
+    def local(self) -> Path:
+        """For what needs a disk. With storage on S3, it is a folder of the user's on this machine."""
+        if not self.is_remote:
+            return Path(self.root)
+        name = f"{self.root.split('/')[2]}-{hashlib.sha256(self.root.encode()).hexdigest()[:8]}"
+        return platformdirs.user_data_path("oxherd") / name
+
+    @property
+    def datasets(self) -> str:
+        return f"{self.root}/datasets"
 
     @property
     def demo_source(self) -> Path:
-        return self.root / "demo" / "shapes"
+        return self.local / "demo" / "shapes"
 
     @property
     def mlflow_database(self) -> Path:
-        return self.root / "mlflow.db"
+        return self.local / "mlflow.db"
 
     @property
-    def mlflow_artifacts(self) -> Path:
-        return self.root / "artifacts"
+    def mlflow_artifacts(self) -> str:
+        """As a URI."""
+        return f"{self.root}/artifacts" if self.is_remote else Path(self.root, "artifacts").as_uri()
 
-    def run(self, name: str) -> Path:
-        return self.root / "train" / name
+    def run(self, name: str) -> str:
+        return f"{self.root}/train/{name}"
 
-    def sweep(self, name: str) -> Path:
-        return self.root / "tune" / name
+    def sweep(self, name: str) -> str:
+        return f"{self.root}/tune/{name}"

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import FileLock
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.manifest import ShardInfo
 from oxherd.errors import OxherdError
 
@@ -31,7 +31,7 @@ class ShardCache:
     """
 
     def open(self, dataset: str, shard: ShardInfo) -> pa.Buffer:
-        with storage.explained("use the shard cache", str(self.folder)):
+        with locations.explained("use the shard cache", str(self.folder)):
             if (mapped := self._map(shard)) is not None:
                 return mapped
             content = self.prefetch(dataset, shard)
@@ -89,7 +89,7 @@ class ShardCache:
 def _download(dataset: str, shard: ShardInfo) -> bytes:
     location = f"{dataset}/{shard.name}"
     for _ in range(2):
-        content = storage.read(location)
+        content = locations.read(location)
         if hashlib.sha256(content).hexdigest() == shard.sha256:
             return content
     raise OxherdError(f"{location} does not match its checksum. Prepare or upload the dataset again.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data import storage
 from oxherd.data.annotations import AREA, CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.images import TooManyPixelsError, to_plain
 from oxherd.data.manifest import SIZE_EDGES, ShardInfo, SplitInfo
@@ -39,7 +39,7 @@ class ShardResult:
 
 
 def digest_files(paths: list[str]) -> list[bytes]:
-    return [_digest(content) for content in storage.read_each(paths)]
+    return [_digest(content) for content in locations.read_each(paths)]
 
 
 def _digest(content: bytes) -> bytes:
@@ -49,7 +49,7 @@ def _digest(content: bytes) -> bytes:
 def convert(job: ShardJob) -> ShardResult:
     result = ShardResult()
     heads, contents, tables = [], [], []
-    for labels, content in zip(job.images, storage.read_each([image.path for image in job.images]), strict=True):
+    for labels, content in zip(job.images, locations.read_each([image.path for image in job.images]), strict=True):
         try:
             image = to_plain(content)
         except TooManyPixelsError as error:
@@ -104,7 +104,7 @@ def _write(
     shard = ShardInfo(
         name=f"{job.split}-{job.index:05}-{sha256[:12]}.arrow", rows=len(records), size=buffer.size, sha256=sha256
     )
-    storage.write(f"{job.out}/{shard.name}", memoryview(buffer))
+    locations.write(f"{job.out}/{shard.name}", memoryview(buffer), durable=False)
 
     with_boxes_first = sorted(records, key=lambda record: not len(record.labels))
     result.samples = [draw_sample(record, job.class_names) for record in with_boxes_first[: job.samples]]

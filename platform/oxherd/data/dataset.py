@@ -12,10 +12,10 @@ from typing import Any
 import platformdirs
 import pyarrow as pa
 
+from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data import storage
 from oxherd.data.cache import ShardCache
-from oxherd.data.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
+from oxherd.data.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.shards import Record, Shard
 from oxherd.errors import OxherdError
 
@@ -109,7 +109,7 @@ class Split:
                 for info in waiting:
                     cache.prefetch(self.location, info)
 
-        storage.filesystem(self.location)  # made once, before the threads race to it
+        locations.filesystem(self.location)  # made once, before the threads race to it
         for _ in range(min(FETCH_THREADS, len(indices))):
             threading.Thread(target=fetch, name="oxherd-prefetch", daemon=True).start()
 
@@ -117,7 +117,7 @@ class Split:
 class Dataset:
     def __init__(self, location: str, manifest: Manifest, settings: DatasetConfig) -> None:
         self.location = location
-        self.manifest = manifest
+        self.manifest, self.manifest_file = manifest, f"{location}/{MANIFEST}"
         self.settings = settings
         self.classes = tuple(manifest.classes)
         self.category_ids = tuple(manifest.category_ids)
@@ -126,7 +126,7 @@ class Dataset:
     @classmethod
     def open(cls, location: str, settings: DatasetConfig = DEFAULT_SETTINGS) -> "Dataset":
         """Reads the manifest and nothing else."""
-        location = storage.absolute(location)
+        location = locations.absolute(location)
         return cls(location, read_manifest(location), settings)
 
     @property
@@ -139,9 +139,9 @@ class Dataset:
         info = self.manifest.splits.get({"valid": "val", "validation": "val"}.get(name, name))
         if info is None:
             raise OxherdError(f"The dataset has no {name} split. It has: {', '.join(self.manifest.splits)}.")
-        if not storage.is_remote(self.location):
+        if not locations.is_remote(self.location):
             return Split(self.location, info)
-        storage.filesystem(self.location)  # imports s3fs now, once for all the loader's processes
+        locations.filesystem(self.location)  # imports s3fs now, once for all the loader's processes
         folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
         limit = int(self.settings.cache_gb * 1e9)
         streaming = max(self.size, sum(shard.size for shard in info.shards)) > limit
@@ -164,7 +164,7 @@ class Dataset:
 
     def damaged_shards(self) -> list[str]:
         """Those that are missing or of the wrong size, as after an interrupted copy. Nothing is read."""
-        sizes = storage.contents_of(self.location)
+        sizes = locations.contents_of(self.location)
         shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
         return [f"{self.location}/{shard.name}" for shard in shards if sizes.get(shard.name) != shard.size]
 
@@ -178,5 +178,5 @@ class Dataset:
         }
 
     def report_files(self) -> dict[str, bytes]:
-        contents = storage.read_each([f"{self.location}/{name}" for name in REPORT_FILES])
+        contents = locations.read_each([f"{self.location}/{name}" for name in REPORT_FILES])
         return {name: content for name, content in zip(REPORT_FILES, contents, strict=True) if content}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.manifest import MANIFEST, SHARD_NAME, UNFINISHED, Manifest, is_prepared, read_manifest
 from oxherd.errors import OxherdError
 
@@ -15,7 +15,7 @@ _LEFTOVER = re.compile(rf"{SHARD_NAME}|.*\.[0-9a-f]{{8}}\.partial")
 
 
 def require_free(out: str) -> None:
-    names = [name for name in storage.contents_of(out) if not name.startswith(".")]
+    names = [name for name in locations.contents_of(out) if not name.startswith(".")]
     if names and MANIFEST not in names and not any(name.startswith(UNFINISHED) for name in names):
         raise OxherdError(f"{out} is not empty and is not a prepared dataset. Choose a new or empty folder for --out.")
 
@@ -23,10 +23,10 @@ def require_free(out: str) -> None:
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
     """One writer at a time on a disk. S3 has no locks, but two writers of one source write the same files."""
-    if storage.is_remote(folder):
+    if locations.is_remote(folder):
         yield
         return
-    with storage.explained("create", folder):
+    with locations.explained("create", folder):
         created = not Path(folder).exists()
         Path(folder).mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -47,11 +47,11 @@ def locked(folder: str) -> Iterator[None]:
 @contextmanager
 def filling(out: str) -> Iterator[None]:
     """Until `commit`, the folder is still the dataset that it was, or is plainly unfinished."""
-    storage.write(f"{out}/{UNFINISHED}", b"`oxherd prepare` is writing here, or was interrupted. Run it again.\n")
+    locations.write(f"{out}/{UNFINISHED}", b"`oxherd prepare` is writing here, or was interrupted. Run it again.\n")
     try:
         yield
     except BaseException:
-        if not storage.is_remote(out):  # on S3 these shards may be another writer's too
+        if not locations.is_remote(out):  # on S3 these shards may be another writer's too
             with suppress(OxherdError):
                 _tidy(out, read_manifest(out) if is_prepared(out) else None)
         raise
@@ -59,15 +59,15 @@ def filling(out: str) -> Iterator[None]:
 
 def commit(out: str, manifest: Manifest, report_files: dict[str, bytes]) -> None:
     for name, content in report_files.items():
-        storage.write(f"{out}/{name}", content)
-    storage.write(f"{out}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
+        locations.write(f"{out}/{name}", content)
+    locations.write(f"{out}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
     _tidy(out, manifest)
 
 
 def _tidy(out: str, manifest: Manifest | None) -> None:
     current = {shard.name for split in manifest.splits.values() for shard in split.shards} if manifest else set()
-    for name in storage.contents_of(out):
+    for name in locations.contents_of(out):
         if _LEFTOVER.fullmatch(name) and name not in current:
-            storage.remove(f"{out}/{name}")
-    if manifest or list(storage.contents_of(out)) == [UNFINISHED]:
-        storage.remove(f"{out}/{UNFINISHED}")
+            locations.remove(f"{out}/{name}")
+    if manifest or list(locations.contents_of(out)) == [UNFINISHED]:
+        locations.remove(f"{out}/{UNFINISHED}")

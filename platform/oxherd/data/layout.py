@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.source import Source
 
@@ -107,8 +107,8 @@ class Layout:
 
     def _outside(self, reference: str, label_file: str) -> list[str]:
         """A path that leads out of the source to a real file is followed."""
-        path = storage.join(posixpath.dirname(label_file), reference.strip().replace("\\", "/"))
-        if storage.is_remote(path) or not path.lower().endswith(IMAGE_SUFFIXES) or not storage.exists(path):
+        path = locations.join(posixpath.dirname(label_file), reference.strip().replace("\\", "/"))
+        if locations.is_remote(path) or not path.lower().endswith(IMAGE_SUFFIXES) or not locations.exists(path):
             return []
         self.source.include(posixpath.dirname(path))
         return [path] if path in self.source.files else []
@@ -169,7 +169,7 @@ class Layout:
         """A source that is one split of a larger export, such as export/valid, stays that split."""
         parent, name = posixpath.split(self.source.root)
         split = whole_split(name)
-        return split if split and "train" in map(whole_split, storage.contents_of(parent)) else None
+        return split if split and "train" in map(whole_split, locations.contents_of(parent)) else None
 
 
 def dataset_folder(folder: str) -> str:

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from oxherd.data.augment import Augmenter
+from oxherd.errors import OxherdError
+from oxherd.outages import outlast
 from oxherd_models.boxes import PADDING
 
 
@@ -43,8 +45,29 @@ class Batches(Dataset[Batch]):
         return Batch(images, boxes, labels)
 
 
-def load_batches(augmenter: Augmenter, requests: Iterable[BatchRequest], processes: int, pin: bool) -> Iterator[Batch]:
+@dataclass(frozen=True)
+class _PatientBatches(Dataset[Batch | OxherdError]):
+    """Waits out an outage of S3. A user's error is returned, as a loader process would wrap it in a traceback."""
+
+    batches: Batches
+    outage_minutes: float
+
+    def __getitem__(self, request: BatchRequest) -> Batch | OxherdError:
+        try:
+            return outlast(lambda: self.batches[request], self.outage_minutes)
+        except OxherdError as error:
+            return error
+
+
+def load_batches(
+    augmenter: Augmenter, requests: Iterable[BatchRequest], processes: int, pin: bool, outage_minutes: float = 0
+) -> Iterator[Batch]:
     cv2.setNumThreads(1)  # its thread pool would fight torch's for the cores, and does not survive a fork
-    return iter(
-        DataLoader(Batches(augmenter), batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin)
-    )
+    source = _PatientBatches(Batches(augmenter), outage_minutes)
+    return map(_raising, DataLoader(source, batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin))
+
+
+def _raising(batch: Batch | OxherdError) -> Batch:
+    if isinstance(batch, OxherdError):
+        raise batch
+    return batch

@@ -4,7 +4,7 @@ import json
 
 from pydantic import BaseModel, Field
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.errors import OxherdError
 
 FORMAT_VERSION = 1
@@ -54,7 +54,7 @@ class Manifest(BaseModel):
 
 
 def is_prepared(folder: str) -> bool:
-    return storage.exists(f"{folder}/{MANIFEST}")
+    return locations.exists(f"{folder}/{MANIFEST}")
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -62,7 +62,7 @@ def read_manifest(folder: str) -> Manifest:
     if not is_prepared(folder):
         raise OxherdError(f"{folder} is not a prepared dataset: it has no {MANIFEST}. Make one with `oxherd prepare`.")
     try:
-        fields = json.loads(storage.read(path))
+        fields = json.loads(locations.read(path))
         if fields["format_version"] > FORMAT_VERSION:
             raise OxherdError(
                 f"{path} has format version {fields['format_version']}, and this Oxherd reads up to {FORMAT_VERSION}. "

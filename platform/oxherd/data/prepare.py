@@ -10,9 +10,9 @@ from contextlib import closing
 
 import numpy as np
 
-from oxherd import __version__
+from oxherd import __version__, locations
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data import checks, destination, storage
+from oxherd.data import checks, destination
 from oxherd.data.annotations import Annotations, LabelledImage
 from oxherd.data.convert import ShardJob, ShardResult, convert, digest_files
 from oxherd.data.dataset import DEFAULT_SETTINGS, Dataset
@@ -46,7 +46,7 @@ def prepare(
     parallel: ParallelMap | None = None,
 ) -> Dataset:
     """Either location may be on S3. `parallel` is called only for a source large enough to gain from it."""
-    source, out = storage.absolute(source), storage.absolute(out)
+    source, out = locations.absolute(source), locations.absolute(out)
     if is_prepared(source):
         raise OxherdError(f"{source} is already a prepared dataset. Give it to --data as it is.")
     destination.require_free(out)
@@ -69,10 +69,10 @@ def ensure_prepared(
 
     `ignore` names folders inside the source that are not part of it, such as the storage folder.
     """
-    data, cache_root = storage.absolute(data).removesuffix(f"/{MANIFEST}"), storage.absolute(cache_root)
+    data, cache_root = locations.absolute(data).removesuffix(f"/{MANIFEST}"), locations.absolute(cache_root)
     if is_prepared(data):
         return Dataset.open(data, settings)
-    source = _open_source(data, [cache_root, *map(storage.absolute, ignore)])
+    source = _open_source(data, [cache_root, *map(locations.absolute, ignore)])
     name = re.sub(r"[^\w-]+", "-", posixpath.basename(source.root), flags=re.ASCII)[:40].strip("-") or "dataset"
 
     def versioned() -> str:
@@ -94,7 +94,7 @@ def ensure_prepared(
 
 
 def _open_source(location: str, ignore: Sequence[str]) -> Source:
-    if storage.exists(f"{location}/{UNFINISHED}"):
+    if locations.exists(f"{location}/{UNFINISHED}"):
         raise OxherdError(f"{location} is an unfinished dataset: `oxherd prepare` was interrupted. Run it again.")
     return Source(location, ignore)
 
@@ -115,7 +115,7 @@ def _build(
 
     sizes = {image.path: source.files[image.path].size for images in splits.values() for image in images}
     spread = parallel if parallel and sum(sizes.values()) >= SMALL_SOURCE_BYTES else thread_map
-    local_paths = [path for path in (next(iter(sizes)), f"{out}/{UNFINISHED}") if not storage.is_remote(path)]
+    local_paths = [path for path in (next(iter(sizes)), f"{out}/{UNFINISHED}") if not locations.is_remote(path)]
     with destination.filling(out):
         needs_val = "train" in splits and "val" not in splits
         if needs_val:

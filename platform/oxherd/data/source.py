@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.manifest import MANIFEST, UNFINISHED
 from oxherd.errors import OxherdError
@@ -30,9 +30,9 @@ class Source:
 
     def __init__(self, location: str, ignore: Sequence[str] = ()) -> None:
         self.location = location
-        if not storage.exists(location):
+        if not locations.exists(location):
             raise OxherdError(f"{location} does not exist. Give the dataset's folder, or its JSON, YAML or XML file.")
-        self.chosen = location if storage.filesystem(location).isfile(location) else None
+        self.chosen = location if locations.filesystem(location).isfile(location) else None
         if self.chosen and not location.lower().endswith(LABEL_SUFFIXES):
             raise OxherdError(f"{location} is not a folder or a label file. If it is an archive, unpack it first.")
         self.root = posixpath.dirname(location) if self.chosen else location
@@ -42,7 +42,7 @@ class Source:
         self.include(self.root)
         if self.chosen and self.chosen.lower().endswith((".json", ".xml")) and not self.images():
             parent = posixpath.dirname(self.root)  # as for annotations/train.json
-            if any(_DATASET_FOLDER.match(name) for name in storage.contents_of(parent)):
+            if any(_DATASET_FOLDER.match(name) for name in locations.contents_of(parent)):
                 self.root = parent
                 self.include(parent)
 
@@ -51,8 +51,8 @@ class Source:
         if any(is_within(folder, listed) for listed in self.folders):
             return
         self.folders.append(folder)
-        with storage.explained("list", folder):
-            found = dict(self._list_remote(folder) if storage.is_remote(folder) else self._list_local(folder, ()))
+        with locations.explained("list", folder):
+            found = dict(self._list_remote(folder) if locations.is_remote(folder) else self._list_local(folder, ()))
         self.files = dict(sorted((self.files | found).items()))
 
     def with_suffix(self, *suffixes: str) -> list[str]:
@@ -77,15 +77,15 @@ class Source:
         for path in paths:
             if self.files[path].size > limit:
                 raise OxherdError(f"{path} is larger than {limit // 2**20:,} MiB, the limit for such a file. Split it.")
-        for path, content in zip(paths, storage.read_each(paths), strict=True):
-            yield path, content if content or not self.files[path].size else storage.read(path)  # says why it failed
+        for path, content in zip(paths, locations.read_each(paths), strict=True):
+            yield path, content if content or not self.files[path].size else locations.read(path)  # says why it failed
 
     def read(self, path: str, limit: int = MAX_IMAGE_LABEL_BYTES) -> bytes:
         return next(self.read_each([path], limit))[1]
 
     def heads(self, paths: Sequence[str], size: int = 2**16) -> Iterator[tuple[str, bytes]]:
         """The start of each file, to recognise it by. Dropping zero bytes makes UTF-16 look like ASCII."""
-        for path, head in zip(paths, storage.read_each(paths, size), strict=True):
+        for path, head in zip(paths, locations.read_each(paths, size), strict=True):
             yield path, head.replace(b"\0", b"")
 
     def signature(self) -> str:
@@ -114,7 +114,9 @@ class Source:
                 yield entry.path, File(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
 
     def _list_remote(self, folder: str) -> Iterator[tuple[str, File]]:
-        found = {storage.S3 + key: info for key, info in storage.filesystem(folder).find(folder, detail=True).items()}
+        found = {
+            locations.S3 + key: info for key, info in locations.filesystem(folder).find(folder, detail=True).items()
+        }
         ours = {posixpath.dirname(path) for path in found if posixpath.basename(path) in (MANIFEST, UNFINISHED)}
         skipped = tuple(path + "/" for path in ours | self._ignore if not is_within(folder, path))
         for path, info in found.items():

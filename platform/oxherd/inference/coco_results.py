@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.errors import OxherdError
 from oxherd.inference.classes import match_classes
 from oxherd.inference.media import Media
@@ -36,7 +36,7 @@ def coco_ids(media: Media, info: ModelInfo, annotations: str | None) -> CocoIds:
     if annotations is None:
         return CocoIds(_ids_from_names(media), dict(enumerate(info.category_ids)))
     try:
-        content = json.loads(storage.read(storage.absolute(annotations)))
+        content = json.loads(locations.read(locations.absolute(annotations)))
         images = [(image["file_name"].replace("\\", "/"), image["id"]) for image in content["images"]]
         categories = {category["name"]: category["id"] for category in content["categories"]}
         matches, ids = match_classes(info.classes, list(categories)), list(categories.values())

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import platformdirs
 import requests
 
+from oxherd import locations
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
 from oxherd_models.sizes import SizeName
 
 RELEASE_URL = "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0"
@@ -43,5 +43,5 @@ def fetch_coco_weights(size: SizeName, mirror: str | None) -> Path:
         raise OxherdError(f"Could not download {source} (HTTP {response.status_code}). {ALTERNATIVES}")
     if hashlib.sha256(response.content).hexdigest() != SHA256[size]:
         raise OxherdError(f"{source} does not have the released file's SHA-256, so it was not used. {ALTERNATIVES}")
-    write_atomically(cached, response.content)
+    locations.write(cached, response.content)
     return cached

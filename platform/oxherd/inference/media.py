@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 from typing import NamedTuple
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.source import is_within
 from oxherd.errors import OxherdError
@@ -27,7 +27,9 @@ def find_media(inputs: list[str], leave_out: Path) -> Media:
     ours, found = str(leave_out.resolve()), set()
     for given in inputs:
         files = [
-            file for file in _files(given) if storage.is_remote(file) or not is_within(str(Path(file).resolve()), ours)
+            file
+            for file in _files(given)
+            if locations.is_remote(file) or not is_within(str(Path(file).resolve()), ours)
         ]
         if not files:
             raise OxherdError(
@@ -43,9 +45,9 @@ def find_media(inputs: list[str], leave_out: Path) -> Media:
 
 def _files(given: str) -> list[str]:
     """A file that is named outright is taken whatever it is called."""
-    location = storage.absolute(given)
-    system, scheme = storage.filesystem(location), storage.S3 * storage.is_remote(location)
-    with storage.explained("list", location):
+    location = locations.absolute(given)
+    system, scheme = locations.filesystem(location), locations.S3 * locations.is_remote(location)
+    with locations.explained("list", location):
         if system.isfile(location):
             return [location]
         if system.exists(location):
@@ -54,5 +56,5 @@ def _files(given: str) -> list[str]:
         elif scheme:  # a prefix need not end at a slash
             files = [scheme + file for file in system.glob(location if glob.has_magic(location) else f"{location}*")]
         else:  # relative to the working folder, whose own name is no pattern
-            files = list(map(storage.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207
+            files = list(map(locations.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207
     return [file for file in files if file.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
@@ -11,8 +10,9 @@ from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError
 from torch import Tensor
 
+from oxherd import locations
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
+from oxherd.locations import Location
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
@@ -68,24 +68,29 @@ def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None =
     return safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata)
 
 
-def save_model(model: Model, folder: Path) -> None:
-    write_atomically(folder / WEIGHTS_FILE, to_safetensors(model.tensors))
-    write_atomically(folder / INFO_FILE, model.info.model_dump_json(indent=2).encode())
+def save_model(model: Model, folder: Location) -> None:
+    locations.write(f"{folder}/{WEIGHTS_FILE}", to_safetensors(model.tensors))
+    locations.write(f"{folder}/{INFO_FILE}", model.info.model_dump_json(indent=2).encode())
 
 
-def read_model_folder(folder: Path) -> Model:
+def read_model_folder(folder: Location) -> Model:
     try:
-        info = parse_info((folder / INFO_FILE).read_bytes(), folder)
-        return Model(info, safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes()))
-    except FileNotFoundError as error:
-        raise OxherdError(
-            f"{folder} is not a model folder: it has no {Path(error.filename).name}. A run keeps its model in best/."
-        ) from error
+        return Model(read_model_info(folder), safetensors.torch.load(_read_part(folder, WEIGHTS_FILE)))
     except SafetensorError as error:
         raise _damaged(folder, error) from error
 
 
-def parse_info(text: str | bytes, source: Path) -> ModelInfo:
+def read_model_info(folder: Location) -> ModelInfo:
+    return parse_info(_read_part(folder, INFO_FILE), folder)
+
+
+def _read_part(folder: Location, name: str) -> bytes:
+    if not locations.exists(f"{folder}/{name}"):
+        raise OxherdError(f"{folder} is not a model folder: it has no {name}. A run keeps its model in best/.")
+    return locations.read(f"{folder}/{name}")
+
+
+def parse_info(text: str | bytes, source: Location) -> ModelInfo:
     try:
         fields = json.loads(text)
         if fields["format_version"] > FORMAT_VERSION:
@@ -95,5 +100,5 @@ def parse_info(text: str | bytes, source: Path) -> ModelInfo:
         raise _damaged(source, error) from error
 
 
-def _damaged(source: Path, error: Exception) -> OxherdError:
+def _damaged(source: Location, error: Exception) -> OxherdError:
     return OxherdError(f"The model in {source} is damaged: {str(error).splitlines()[0]}. Copy it again.")

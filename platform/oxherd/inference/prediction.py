@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import cv2
 
-from oxherd.data import storage
+from oxherd import locations
 from oxherd.data.images import decode_image
 from oxherd.errors import OxherdError
 from oxherd.inference.detections import Detections
@@ -40,12 +40,12 @@ class Predictor:
     score_threshold: float | None
     tile: int | None
 
-    def images(self, locations: Iterable[str], annotate: bool) -> Iterator[Found | Failure]:
+    def images(self, sources: Iterable[str], annotate: bool) -> Iterator[Found | Failure]:
         """In order."""
         waiting: deque[tuple[str, Pixels] | Failure] = deque()
 
         def readable() -> Iterator[Pixels]:
-            for item in _read_ahead(locations):
+            for item in _read_ahead(sources):
                 waiting.append(item)
                 if not isinstance(item, Failure):
                     yield item[1]
@@ -83,16 +83,16 @@ class Predictor:
                 yield Failure(location, f"the video is damaged or cut short: it ends after {done} frames")
 
 
-def _read_ahead(locations: Iterable[str]) -> Iterator[tuple[str, Pixels] | Failure]:
+def _read_ahead(sources: Iterable[str]) -> Iterator[tuple[str, Pixels] | Failure]:
     def read(location: str) -> tuple[str, Pixels] | Failure:
         try:
-            return location, decode_image(storage.read(location))
+            return location, decode_image(locations.read(location))
         except OxherdError as error:
             return Failure(location, str(error))
 
     reading: deque[Future[tuple[str, Pixels] | Failure]] = deque()
     with ThreadPoolExecutor(READERS, "oxherd-read") as pool:
-        for location in locations:
+        for location in sources:
             reading.append(pool.submit(read, location))
             if len(reading) > READERS:
                 yield reading.popleft().result()
@@ -100,10 +100,10 @@ def _read_ahead(locations: Iterable[str]) -> Iterator[tuple[str, Pixels] | Failu
 
 
 def _open_video(location: str, stack: ExitStack) -> Any:
-    if storage.is_remote(location):  # a decoder has to seek
+    if locations.is_remote(location):  # a decoder has to seek
         local = Path(stack.enter_context(tempfile.TemporaryDirectory()), "video")
-        with storage.explained("read", location):
-            storage.filesystem(location).get_file(location, str(local))
+        with locations.explained("read", location):
+            locations.filesystem(location).get_file(location, str(local))
         location = str(local)
     capture = cv2.VideoCapture(_for_opencv(location), cv2.CAP_FFMPEG)
     stack.callback(capture.release)

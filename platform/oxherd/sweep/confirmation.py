@@ -1,13 +1,13 @@
 """The best of many noisy trials looks better than it is. Rerunning on fresh seeds measures what is really there."""
 
-import shutil
 import threading
 from collections.abc import Callable
 from itertools import product
 
 from oxherd.cluster.study import BASELINE
 from oxherd.cluster.trial import Report
-from oxherd.sweep.context import ChildRun, Sweep, run_name
+from oxherd.sweep.child_run import ChildRun
+from oxherd.sweep.context import Sweep, best_scores, needed_run_failed, run_name
 from oxherd.sweep.gains import Gain, paired_gain
 
 SPLITS = ("val", "test")
@@ -29,34 +29,37 @@ class Confirmation:
 
 class Rerun:
     def __init__(self, plan: Confirmation, seed: int, number: int) -> None:
-        sweep = plan.sweep
         self._plan, self._key = plan, (seed, number)
-        self._run = ChildRun(sweep, sweep.job(number, seed), sweep.study.trials()[number].run_id or sweep.run_id)
+        self._run = ChildRun(plan.sweep, number, seed)
         self.job = self._run.job
         test = self.job.dataset.manifest.splits.get("test")
         self.score_test_split = test is not None and test.boxes > test.ignored_boxes
 
     def goes_on(self, report: Report) -> bool:
         self._run.record(report.events)
-        stopping, lost = self._plan.interrupted.is_set(), report.error and not report.diverged
+        sweep, stopping = self._plan.sweep, self._plan.interrupted.is_set()
+        restarts = sweep.restarts(self.job, report)
         if not report.ended and not stopping:
             return True
-        if not report.ended or lost:
-            self._run.end("paused")
-            if report.error and not stopping:
-                self._plan.sweep.allow_retry(self.job, report.error)
+        if not report.ended or (report.error and not report.diverged):
+            self._run.pause()
+            if restarts:
                 self._plan.waiting.insert(0, self._key)
+            elif report.error and not stopping:
+                raise needed_run_failed(self.job, report.error)
             return False
 
         outcome: Outcome = {}
-        if not report.error:
-            best, test = self._run.best_scores(), report.test_scores
-            self._run.summarise(best.metrics, test.metrics if test else None)
+        if report.error:
+            self._run.end("failed", report.error, {})
+        else:
+            best, test = best_scores(self.job), report.test_scores
+            self._run.end("finished", None, best.metrics, test.metrics if test else None)
             outcome = {"val": best.fitness} | ({"test": test.fitness} if test else {})
-        self._run.end("failed" if report.error else "finished", report.error)
-        self._plan.sweep.study.remember(self.job.folder.name, outcome)
-        shutil.rmtree(self.job.folder, ignore_errors=True)
-        self._plan.on_end(self.job.folder.name, outcome)
+        sweep.study.remember(self._run.name, outcome)
+        sweep.study.save()
+        sweep.tidy()
+        self._plan.on_end(self._run.name, outcome)
         return False
 
 

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
+from oxherd import locations
 from oxherd.cluster.study import BASELINE, Trial
 from oxherd.config.keys import Settings, settings_yaml
-from oxherd.files import write_atomically
 from oxherd.sweep import plots
 from oxherd.sweep.context import Sweep
 from oxherd.sweep.gains import Gain
@@ -15,9 +14,15 @@ from oxherd.sweep.summary import leaderboard_csv
 from oxherd.tracking.sweep import log_results
 
 
-def report(sweep: Sweep, best: Trial, gains: Sequence[Gain], summary: Sequence[str], best_settings: Settings) -> Path:
-    """Returns the path of best.yaml. That holds choices only, so a longer run from it still gets a fitting recipe."""
-    trials = sweep.study.trials()
+def report(
+    sweep: Sweep,
+    trials: Sequence[Trial],
+    best: Trial,
+    gains: Sequence[Gain],
+    summary: Sequence[str],
+    best_settings: Settings,
+) -> str:
+    """Returns where best.yaml is. That holds choices only, so a longer run from it still gets a fitting recipe."""
     texts = {
         "best.yaml": settings_yaml(best_settings),
         "leaderboard.csv": leaderboard_csv(trials, list(sweep.space)),
@@ -30,7 +35,7 @@ def report(sweep: Sweep, best: Trial, gains: Sequence[Gain], summary: Sequence[s
         "plots/parallel_coordinates.png": plots.parallel_coordinates(trials, sweep.space),
     }
     for name, content in files.items():
-        write_atomically(sweep.folder / name, content)
+        locations.write(f"{sweep.folder}/{name}", content)
 
     metrics = {f"best/{name}": value for name, value in best.metrics.items()}
     if trials[BASELINE].state == "finished":
@@ -41,5 +46,5 @@ def report(sweep: Sweep, best: Trial, gains: Sequence[Gain], summary: Sequence[s
         "best_run_id": best.run_id or "",
         "mlflow.note.content": "\n\n".join(summary),
     }
-    log_results(sweep.store, sweep.run_id, len(trials), metrics, tags, files)
-    return sweep.folder / "best.yaml"
+    sweep.outbox.put(log_results, sweep.store, sweep.run_id, len(trials), metrics, tags, files)
+    return f"{sweep.folder}/best.yaml"

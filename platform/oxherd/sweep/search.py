@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from oxherd.cluster.study import BASELINE, State, Trial
 from oxherd.cluster.trial import Report
-from oxherd.sweep.context import ChildRun, Sweep
-from oxherd.tracking.sweep import runs_left_running, set_state
+from oxherd.sweep.child_run import ChildRun
+from oxherd.sweep.context import Sweep, best_scores, needed_run_failed
 from oxherd.training.events import Evaluated
 
 LAST_SHARE_PRUNED = 2 / 3  # later, stopping saves little and forgoes the gain from the decaying rate
@@ -42,18 +42,22 @@ class TrialRun:
 
     def __init__(self, search: Search, number: int) -> None:
         self._search, self._number, self._study = search, number, search.sweep.study
-        self._run = ChildRun(search.sweep, search.sweep.job(number), search.sweep.run_id)
+        self._run = ChildRun(search.sweep, number)
         self.job = self._run.job
-        self._study.note(number, run_id=self._run.run_id)
+        self._study.save()  # its values, before any checkpoint that depends on them
         search.on_change(self._study.trials())
 
     def goes_on(self, report: Report) -> bool:
         self._run.record(report.events)
         state = self._judge(report)
         if state == "unfinished":
-            self._run.end("paused")
+            self._run.pause()
         elif state:
             self._end(state, report.error)
+        if state or any(isinstance(event, Evaluated) for event in report.events):
+            self._study.save()
+        if state:
+            self._search.sweep.tidy()
         self._search.on_change(self._study.trials())
         return state is None
 
@@ -66,13 +70,14 @@ class TrialRun:
                 survives = self._study.survives(self._number, event.epoch, event.scores.fitness)
                 if not survives and event.epoch <= LAST_SHARE_PRUNED * self.job.config.epochs:
                     return "pruned"
+        if self._search.sweep.restarts(self.job, report):
+            self._search.waiting.insert(0, self._number)
+            return "unfinished"
         if report.error and not report.diverged:
             if self._search.interrupted.is_set():  # the signal reached the actors too
                 return "unfinished"
-            if self._number == BASELINE:
-                self._search.sweep.allow_retry(self.job, report.error)
-                self._search.waiting.insert(0, BASELINE)
-                return "unfinished"
+            if self._number == BASELINE or report.is_the_machines:
+                raise needed_run_failed(self.job, report.error)
         if report.ended:
             return "failed" if report.error else "finished"
         return "unfinished" if self._search.must_pause(self._number) else None
@@ -80,25 +85,14 @@ class TrialRun:
     def _end(self, state: State, error: str | None) -> None:
         study, number = self._study, self._number
         if state == "finished":  # from the folder, in case a killed driver missed the last evaluation
-            best = self._run.best_scores()
+            best = best_scores(self.job)
             study.note(number, metrics=best.metrics)
             if best.fitness > study.trials()[number].fitness or not study.trials()[number].curve:
                 study.survives(number, self.job.config.epochs, best.fitness)
         study.note(number, steps=self._run.steps, error=error)
-        self._run.summarise(study.trials()[number].metrics)
+        self._run.end(state, error, study.trials()[number].metrics)
         study.end(number, state)
-        self._run.end(state, error)
-        self._search.sweep.tidy()
 
 
 def unfinished_trials(sweep: Sweep) -> list[int]:
     return [trial.number for trial in sweep.study.trials()[: sweep.options.trials] if trial.state == "unfinished"]
-
-
-def settle_child_runs(sweep: Sweep) -> None:
-    """Give the runs that a driver left RUNNING the state that the study has for them."""
-    states: dict[str | None, str] = {
-        trial.run_id: trial.state for trial in sweep.study.trials() if trial.state != "unfinished"
-    }
-    for run_id in runs_left_running(sweep.store, sweep.experiment_id, sweep.run_id):
-        set_state(sweep.store, run_id, states.get(run_id, "paused"))

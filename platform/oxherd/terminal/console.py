@@ -13,6 +13,10 @@ def say(text: str, style: str | None = None) -> None:
     console.print(text, style=style, soft_wrap=True)  # unwrapped, so that paths and commands can be copied
 
 
+def warn(text: str) -> None:
+    say(text, "yellow")
+
+
 class Bar:
     def __init__(self, progress: Progress, description: str) -> None:
         self._progress = progress

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich import box
 from rich.live import Live
@@ -70,14 +69,14 @@ class SweepView:
 
 def announce(sweep: Sweep, slots: Slots) -> None:
     config = slots.placed
-    say(f"Sweep {sweep.folder.name}: {sweep.options.trials} trials over {len(sweep.space)} settings", "bold")
+    say(f"Sweep {sweep.name}: {sweep.options.trials} trials over {len(sweep.space)} settings", "bold")
     say(
         f"YOLOX-{config.model}, {config.image_size} px, up to {config.epochs} epochs; "
         f"{slots.concurrency} at a time, each on {config.workers} x {config.device}"
     )
 
 
-def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: Path, registered: str | None) -> None:
+def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: str, registered: str | None) -> None:
     if console.is_terminal:
         console.print(view.table())
     say("\n" + "\n".join(summary), "bold")

@@ -9,8 +9,9 @@ from oxherd.config.keys import without_secrets
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.inference.model import ModelInfo
-from oxherd.terminal.console import Bar, console, say
-from oxherd.training.events import Evaluated, Event, Finished, Started, Stepped
+from oxherd.locations import Location
+from oxherd.terminal.console import Bar, console, say, warn
+from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.job import Job
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
@@ -23,7 +24,7 @@ def announce(job: Job) -> None:
     say(
         f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
         f"{len(dataset.classes)} classes; {config.image_size} px, batch {config.batch_size}, "
-        f"{config.workers} x {config.device}"
+        f"{config.workers} x {config.device}; saving to {short_path(job.folder)}"
     )
 
 
@@ -43,8 +44,8 @@ def show_next_steps(job: Job, registered: str | None, *more_commands: list[str])
     say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")
 
 
-def short_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def short_path(location: Location) -> str:
+    return str(location).removeprefix(f"{Path.cwd()}/")
 
 
 def _figures(metrics: dict[str, float]) -> str:
@@ -55,6 +56,7 @@ class TrainingView:
     def __init__(self, config: Config, bar: Bar) -> None:
         self._epochs, self._bar = config.epochs, bar
         self.started = Started(0, 0)
+        self.first_step: int | None = None  # where this command began, before any restart
         self._started_at = self._spoke_at = time.monotonic()
         self._detail = ""
 
@@ -62,6 +64,7 @@ class TrainingView:
         match event:
             case Started():
                 self.started = event
+                self.first_step = event.step if self.first_step is None else self.first_step
                 self._started_at = self._spoke_at = time.monotonic()
                 self._bar.restart_at(event.step, event.total_steps)
                 if event.step:
@@ -72,6 +75,8 @@ class TrainingView:
                 figures = _figures(event.scores.metrics)
                 line = f"{self._epoch(event.epoch)}  {figures}  {self._detail}{'  best' * event.is_best}"
                 self._say(line, "green" if event.is_best else None)
+            case Notice():
+                warn(event.text)
             case Finished(stopped_early=True):
                 say("Stopped early: the validation AP is no longer rising.")
 

@@ -1,7 +1,6 @@
 """The MLflow model. MLflow stores this file, rather than a pickle, and runs it when the model is loaded."""
 
 import base64
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,7 @@ class DetectorModel(PythonModel):
     _skip_type_hint_validation = True  # the signature is logged explicitly
 
     def load_context(self, context: PythonModelContext) -> None:
-        self._detector = Detector(read_model_folder(Path(context.artifacts["model"])), pick_device("auto"))
+        self._detector = Detector(read_model_folder(context.artifacts["model"]), pick_device("auto"))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         # Text is base64 and never a path: a served model must not read its host's files for a client.

@@ -13,7 +13,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 from oxherd.errors import OxherdError
-from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder
+from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
 from oxherd.tracking.store import Store
 
@@ -32,13 +32,15 @@ REQUIREMENTS = (
 )
 
 
-def log_model(store: Store, run_id: str, folder: Path, info: ModelInfo) -> str:
+def log_model(store: Store, run_id: str, model: Model) -> str:
     """Returns its URI. A run that has a model already keeps it."""
-    with store.errors("take the model"), store.as_default():
+    info = model.info
+    with store.errors("take the model"), store.as_default(), tempfile.TemporaryDirectory() as scratch:
         run = store.client.get_run(run_id)
         for output in run.outputs.model_outputs if run.outputs else []:
             if (logged := store.client.get_logged_model(output.model_id)).status == "READY":
                 return logged.model_uri
+        save_model(model, folder := Path(scratch, "best"))
         grey = cv2.imencode(".png", np.full((32, 32, 3), 114, np.uint8))[1].tobytes()
         # Left to itself, MLflow would file the model under whichever experiment is active in this process.
         created = store.client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, params=run.data.params)

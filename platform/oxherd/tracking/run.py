@@ -1,28 +1,37 @@
-"""One MLflow run, fed from the loop's events."""
+"""One MLflow run: its description, files and status."""
 
 import json
-import logging
-import re
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Dataset as LoggedDataset
-from mlflow.entities import DatasetInput, Metric, Param, RunTag
+from mlflow.entities import DatasetInput, LifecycleStage, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from oxherd.config.keys import as_settings, settings_yaml, without_secrets
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
+from oxherd.errors import OxherdError
 from oxherd.tracking.code_version import code_version, git_commit
+from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
-from oxherd.training.events import Evaluated, Event, Stepped
 
-SECONDS_BETWEEN_WRITES = 2.0
+SECONDS_FOR_LAST_WORDS = 10.0  # when a run fails or is stopped. What is not sent by then goes when it continues
 
-logger = logging.getLogger(__name__)
+
+def find_run(store: Store, run_ids: Sequence[str]) -> str | None:
+    """The one of them that this store has."""
+    with store.errors("find the run"):
+        for run_id in run_ids:
+            try:
+                if store.client.get_run(run_id).info.lifecycle_stage == LifecycleStage.ACTIVE:
+                    return run_id
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+    return None
 
 
 def create_run(store: Store, experiment_id: str, name: str) -> str:
@@ -52,8 +61,9 @@ def describe_run(store: Store, run_id: str, config: Config, dataset: Dataset, fi
         store.client.log_batch(run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
 
 
-def lineage(run_id: str, dataset: Dataset) -> dict[str, str]:
-    return {"run_id": run_id, "dataset_fingerprint": dataset.fingerprint, "code_version": code_version()}
+def lineage(run_id: str | None, dataset: Dataset) -> dict[str, str]:
+    known = {"run_id": run_id} if run_id else {}
+    return known | {"dataset_fingerprint": dataset.fingerprint, "code_version": code_version()}
 
 
 def report_files(dataset: Dataset) -> dict[str, bytes]:
@@ -69,78 +79,23 @@ def log_files(store: Store, run_id: str, files: dict[str, bytes]) -> None:
 
 
 @contextmanager
-def running(store: Store, run_id: str) -> Iterator[None]:
-    """Keep the run's status true."""
-    with store.errors("find the run"):
-        store.client.update_run(run_id, status="RUNNING")
-    status = "FAILED"
+def running(store: Store, outbox: Outbox, run_id: str) -> Iterator[None]:
+    """Keep the run's status true, and at the end, wait until MLflow has everything."""
+
+    def set_status(status: str) -> None:
+        with store.errors("update the run"):
+            if status == "RUNNING":
+                store.client.update_run(run_id, status)
+            else:
+                store.client.set_terminated(run_id, status)
+
+    outbox.put(set_status, "RUNNING")
     try:
         yield
-        status = "FINISHED"
-    except (KeyboardInterrupt, SystemExit):
-        status = "KILLED"
+    except BaseException as error:
+        outbox.put(set_status, "FAILED" if isinstance(error, Exception) else "KILLED")
+        with suppress(OxherdError):  # it must not hide the error that ended the run
+            outbox.drain(SECONDS_FOR_LAST_WORDS)
         raise
-    finally:
-        try:
-            store.client.set_terminated(run_id, status)
-        except MlflowException as error:  # must not hide the error that ended the run
-            logger.debug("Could not mark the run %s: %s", status, error)
-
-
-class MetricLog:
-    def __init__(self, store: Store, run_id: str, classes: Sequence[str]) -> None:
-        self._store, self._run_id = store, run_id
-        self._class_keys = dict(zip(classes, metric_names(classes), strict=True))
-        self._pending: list[Metric] = []
-        self._written_at = time.monotonic()
-        # A resumed run repeats the steps since its checkpoint, and must not log them twice.
-        with store.errors("read the run"):
-            self._logged_up_to = {
-                group: max((metric.step for metric in store.client.get_metric_history(run_id, key)), default=-1)
-                for group, key in (("train", "loss/total"), ("val", "val/AP"), ("best", "best/AP"))
-            }
-
-    def record(self, event: Event) -> None:
-        match event:
-            case Stepped():
-                self._add("train", event.step, event.metrics)
-            case Evaluated():
-                metrics = {f"val/{name}": value for name, value in event.scores.metrics.items()}
-                metrics |= {f"class_AP/{self._class_keys[name]}": ap for name, ap in event.scores.per_class.items()}
-                self._add("val", event.step, metrics | {"epoch": event.epoch})
-        # An evaluation goes at once, because a checkpoint follows it and a resumed run would not repeat it.
-        if isinstance(event, Evaluated) or time.monotonic() - self._written_at > SECONDS_BETWEEN_WRITES:
-            try:
-                self._write()
-            except MlflowException as error:  # training goes on, and they are sent with the next ones
-                logger.debug("Could not log metrics: %s", error)
-
-    def add_summary(
-        self, step: int, best: dict[str, float], train_seconds: float | None, test: dict[str, float] | None = None
-    ) -> None:
-        metrics = {f"best/{name}": value for name, value in best.items()}
-        metrics |= {f"test/{name}": value for name, value in (test or {}).items()}
-        self._add("best", step, metrics | ({} if train_seconds is None else {"train_seconds": train_seconds}))
-
-    def flush(self) -> None:
-        with self._store.errors("take the run's metrics"):
-            self._write()
-
-    def _add(self, group: str, step: int, metrics: dict[str, float]) -> None:
-        if step > self._logged_up_to[group]:
-            now = int(time.time() * 1000)
-            self._pending += [Metric(key, value, now, step) for key, value in metrics.items()]
-
-    def _write(self) -> None:
-        try:
-            if self._pending:
-                self._store.client.log_batch(self._run_id, metrics=self._pending)
-                self._pending = []
-        finally:
-            self._written_at = time.monotonic()
-
-
-def metric_names(classes: Sequence[str]) -> list[str]:
-    """One name that MLflow refuses loses a whole batch. Names that would then collide get their class index."""
-    names = [re.sub(r"[^\w\- ]", "_", name)[:200] for name in classes]
-    return [name if names.count(name) == 1 else f"{name}.{index}" for index, name in enumerate(names)]
+    outbox.put(set_status, "FINISHED")
+    outbox.drain()

@@ -4,18 +4,20 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from urllib.parse import quote
+from pathlib import Path
+from urllib.parse import quote, unquote
 
 import mlflow
+import requests
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from oxherd.config.keys import without_secrets
-from oxherd.config.storage import Storage
-from oxherd.errors import OxherdError
+from oxherd.config.storage import Storage, require_lasting
+from oxherd.errors import OxherdError, Unavailable
 from oxherd.verbosity import is_verbose
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
@@ -32,22 +34,21 @@ class Store:
     def shown_uri(self) -> str:
         return str(without_secrets(self.uri))
 
+    @property
+    def database_file(self) -> Path | None:
+        return _sqlite_file(self.uri)
+
     def experiment_id(self, name: str) -> str:
-        with self.errors(f"open the experiment {name}"), FileLock(self.storage.root / ".mlflow.lock"):
+        with self.errors(f"open the experiment {name}"), _local_lock(self.storage):
             if experiment := self.client.get_experiment_by_name(name):
                 return str(experiment.experiment_id)
             # A server decides where artifacts go. A bare database would put them in the working directory.
             is_database = self.uri.partition(":")[0].partition("+")[0] in ("sqlite", "postgresql", "mysql", "mssql")
-            artifacts = self.storage.mlflow_artifacts.as_uri() if is_database else None
+            artifacts = self.storage.mlflow_artifacts if is_database else None
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
-    @contextmanager
-    def errors(self, attempt: str) -> Iterator[None]:
-        try:
-            yield
-        except MlflowException as error:
-            reason = error.message.replace(self.uri, self.shown_uri).splitlines()[0][:300]
-            raise OxherdError(f"MLflow at {self.shown_uri} could not {attempt}: {reason}") from None
+    def errors(self, attempt: str) -> AbstractContextManager[None]:
+        return _errors(self.uri, attempt)
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
@@ -65,23 +66,46 @@ def users_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
-def embedded_uri(storage: Storage) -> str:
-    return f"sqlite:///{quote(str(storage.mlflow_database))}"
-
-
 def open_store(storage: Storage, create: bool = False) -> Store:
     for name, value in PATIENCE.items():
         os.environ.setdefault(name, value)
-    if uri := users_uri():
-        return Store(storage, uri, MlflowClient(uri))
-    if not create and not storage.mlflow_database.exists():
+    uri = users_uri() or f"sqlite:///{quote(str(storage.mlflow_database))}"
+    if not create and not users_uri() and not storage.mlflow_database.exists():
         raise OxherdError(
-            f"{storage.root} holds no runs. Pass the --storage that you trained with, or set MLFLOW_TRACKING_URI."
+            f"{storage.root} holds no runs{' from this machine' * storage.is_remote}. "
+            "Pass the --storage that you trained with, or set MLFLOW_TRACKING_URI."
         )
-    uri = embedded_uri(storage)
+    if create and (file := _sqlite_file(uri)):
+        require_lasting(file, "Set MLFLOW_TRACKING_URI to an MLflow server, or unset it.")
     # Processes that meet a fresh database together crash in its migrations.
-    with FileLock(storage.root / ".mlflow.lock"), quiet():
+    with _errors(uri, "open"), _local_lock(storage) if create or not users_uri() else nullcontext(), quiet():
         return Store(storage, uri, MlflowClient(uri))
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix("sqlite:///"))).absolute() if uri.startswith("sqlite:///") else None
+
+
+def _local_lock(storage: Storage) -> FileLock:
+    return FileLock(storage.local / ".mlflow.lock")
+
+
+@contextmanager
+def _errors(uri: str, attempt: str) -> Iterator[None]:
+    """MLflow lets through the errors of its database driver and of whatever stores the artifacts."""
+    try:
+        yield
+    except Exception as error:
+        library = type(error).__module__.partition(".")[0]
+        if library not in ("mlflow", "boto3", "botocore", "sqlalchemy", "urllib3") and not isinstance(error, OSError):
+            raise
+        status = error.get_http_status_code() if isinstance(error, MlflowException) else None
+        may_pass = status >= 500 or status == 429 if status else library != "builtins"
+        reason = without_secrets(str(error).partition("\n")[0])[:300].rstrip(".")
+        if isinstance(error.__context__, requests.ConnectionError | requests.Timeout):
+            reason = "it does not answer"
+        kind = Unavailable if may_pass else OxherdError
+        raise kind(f"MLflow at {without_secrets(uri)} could not {attempt}: {reason}.") from None
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """A sweep's runs: a parent, a child for each trial, and under a trial its reruns."""
 
 import time
+from functools import partial
+from typing import NamedTuple
 
 from mlflow.entities import Metric, RunTag
 
@@ -20,10 +22,31 @@ def child_run(store: Store, experiment_id: str, sweep: str, parent: str, name: s
         return str(store.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id)
 
 
-def runs_left_running(store: Store, experiment_id: str, sweep: str) -> list[str]:
+class Child(NamedTuple):
+    run_id: str
+    state: str | None
+
+
+def children(store: Store, experiment_id: str, sweep: str) -> dict[str, Child]:
+    """By name, with the trials' reruns."""
     with store.errors("list the trials"):
-        runs = store.client.search_runs([experiment_id], f"tags.{SWEEP_TAG} = '{sweep}' and status = 'RUNNING'")
-    return [run.info.run_id for run in runs]
+        search = partial(store.client.search_runs, [experiment_id], f"tags.{SWEEP_TAG} = '{sweep}'")
+        pages = [search()]
+        while pages[-1].token:
+            pages.append(search(page_token=pages[-1].token))
+    return {
+        run.info.run_name: Child(
+            run.info.run_id, "running" if run.info.status == "RUNNING" else run.data.tags.get("state")
+        )
+        for page in pages
+        for run in page
+    }
+
+
+def pause_running_children(store: Store, experiment_id: str, sweep: str) -> None:
+    for child in children(store, experiment_id, sweep).values():
+        if child.state == "running":
+            set_state(store, child.run_id, "paused")
 
 
 def set_state(store: Store, run_id: str, state: str, **tags: str) -> None:

@@ -35,5 +35,5 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
         "MLFLOW_LOGGING_LEVEL": level.upper(),
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--artifacts-destination", storage.mlflow_artifacts.as_uri(), "--uvicorn-opts", f"--log-level {level}"]
+    command += ["--artifacts-destination", storage.mlflow_artifacts, "--uvicorn-opts", f"--log-level {level}"]
     os.execve(sys.executable, command, os.environ | settings)

@@ -1,39 +1,85 @@
-"""The last checkpoint: a model folder like any other, plus one file with the whole training state."""
+"""A checkpoint is one file with the whole training state, named after its step and its own SHA-256."""
 
+import hashlib
 import json
-from dataclasses import asdict
+import re
+from dataclasses import asdict, dataclass
 
-from safetensors import SafetensorError, safe_open
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor
 
+from oxherd import locations
 from oxherd.errors import OxherdError
-from oxherd.files import write_atomically
-from oxherd.inference.model import save_model, to_safetensors
+from oxherd.inference.model import to_safetensors
+from oxherd.training.events import Measured
+from oxherd.training.job import Job
 from oxherd.training.state import Progress, State
 
 FORMAT_VERSION = 1
-STATE_FILE = "training_state.safetensors"
+RECORD = "record"  # the one tensor that is not a part of the state: JSON, as bytes
+
+_NAME = re.compile(r"step-(?P<step>\d+)-(?P<digest>[0-9a-f]{16})\.safetensors")
+_HISTORY = TypeAdapter(list[Measured])
 
 
-def save_checkpoint(state: State) -> None:
-    metadata = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(asdict(state.progress))}
-    save_model(state.model(), state.job.last)
-    write_atomically(state.job.last / STATE_FILE, to_safetensors(state.tensors(), metadata))
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of the state in the host's memory, which training cannot disturb."""
+
+    tensors: dict[str, Tensor]
+    progress: dict[str, float]
+    history: list[Measured]
+
+    @classmethod
+    def of(cls, state: State) -> "Snapshot":
+        return cls(copied_to_host(state.tensors()), asdict(state.progress), list(state.history))
+
+    def encode(self, lineage: dict[str, str]) -> bytes:
+        record = {"progress": self.progress, "history": _HISTORY.dump_python(self.history), **lineage}
+        text = bytearray(json.dumps(record | {"format_version": FORMAT_VERSION}), "ascii")
+        return to_safetensors(self.tensors | {RECORD: torch.frombuffer(text, dtype=torch.uint8)})
 
 
-def restore_checkpoint(state: State) -> None:
-    """Does nothing for a run that has not saved one yet."""
-    path = state.job.last / STATE_FILE
-    if not path.exists():
-        return
-    try:
-        with safe_open(path, "pt") as saved:
-            metadata = saved.metadata()
-            if int(metadata["format_version"]) > FORMAT_VERSION:
-                raise OxherdError(f"{path} was saved by a newer Oxherd. Upgrade to continue this run.")
-            for key, tensor in state.tensors().items():
-                tensor.copy_(saved.get_tensor(key))
-    except SafetensorError as error:
+def copied_to_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
+
+
+def write_checkpoint(job: Job, step: int, content: bytes, previous_step: int) -> None:
+    """Keeps the one before it, which is known to be whole, and removes what is older, even half-written."""
+    locations.write(f"{job.checkpoints}/step-{step:08}-{_digest(content)}.safetensors", content)
+    for name in locations.contents_of(job.checkpoints):
+        if (parts := _NAME.match(name)) and int(parts["step"]) < previous_step:
+            locations.remove(f"{job.checkpoints}/{name}")
+
+
+def read_checkpoint(job: Job) -> tuple[bytes | None, list[str]]:
+    """The newest whole checkpoint, if the run has one yet, and the names of the damaged ones that are newer."""
+    found = [parts for name in locations.contents_of(job.checkpoints) if (parts := _NAME.fullmatch(name))]
+    damaged: list[str] = []
+    for parts in sorted(found, key=lambda parts: -int(parts["step"])):
+        content = locations.read(f"{job.checkpoints}/{parts[0]}")
+        if _digest(content) == parts["digest"]:
+            return content, damaged
+        damaged.append(parts[0])
+    if len(damaged) > 1:  # a lone one is the run's first, and what came before it is the start
         raise OxherdError(
-            f"{path} is damaged ({error}). Start a run under another --name, with --weights {state.job.best}."
-        ) from error
-    state.progress = Progress(**json.loads(metadata["progress"]))
+            f"Every checkpoint in {job.checkpoints} is damaged. Restore that folder; or start a run under another "
+            f"--name, with --weights {job.best}."
+        )
+    return None, damaged
+
+
+def restore(state: State, content: bytes) -> None:
+    saved = safetensors.torch.load(content)
+    record = json.loads(saved[RECORD].numpy().tobytes())
+    if record["format_version"] > FORMAT_VERSION:
+        raise OxherdError(f"{state.job.checkpoints} was saved by a newer Oxherd. Upgrade to continue this run.")
+    for key, tensor in state.tensors().items():
+        tensor.copy_(saved[key])
+    state.progress, state.history = Progress(**record["progress"]), _HISTORY.validate_python(record["history"])
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,21 +1,14 @@
-"""What the loop reports. Every worker sees the same events at the same steps; only the timings in them differ."""
+"""What the loop reports. `Saved` and `Notice` come from the leader; all workers see the rest at the same steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oxherd.inference.metrics import Scores
-
-
-@dataclass(frozen=True)
-class Started:
-    step: int  # above 0 when the run is resumed
-    total_steps: int
 
 
 @dataclass(frozen=True)
 class Stepped:
     step: int  # steps done
     epoch: int  # the one under way, from 1
-    ends_epoch: bool  # then an evaluation may follow, and a checkpoint will
     metrics: dict[str, float]  # since the last step that had any; empty on most, as reading them waits for the device
 
 
@@ -27,9 +20,26 @@ class Evaluated:
     is_best: bool
 
 
+Measured = Stepped | Evaluated
+
+
+@dataclass(frozen=True)
+class Started:
+    step: int  # above 0 when the run is resumed
+    total_steps: int
+    history: tuple[Measured, ...] = field(default=(), compare=False, repr=False)  # all metrics up to that step
+
+
 @dataclass(frozen=True)
 class Saved:
+    """The checkpoint of this step is safely stored. Training has usually moved on by then."""
+
     step: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
 
 
 @dataclass(frozen=True)
@@ -39,4 +49,4 @@ class Finished:
     stopped_early: bool
 
 
-Event = Started | Stepped | Evaluated | Saved | Finished
+Event = Started | Stepped | Evaluated | Saved | Notice | Finished

@@ -1,11 +1,11 @@
 """Everything that a worker needs to train."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
 from oxherd.inference.model import Model, ModelInfo
+from oxherd.training.run_record import RECORD_FILE
 
 
 @dataclass(frozen=True)
@@ -13,16 +13,26 @@ class Job:
     config: Config
     dataset: Dataset
     pretrained: Model | None
-    folder: Path  # absolute, because workers have a working directory of their own
+    folder: str  # on S3, or absolute, because workers have a working directory of their own
     lineage: dict[str, str] = field(default_factory=dict)
+    sweep: str | None = None  # the folder of the sweep that this is a trial of
 
     @property
-    def best(self) -> Path:
-        return self.folder / "best"
+    def best(self) -> str:
+        return f"{self.folder}/best"
 
     @property
-    def last(self) -> Path:
-        return self.folder / "last"
+    def last(self) -> str:
+        return f"{self.folder}/last"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.folder}/checkpoints"
+
+    @property
+    def record_file(self) -> str:
+        """The driver writes it before any worker starts."""
+        return f"{self.sweep or self.folder}/{RECORD_FILE}"
 
     def model_info(self, step: int, metrics: dict[str, float]) -> ModelInfo:
         return ModelInfo(

@@ -1,71 +1,99 @@
-"""The training loop: a generator of events, which the caller may stop reading after any of them."""
+"""The training loop: a generator of events. Closing it after any of them saves the state.
 
-from collections.abc import Iterator
+A checkpoint is taken before its step's evaluation, and a run that resumes there evaluates again. So a crash at any
+point, even while the best model is half replaced, is repaired by resuming.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import islice
 
 from oxherd.data.augment import Augmenter
 from oxherd.data.loader import Batch, load_batches
 from oxherd.data.order import SampleOrder
-from oxherd.files import write_atomically
-from oxherd.inference.analysis import ANALYSIS_FILE, analyse
+from oxherd.inference.analysis import Analysis, analyse
 from oxherd.inference.detector import Detector
 from oxherd.inference.evaluation import detect_in_split
-from oxherd.inference.metrics import Scores
-from oxherd.inference.model import save_model
-from oxherd.training.checkpoint import restore_checkpoint, save_checkpoint
-from oxherd.training.events import Evaluated, Event, Finished, Saved, Started, Stepped
+from oxherd.outages import outlast
+from oxherd.training.checkpoint import read_checkpoint, restore
+from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.meter import Meter
+from oxherd.training.saver import Saver
 from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.step import Stepper
 from oxherd.training.world import World
 
 
-def train(state: State, world: World) -> Iterator[Event]:
-    restore_checkpoint(state)
+def train(state: State, world: World) -> Generator[Event, None, None]:
+    yield from _resume(state, world)
+    schedule = Schedule(state.job.config, len(state.job.dataset.split("train")))
+    with closing(Saver(state, world.is_leader)) as saver:
+        try:
+            yield from _steps(state, world, schedule, saver)
+        except GeneratorExit:
+            saver.checkpoint()
+            list(saver.until_idle())
+            raise
+        saver.model(state.job.last)
+        yield from saver.until_idle()
+    progress = state.progress
+    yield Finished(progress.steps, progress.train_seconds, stopped_early=progress.steps < schedule.steps)
+
+
+def _steps(state: State, world: World, schedule: Schedule, saver: Saver) -> Iterator[Event]:
     config, progress = state.job.config, state.progress
-    schedule = Schedule(config, len(state.job.dataset.split("train")))
-    take_step = Stepper(state, world)
-    batches = _batches(state, schedule, world)
-    yield Started(progress.steps, schedule.steps)
+    take_step, batches = Stepper(state, world), _batches(state, schedule, world)
+    yield Started(progress.steps, schedule.steps, tuple(state.history))
 
     meter = Meter(state, schedule.steps)
-    while progress.steps < schedule.steps and not _out_of_patience(state):
+    while True:
+        if progress.steps and schedule.ends_epoch(progress.steps, config.evaluate.every):
+            with meter.paused():
+                yield from saver.require_checkpoint()
+                yield _evaluate_and_keep_if_best(state, world, schedule.epochs_after(progress.steps), saver)
+        if progress.steps == schedule.steps or 0 < config.evaluate.patience <= progress.evaluations_since_best:
+            return
+
         step, done = progress.steps, progress.steps + 1
         with meter.waiting_for_data():
             passes = list(islice(batches, config.optim.accumulate))
         meter.add(take_step(passes, schedule.lr_scale(step), schedule.is_plain(step)))
         ends_epoch = schedule.ends_epoch(done)
-        metrics = (
-            meter.read(config.optim.lr * schedule.lr_scale(step)) if ends_epoch or done % config.log_every == 0 else {}
-        )
-        yield Stepped(done, schedule.epochs_after(step) + 1, ends_epoch, metrics)
-
-        if schedule.ends_epoch(done, config.evaluate.every):
-            with meter.paused():
-                scores = evaluate(state, world)
-                is_best = _keep_if_best(state, scores, world)
-            yield Evaluated(done, schedule.epochs_after(done), scores, is_best)
-        if ends_epoch:
-            if world.is_leader:
-                save_checkpoint(state)
-            yield Saved(done)
-    yield Finished(progress.steps, progress.train_seconds, stopped_early=progress.steps < schedule.steps)
+        is_logged = ends_epoch or done % config.log_every == 0
+        metrics = meter.read(config.optim.lr * schedule.lr_scale(step)) if is_logged else {}
+        stepped = Stepped(done, schedule.epochs_after(step) + 1, metrics)
+        state.history += [stepped] * is_logged
+        yield stepped
+        yield from saver.news()
+        saver.offer_checkpoint(ends_epoch)
 
 
-def evaluate(state: State, world: World) -> Scores:
-    """Each worker takes its share of the images, which may be none, and the leader scores them all."""
-    dataset, settings = state.job.dataset, state.job.config.evaluate
+def evaluate(state: State, world: World) -> Analysis | None:
+    """Each worker takes its share of the images, which may be none. The leader scores them all, and gets the result."""
+    dataset, config = state.job.dataset, state.job.config
     split, detector = dataset.split("val"), Detector(state.model(), world.device)
-    rows = range(world.rank, len(split), world.size)
-    shares = world.gather(list(detect_in_split(detector, split, dataset.classes, rows, settings.score_threshold)))
-    scores = Scores({}, {})
-    if world.is_leader:  # in the split's order, which is what breaks ties between equal scores
-        images = [shares[row % world.size][row // world.size] for row in range(len(split))]
-        analysis = analyse(images, dataset.classes, settings.scorer)
-        write_atomically(state.job.folder / ANALYSIS_FILE, analysis.model_dump_json().encode())
-        scores = analysis.scores
-    return world.from_leader(scores)
+    rows, threshold = range(world.rank, len(split), world.size), config.evaluate.score_threshold
+    shares = world.gather(
+        outlast(lambda: list(detect_in_split(detector, split, dataset.classes, rows, threshold)), config.outage_minutes)
+    )
+    if not world.is_leader:
+        return None
+    # In the split's order, which is what breaks ties between equal scores.
+    images = [shares[row % world.size][row // world.size] for row in range(len(split))]
+    return analyse(images, dataset.classes, config.evaluate.scorer)
+
+
+def _resume(state: State, world: World) -> Iterator[Notice]:
+    """The leader alone reads, so that all start from the same checkpoint and the storage serves it once."""
+    job = state.job
+    content, damaged = (
+        outlast(lambda: read_checkpoint(job), job.config.outage_minutes) if world.is_leader else (None, [])
+    )
+    if content := world.from_leader(content):
+        restore(state, content)
+    for name in damaged:
+        yield Notice(f"The checkpoint {name} is damaged, so the run goes back to step {state.progress.steps}.")
 
 
 def _batches(state: State, schedule: Schedule, world: World) -> Iterator[Batch]:
@@ -77,22 +105,19 @@ def _batches(state: State, schedule: Schedule, world: World) -> Iterator[Batch]:
         (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
         processes=config.loader_processes or 0,
         pin=world.device.type == "cuda",
+        outage_minutes=config.outage_minutes,
     )
 
 
-def _keep_if_best(state: State, scores: Scores, world: World) -> bool:
-    progress = state.progress
+def _evaluate_and_keep_if_best(state: State, world: World, epoch: int, saver: Saver) -> Evaluated:
+    analysis, progress = evaluate(state, world), state.progress
+    scores = world.from_leader(analysis.scores if analysis else None)
+    assert scores
     improved = scores.fitness > progress.best_fitness
     is_best = scores.fitness >= progress.best_fitness  # on a tie, as at AP 0, the later model has learnt more
     progress.evaluations_since_best = 0 if improved else progress.evaluations_since_best + 1
     if is_best:
         progress.best_fitness = scores.fitness
-        if world.is_leader:
-            save_model(state.model(scores), state.job.best)
-            # The run's report is drawn from this, so the driver need not run the model over the split again.
-            (state.job.folder / ANALYSIS_FILE).replace(state.job.best / ANALYSIS_FILE)
-    return is_best
-
-
-def _out_of_patience(state: State) -> bool:
-    return 0 < state.job.config.evaluate.patience <= state.progress.evaluations_since_best
+        saver.model(state.job.best, analysis)
+    state.history.append(evaluated := Evaluated(progress.steps, epoch, scores, is_best))
+    return evaluated

@@ -21,6 +21,7 @@ class Meter:
     def __init__(self, state: State, total_steps: int) -> None:
         self._state = state
         self._most_skipped = min(MOST_SKIPPED_IN_A_ROW, total_steps)
+        self._counted_until = time.perf_counter()
         self._restart()
 
     @contextmanager
@@ -33,10 +34,11 @@ class Meter:
     def paused(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._start += time.perf_counter() - start
+        self._counted_until += time.perf_counter() - start
 
     def add(self, totals: Tensor) -> None:
         self._totals.append(totals)
+        self._count_time()
 
     def read(self, lr: float) -> dict[str, float]:
         """Waits for the device, so this is also where a run of non-finite steps is noticed."""
@@ -47,8 +49,8 @@ class Meter:
                 f"Training diverged: the last {skipped} steps, up to step {state.progress.steps}, had a loss or "
                 "gradient that was not finite. Lower --optim.lr, check the starting weights, or try --precision fp32."
             )
-        seconds = time.perf_counter() - self._start
-        state.progress.train_seconds += seconds
+        self._count_time()
+        seconds = state.progress.train_seconds - self._seconds_before
         losses = {term: totals[term] / max(totals["positives"], 1) for term in ("box", "objectness", "classes", "l1")}
         metrics = {f"loss/{term}": value for term, value in ({"total": sum(losses.values())} | losses).items()} | {
             "train/positives_per_box": totals["positives"] / max(totals["boxes"], 1),
@@ -63,4 +65,9 @@ class Meter:
     def _restart(self) -> None:
         self._totals: list[Tensor] = []
         self._waited = 0.0
-        self._start = time.perf_counter()
+        self._seconds_before = self._state.progress.train_seconds
+
+    def _count_time(self) -> None:
+        now = time.perf_counter()
+        self._state.progress.train_seconds += now - self._counted_until
+        self._counted_until = now

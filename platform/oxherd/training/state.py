@@ -8,6 +8,7 @@ from torch import Tensor
 from oxherd.inference.metrics import Scores
 from oxherd.inference.model import Model
 from oxherd.training.ema import MovingAverage
+from oxherd.training.events import Measured
 from oxherd.training.job import Job
 from oxherd.training.network import starting_network
 from oxherd.training.optimizer import Optimizer
@@ -28,6 +29,7 @@ class State:
         optim = job.config.optim
         self.job = job
         self.progress = Progress()
+        self.history: list[Measured] = []  # in checkpoints too, so that MLflow can be given whatever it missed
         self.network = starting_network(job.config, job.dataset.classes, job.pretrained)
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(self.network, optim)

@@ -34,8 +34,14 @@ class Stepper:
         self._statistics = [buffer for layer in self._norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._forward: nn.Module = state.network
         if world.size > 1:
+            # DDP rearranges its buckets after its first step, unless it looks for unused parameters. With three terms
+            # or more that changes how sums round, so a resumed run's first step would differ from an unbroken one's.
+            fixed_buckets = world.device.type == "cpu" and world.size > 2
             self._forward = DistributedDataParallel(
-                state.network, broadcast_buffers=False, gradient_as_bucket_view=True
+                state.network,
+                broadcast_buffers=False,
+                gradient_as_bucket_view=True,
+                find_unused_parameters=fixed_buckets,
             )
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:

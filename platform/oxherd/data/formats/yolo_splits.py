@@ -4,8 +4,8 @@ import posixpath
 import re
 from typing import Any, NamedTuple
 
+from oxherd import locations
 from oxherd.config.yaml_text import parse_yaml
-from oxherd.data import storage
 from oxherd.data.annotations import Annotations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.layout import split_in, stem, whole_split
@@ -97,7 +97,7 @@ def _locate(entry: str, base: str, folder: str, source: Source) -> str | None:
     folders = {posixpath.dirname(path) for path in source.files}
     by_lower_case = {path.lower(): path for path in folders | {posixpath.dirname(path) for path in folders}}
     for option in options:
-        if storage.exists(path := storage.join(folder, option)):
+        if locations.exists(path := locations.join(folder, option)):
             return path
         if path.lower() in by_lower_case:
             return by_lower_case[path.lower()]
@@ -112,9 +112,9 @@ def _entry(split: str, path: str, source: Source) -> Entry:
     source.include(posixpath.dirname(path))
     lines = [line for line in text_lines(source.read(path, MAX_LIST_BYTES), path) if line and not line.startswith("#")]
     stems = {stem(image) for image in source.images() if is_within(image, source.root)}
-    elsewhere = {storage.join(posixpath.dirname(path), line) for line in lines if stem(line) not in stems}
+    elsewhere = {locations.join(posixpath.dirname(path), line) for line in lines if stem(line) not in stems}
     for folder in sorted({posixpath.dirname(image) for image in elsewhere}):
-        if storage.exists(folder):
+        if locations.exists(folder):
             _include(folder, source)
     return Entry(split, path, lines)
 
@@ -122,5 +122,5 @@ def _entry(split: str, path: str, source: Source) -> Entry:
 def _include(image_folder: str, source: Source) -> None:
     source.include(image_folder)
     before, found, after = f"{image_folder}/".rpartition("/images/")
-    if found and storage.exists(labels := f"{before}/labels/{after}".rstrip("/")):
+    if found and locations.exists(labels := f"{before}/labels/{after}".rstrip("/")):
         source.include(labels)

@@ -1,21 +1,29 @@
-"""Reading and writing by location: an absolute local path or an s3:// address, always as a string."""
+"""Reading and writing by location: a local path or an s3:// address."""
 
+import errno
 import functools
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from oxherd.errors import OxherdError
+from oxherd.errors import OxherdError, StorageFailure, Unavailable
 
 S3 = "s3://"
 
+Location = str | Path
 
-def is_remote(location: str) -> bool:
-    return location.startswith(S3)
+
+def is_remote(location: Location) -> bool:
+    return str(location).startswith(S3)
+
+
+def name_of(location: str) -> str:
+    return posixpath.basename(location)
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
@@ -37,7 +45,7 @@ def join(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, path))
 
 
-def filesystem(location: str) -> Any:
+def filesystem(location: Location) -> Any:
     return _filesystem(is_remote(location), os.getpid(), os.environ.get("AWS_ENDPOINT_URL"))
 
 
@@ -52,7 +60,7 @@ def _filesystem(remote: bool, process: int, endpoint: str | None) -> Any:
 
 
 @contextmanager
-def explained(action: str, location: str) -> Iterator[None]:
+def explained(action: str, location: Location) -> Iterator[None]:
     """Turns a failure of the disk or of S3 into a message for the user."""
     try:
         yield
@@ -62,12 +70,20 @@ def explained(action: str, location: str) -> Iterator[None]:
         cause = (
             "it does not exist" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
         )
-        advice = "the address, the AWS credentials and AWS_ENDPOINT_URL" if is_remote(location) else "the path"
-        location = getattr(error, "filename", None) or location
-        raise OxherdError(f"Cannot {action} {location}: {str(cause).rstrip('.')}. Check {advice}.") from error
+        problem = f"Cannot {action} {getattr(error, 'filename', None) or location}: {str(cause).rstrip('.')}."
+        if is_remote(location):
+            kind = StorageFailure if _would_recur(error) else Unavailable
+            raise kind(f"{problem} Check the address, the AWS credentials and AWS_ENDPOINT_URL.") from error
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        raise StorageFailure(f"{problem} {'Free some space' if is_full else 'Check the path'}.") from error
 
 
-def exists(location: str) -> bool:
+def _would_recur(error: Exception) -> bool:
+    names = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError", "ProfileNotFound")
+    return isinstance(error, FileNotFoundError | PermissionError) or type(error).__name__ in names
+
+
+def exists(location: Location) -> bool:
     with explained("reach", location):
         return bool(filesystem(location).exists(location))
 
@@ -76,10 +92,10 @@ def contents_of(folder: str) -> dict[str, int]:
     """The name and size of each thing in a folder; nothing if it does not exist."""
     with explained("list", folder):
         entries = filesystem(folder).ls(folder, detail=True) if exists(folder) else []
-    return {name: entry["size"] for entry in entries if (name := posixpath.basename(entry["name"]))}
+    return {name: entry["size"] for entry in entries if (name := name_of(entry["name"]))}
 
 
-def read(location: str) -> bytes:
+def read(location: Location) -> bytes:
     with explained("read", location):
         return bytes(filesystem(location).cat_file(location))
 
@@ -107,21 +123,32 @@ def _read_local(location: str, head: int | None) -> bytes:
         return b""
 
 
-def write(location: str, content: bytes | memoryview) -> None:
-    """Readers see the old file or the whole new one."""
+def write(location: Location, content: bytes | memoryview, durable: bool = True) -> None:
+    """Readers see the old file or the whole new one. If `durable`, that holds after a power cut too."""
     with explained("write", location):
         if is_remote(location):
             filesystem(location).pipe_file(location, bytes(content))
             return
+        Path(location).parent.mkdir(parents=True, exist_ok=True)
         partial = Path(f"{location}.{uuid.uuid4().hex[:8]}.partial")
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             partial.replace(location)
         finally:
             partial.unlink(missing_ok=True)
 
 
 def remove(location: str) -> None:
-    with explained("remove", location):
-        if exists(location):
-            filesystem(location).rm_file(location)
+    """A file or a whole folder, if it is there."""
+    with explained("remove", location), suppress(FileNotFoundError):
+        if is_remote(location):  # one by one, because fsspec's own recursion reads [ and * in a name as a pattern
+            for key in filesystem(location).find(location):
+                filesystem(location).rm_file(key)
+        elif Path(location).is_dir():
+            shutil.rmtree(location)
+        else:
+            Path(location).unlink()

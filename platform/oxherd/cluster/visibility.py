@@ -1,0 +1,79 @@
+"""Every node must see the storage and the data, or a run's results would be scattered over disks that vanish."""
+
+import uuid
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import ray
+
+from oxherd import locations
+from oxherd.cluster.nodes import on_nodes
+from oxherd.errors import OxherdError, StorageFailure
+
+if TYPE_CHECKING:  # the check's own processes start faster without these
+    from oxherd.data.dataset import Dataset
+
+CREDENTIALS = "Give every node the AWS credentials and AWS_ENDPOINT_URL: an instance role, or the job's env_vars."
+USE_A_SERVER = "Set MLFLOW_TRACKING_URI to an MLflow server."
+SECONDS_FOR_AN_ANSWER = 60
+
+
+class Sight(NamedTuple):
+    file: str
+    what: str
+    fix: str  # if the file is on a disk
+    holds: str = ""
+
+
+def sights_of(dataset: "Dataset", file_in_storage: str) -> list[Sight]:
+    shared = "an s3:// address, or a folder that every node mounts at the same path"
+    return [
+        Sight(file_in_storage, "the storage", f"Pass --storage with {shared}."),
+        Sight(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", dataset.fingerprint),
+    ]
+
+
+def require_visible(sights: list[Sight]) -> None:
+    for file, what, fix, holds in sights:
+        node = f"The node {ray.util.get_node_ip_address()}"
+        try:
+            if locations.exists(file) and holds.encode() in locations.read(file):
+                continue
+        except OxherdError as error:
+            raise type(error)(f"{node} cannot read {what}. {error}") from None
+        folder = file.rpartition("/")[0]
+        raise StorageFailure(
+            f"{node} cannot see {what} at {folder}. {CREDENTIALS if locations.is_remote(file) else fix}"
+        )
+
+
+def require_shared(dataset: "Dataset", folder: str, database_folder: str | None, node_ids: list[str]) -> None:
+    """Before any work, ask these nodes. Those that join later check for themselves, as their workers start."""
+    marker = f".seen-{uuid.uuid4().hex}"  # new, so that a node's own folder of the same name does not pass
+    sights = sights_of(dataset, f"{folder}/{marker}")
+    if database_folder:
+        sights.append(Sight(f"{database_folder}/{marker}", "MLflow's SQLite store", USE_A_SERVER))
+    markers = [sight.file for sight in sights if sight.file.endswith(marker)]
+    try:
+        for file in markers:
+            locations.write(file, b"")
+        asked = [_look.options(label_selector=on_nodes([node])).remote(sights) for node in node_ids]
+        answered, silent = ray.wait(asked, num_returns=len(asked), timeout=SECONDS_FOR_AN_ANSWER)
+        for question in silent:  # their nodes are going
+            ray.cancel(question)
+        for answer in answered:
+            with suppress(ray.exceptions.RayError):
+                if problem := ray.get(answer):
+                    raise OxherdError(problem)
+    finally:
+        for file in markers:
+            locations.remove(file)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _look(sights: list[Sight]) -> str | None:
+    try:
+        require_visible(sights)
+    except OxherdError as error:
+        return str(error)
+    return None

@@ -1,0 +1,74 @@
+"""A run's metrics, from the loop's events."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+
+from mlflow.entities import Metric
+
+from oxherd.tracking.outbox import Outbox
+from oxherd.tracking.store import Store
+from oxherd.training.events import Evaluated, Event, Started, Stepped
+
+SECONDS_BETWEEN_WRITES = 2.0
+TRAIN, VAL, BEST = "loss/total", "val/AP", "best/AP"  # each stands for the metrics that are logged with it
+
+Point = tuple[str, int, list[Metric]]  # one of the three above, a step, and its metrics
+
+
+class MetricLog:
+    """Each point is logged once, though a resumed run repeats some steps and brings its whole history."""
+
+    def __init__(self, store: Store, outbox: Outbox, run_id: Callable[[], str], classes: Sequence[str]) -> None:
+        """`run_id` is only called in the outbox, so the run may be created there."""
+        self._store, self._outbox, self._run_id = store, outbox, run_id
+        self._class_keys = dict(zip(classes, metric_names(classes), strict=True))
+        self._pending: list[Point] = []
+        self._sent_at = time.monotonic()
+        self._logged: set[tuple[str, int]] | None = None
+
+    def record(self, event: Event) -> None:
+        for measured in event.history if isinstance(event, Started) else [event]:
+            match measured:
+                case Stepped() if measured.metrics:
+                    self._add(TRAIN, measured.step, measured.metrics)
+                case Evaluated(scores=scores):
+                    metrics = {f"val/{name}": value for name, value in scores.metrics.items()}
+                    metrics |= {f"class_AP/{self._class_keys[name]}": ap for name, ap in scores.per_class.items()}
+                    self._add(VAL, measured.step, metrics | {"epoch": measured.epoch})
+        if isinstance(event, Evaluated) or time.monotonic() - self._sent_at > SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def add_summary(
+        self, step: int, best: dict[str, float], train_seconds: float | None, test: dict[str, float] | None = None
+    ) -> None:
+        metrics = {f"best/{name}": value for name, value in best.items()}
+        metrics |= {f"test/{name}": value for name, value in (test or {}).items()}
+        self._add(BEST, step, metrics | ({} if train_seconds is None else {"train_seconds": train_seconds}))
+
+    def flush(self) -> None:
+        """Into the outbox."""
+        if self._pending:
+            self._outbox.put(self._write, self._pending)
+            self._pending, self._sent_at = [], time.monotonic()
+
+    def _add(self, kind: str, step: int, metrics: dict[str, float]) -> None:
+        now = int(time.time() * 1000)
+        self._pending.append((kind, step, [Metric(key, value, now, step) for key, value in metrics.items()]))
+
+    def _write(self, points: list[Point]) -> None:
+        """If the answer is lost and this is repeated, MLflow drops the copies, as their timestamps are the same."""
+        client, run_id = self._store.client, self._run_id()
+        with self._store.errors("take the run's metrics"):
+            if self._logged is None:
+                history = (point for kind in (TRAIN, VAL, BEST) for point in client.get_metric_history(run_id, kind))
+                self._logged = {(point.key, point.step) for point in history}
+            new = {(kind, step): metrics for kind, step, metrics in points if (kind, step) not in self._logged}
+            client.log_batch(run_id, metrics=[metric for metrics in new.values() for metric in metrics])
+        self._logged |= new.keys()
+
+
+def metric_names(classes: Sequence[str]) -> list[str]:
+    """One name that MLflow refuses loses a whole batch. Names that would then collide get their class index."""
+    names = [re.sub(r"[^\w\- ]", "_", name)[:200] for name in classes]
+    return [name if names.count(name) == 1 else f"{name}.{index}" for index, name in enumerate(names)]

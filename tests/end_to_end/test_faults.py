@@ -1,0 +1,46 @@
+"""Faults in a real run on the embedded cluster. Those that take minutes are in tests/long."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from tests.commands import Command, assert_all_end, assert_same_weights, logged_steps
+from tests.training.runs import final_tensors_and_events, in_workers
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, shapes, tmp_path):
+    settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 16}
+    settings |= {"evaluate.every": 2, "optim.warmup_steps": 2}
+    in_workers(2, tmp_path, {"run": (final_tensors_and_events, make_job("unbroken", **settings), {})})
+    settings |= {"workers": 2, "threads": 1, "name": "x", "storage": tmp_path}
+
+    driver = Command.oxherd("train", settings)
+    driver.wait_for("epoch  2/16")
+    driver.workers()[-1].kill()
+    driver.wait_for("A worker was lost")
+    driver.wait_for("Continuing from step")
+    driver.wait_for("epoch  6/16")
+    driver.kill()
+
+    driver = Command.oxherd("train", settings)
+    driver.wait_for("epoch 10/16")
+    processes = driver.process.children(recursive=True)
+    os.killpg(driver.process.pid, signal.SIGTERM)  # to the whole group, as `timeout` sends it
+    assert driver.status() == 130 and "--name x" in driver.output and "lost" not in driver.output
+    assert_all_end(processes)
+    saved_step = int(max(tmp_path.glob("train/x/checkpoints/*")).name.split("-")[1])
+
+    driver = Command.oxherd("train", settings)
+    result = driver.result()
+    assert 30 < result["resumed_from_step"] == saved_step < result["steps"] == 48
+    assert_same_weights(Path(result["model"]).parent, tmp_path / "unbroken")
+    client = MlflowClient(result["tracking_uri"])
+    (run,) = client.search_runs([client.get_experiment_by_name("oxherd").experiment_id])
+    assert (run.info.run_id, run.info.status) == (result["run_id"], "FINISHED")
+    assert logged_steps(client, run.info.run_id) == sorted({*range(3, 49, 3), 10, 20, 30, 40})
+    assert logged_steps(client, run.info.run_id, "val/AP") == [*range(6, 49, 6)]
