@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults lint format bench bench-inference bench-sweep pin
+.PHONY: demo test test-quick test-cluster test-faults lint format bench bench-accuracy bench-gpu bench-inference bench-sweep pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -35,7 +35,13 @@ format: $(INSTALLED)
 	$(BIN)/python docs/settings.py
 
 bench: $(INSTALLED) $(PEERS)/installed
-	$(BIN)/python -m benchmarks.against_peer --peer $(PEERS) $(FLAGS)
+	$(BIN)/python -m benchmarks.against_peer --peers $(PEERS) $(FLAGS)
+
+bench-accuracy: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.to_accuracy --peers $(PEERS) $(FLAGS)
+
+bench-gpu: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.gpu --peers $(PEERS) $(FLAGS)
 
 bench-inference: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)
@@ -56,4 +62,6 @@ $(INSTALLED): pyproject.toml constraints.txt
 # Without its dependencies, so that both sides run on the same builds of torch and OpenCV.
 $(PEERS)/installed: benchmarks/peer-requirements.txt | $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(PEERS) --requirement $<
+	$(BIN)/python -m pip download --quiet --no-deps --no-build-isolation --dest $(PEERS)/original yolox==0.3.0
+	tar --extract --file $(PEERS)/original/yolox-0.3.0.tar.gz --directory $(PEERS)/original --strip-components 1
 	touch $@

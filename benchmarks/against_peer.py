@@ -1,43 +1,57 @@
-"""Our loss and loader beside those of pixeltable-yolox (Megvii's code, maintained), in turn, on one core.
-
-Each side runs in a process of its own, on the same inputs. Only the peer's process can import the peer.
-"""
+"""Our step, loader and loss beside those of Megvii's code, in turn, on one core and the same inputs."""
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS, write_photos
-
-ROUNDS = 3  # the sides alternate, so that a change in the machine's speed hits both
+from benchmarks.sides import Setup, measure, use_one_core
+from benchmarks.workloads import BATCH, SIDE, write_photos
+from oxherd.data.prepare import ensure_prepared
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, required=True, help="the folder that the peer is installed in")
-    parser.add_argument("--photos", type=Path, help="a COCO-format folder like COCO's val2017; by default, generated")
+    parser.add_argument("--peers", type=Path, required=True, help="the folder that the peers are installed in")
+    parser.add_argument("--data", help="a dataset with COCO's 80 classes; by default, a generated one")
+    parser.add_argument("--rounds", type=int, default=3, help="the sides alternate, and the median counts")
+    parser.add_argument("--only", default="", help="rows whose name holds this")
     arguments = parser.parse_args()
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    use_one_core()
 
     with tempfile.TemporaryDirectory() as scratch:
-        photos = (arguments.photos or write_photos(Path(scratch) / "photos")).absolute()
-        environments = {"ours": os.environ, "peer": os.environ | {"PYTHONPATH": str(arguments.peer.absolute())}}
-        seconds: dict[str, list[dict[str, float]]] = {side: [] for side in environments}
-        for _ in range(ROUNDS):
-            for side, environment in environments.items():
-                command = [sys.executable, "-W", "ignore", "-m", f"benchmarks.{side}", str(photos), scratch]
-                seconds[side].append(json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]))
-
-    print(f"{'':<58}{'peer':>10}{'ours':>10}{'ratio':>8}")
-    for name in WORKLOADS:
-        peer, ours = (1000 * statistics.median(result[name] for result in seconds[side]) for side in ("peer", "ours"))
-        print(f"{name:<58}{peer:>7.1f} ms{ours:>7.1f} ms{peer / ours:>7.1f}x")
+        data = ensure_prepared(arguments.data or str(write_photos(Path(scratch, "photos"))), scratch).location
+        nano = Setup(data, "nano", 416, BATCH, cached=True, steps=4)
+        small = replace(nano, model="s", image_size=SIDE, steps=10)
+        finetune = {"recipe": "finetune"}  # without weights, it freezes nothing
+        rows = {  # the peer, the task, its setup, our settings, and the result that counts
+            "whole step, nano, 416 px, batch 16": ("megvii", "speed", nano, finetune, "whole"),
+            "whole step, s, 640 px, batch 2": (
+                "megvii",
+                "speed",
+                replace(small, batch_size=2, steps=2),
+                finetune,
+                "whole",
+            ),
+            "loader, an image, both cached": ("megvii", "loader", small, {}, "image"),
+            "loader, an image, neither cached": ("megvii", "loader", replace(small, cached=False), {}, "image"),
+            "loss, center rule, boxes an image:": ("megvii", "loss", small, {"rule": "center"}, None),
+            "loss, default rule, boxes an image:": ("original", "loss", small, {"rule": "default"}, None),
+        }
+        print(f"{'':<44}{'peer':>13}{'ours':>13}{'ratio':>8}")
+        for name, (peer, task, setup, settings, wanted) in rows.items():
+            seconds = defaultdict(lambda: defaultdict(list))
+            for _ in range(arguments.rounds * (arguments.only in name)):
+                for side, options in ((peer, {}), ("ours", settings)):
+                    for key, value in measure(side, task, setup, arguments.peers, **options).items():
+                        seconds[key][side].append(value)
+            for key, sides in seconds.items():
+                theirs, ours = (1000 * statistics.median(values) for values in sides.values())
+                if wanted in (key, None):
+                    label = name if wanted else f"{name} {key}"
+                    print(f"{label:<44}{theirs:>10.1f} ms{ours:>10.1f} ms{theirs / ours:>7.1f}x", flush=True)
 
 
 if __name__ == "__main__":

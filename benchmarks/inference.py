@@ -38,7 +38,7 @@ def main() -> None:
 
     weights = arguments.weights or fetch_coco_weights("nano", os.environ.get("OXHERD_WEIGHTS_MIRROR"))
     with tempfile.TemporaryDirectory() as scratch:
-        photos = (arguments.photos or write_photos(Path(scratch) / "photos") / "val2017").absolute()
+        photos = (arguments.photos or write_photos(Path(scratch) / "photos") / "train2017").absolute()
         if arguments.memory:
             compare_memory(weights, sorted(photos.glob("*.jpg")), Path(scratch))
         else:

@@ -1,11 +1,12 @@
-"""The inputs and the stopwatch that both sides of `against_peer` share."""
+"""The inputs that every side shares."""
 
 import json
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,11 +15,7 @@ import torch
 SIDE, CLASSES, BATCH = 640, 80, 16
 CELLS = sum((SIDE // stride) ** 2 for stride in (8, 16, 32))
 BOX_COUNTS = (7, 30, 120)
-BATCHES = 10
-
-LOSS_ROWS = {f"assignment + loss, batch {BATCH}, {boxes} boxes an image": boxes for boxes in BOX_COUNTS}
-LOADER_ROW = f"loader, an image in a batch of {BATCH}, mosaic + mixup"
-WORKLOADS = [*LOSS_ROWS, LOADER_ROW]
+SCENES = 16
 
 LossInputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -35,39 +32,54 @@ def loss_inputs(boxes: int) -> LossInputs:
     return raw, torch.cat([corners, corners + sizes], 2), torch.randint(CLASSES, (BATCH, boxes), generator=generator)
 
 
-def write_photos(folder: Path, count: int = 64) -> Path:
-    """640 x 480 JPEGs of about the size of COCO's (160 kB), with seven boxes each, laid out as COCO's val2017 is."""
+def time_losses(prepare: Callable[[int], Callable[[], object]]) -> dict[str, float]:
+    return {str(count): _median_seconds(prepare(count)) for count in BOX_COUNTS}
+
+
+def time_megviis_loss(head: Any) -> dict[str, float]:
+    """Decoding the boxes is left out of its time, though ours includes it."""
+    cells = [(x, y, s) for s in (8, 16, 32) for y in range(SIDE // s) for x in range(SIDE // s)]
+    x, y, strides = torch.tensor(cells).float().T[:, None]  # each [1, cells]
+
+    def prepare(box_count: int) -> Callable[[], object]:
+        raw, boxes, labels = loss_inputs(box_count)
+        centres, sizes = raw[..., :2] + torch.stack([x, y], 2), raw[..., 2:4].exp()
+        outputs = torch.cat([centres * strides[..., None], sizes * strides[..., None], raw[..., 4:]], 2)
+        low, high = boxes[..., :2], boxes[..., 2:]
+        targets = torch.cat([labels[..., None], (low + high) / 2, high - low], 2)
+        return partial(head.get_losses, None, [x], [y], [strides], targets, outputs.requires_grad_(), [], torch.float32)
+
+    return time_losses(prepare)
+
+
+def write_photos(folder: Path, train_images: int = 64, val_images: int = 8) -> Path:
+    """A COCO dataset of 640 x 480 JPEGs of about the size of COCO's (160 kB), with seven boxes each, in 80 classes."""
     rng = np.random.default_rng(0)
-    (folder / "val2017").mkdir(parents=True)
-    (folder / "annotations").mkdir()
-    images, annotations = [], []
-    for number in range(count):
-        layers = [cv2.resize(rng.normal(0, 24, (480 // n, 640 // n, 3)), (640, 480)) for n in (2, 8, 32, 80)]
-        cv2.imwrite(str(folder / "val2017" / f"{number}.jpg"), (128 + sum(layers)).clip(0, 255).astype(np.uint8))
-        images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
-        for box in rng.uniform(20, 240, (7, 4)).tolist():
-            fields = {"image_id": number, "category_id": 1, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
-            annotations.append({"id": len(annotations) + 1} | fields)
-    content = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "thing"}]}
-    (folder / "annotations" / "instances_val2017.json").write_text(json.dumps(content))
+    layers = [
+        [cv2.resize(rng.normal(0, 24, (480 // n, 640 // n, 3)), (640, 480)) for n in (2, 8, 32, 80)]
+        for _ in range(SCENES)
+    ]
+    scenes = [(128 + sum(scene)).clip(0, 255).astype(np.uint8) for scene in layers]
+    (folder / "annotations").mkdir(parents=True)
+    for split, numbers in (("train", range(train_images)), ("val", range(train_images, train_images + val_images))):
+        (folder / f"{split}2017").mkdir()
+        images, annotations = [], []
+        for number in numbers:
+            pixels = np.roll(scenes[number % SCENES], rng.integers(480, size=2), (0, 1))
+            cv2.imwrite(str(folder / f"{split}2017" / f"{number}.jpg"), pixels)
+            images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
+            for box in rng.uniform(20, 240, (7, 4)).tolist():
+                fields = {"image_id": number, "category_id": len(annotations) % CLASSES, "bbox": box}
+                annotations.append({"id": len(annotations) + 1, "area": box[2] * box[3], "iscrowd": 0} | fields)
+        categories = [{"id": index, "name": f"thing {index}"} for index in range(CLASSES)]
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        (folder / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(content))
     return folder
 
 
-def measure(
-    make_loss: Callable[[LossInputs], Callable[[], object]],
-    make_loader: Callable[[Path, Path], Iterator[object]],
-) -> None:
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    results = {name: _median_seconds(make_loss(loss_inputs(boxes))) for name, boxes in LOSS_ROWS.items()}
-    batches = make_loader(Path(sys.argv[1]), Path(sys.argv[2]))
-    next(batches)
-    results[LOADER_ROW] = sum(_seconds(lambda: next(batches)) for _ in range(BATCHES)) / (BATCHES * BATCH)
-    print(json.dumps(results))
-
-
 def _median_seconds(work: Callable[[], object]) -> float:
-    warm_up = _seconds(work)
+    if (warm_up := _seconds(work)) > 5:  # long enough that warming up is no part of it
+        return warm_up
     return statistics.median(_seconds(work) for _ in range(max(round(1 / warm_up), 1)))
 
 

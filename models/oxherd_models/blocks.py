@@ -17,11 +17,19 @@ class Conv(nn.Module):
         self.bn = nn.BatchNorm2d(outputs, eps=1e-3, momentum=BATCH_NORM_MOMENTUM)
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, bn = self.conv, self.bn
-        if bn.training:
-            return F.silu(bn(conv(x)))
-        y = F.conv2d(x, *self.folded(), conv.stride, conv.padding, groups=conv.groups)
+        y = (
+            self.bn(self._convolve(x, self.conv.weight, None))
+            if self.bn.training
+            else self._convolve(x, *self.folded())
+        )
         return F.silu(y, inplace=not y.requires_grad)
+
+    def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
+        conv = self.conv
+        if conv.groups > 1 and conv.stride[0] > 1 and x.is_cpu and x.dtype == torch.bfloat16:
+            with torch.autocast("cpu", enabled=False):  # oneDNN's backward pass for this is twenty times slower in bf16
+                return F.conv2d(x.float(), filters, bias, conv.stride, conv.padding, groups=conv.groups).bfloat16()
+        return F.conv2d(x, filters, bias, conv.stride, conv.padding, groups=conv.groups)
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """With fixed statistics BatchNorm is linear, so it folds into filters and a bias, which saves a pass."""

@@ -34,10 +34,9 @@ def yolox_loss(
     dtype = torch.promote_types(targets.boxes.dtype, torch.float32)
     targets = Targets(targets.boxes.to(dtype), targets.labels)
     match = assign(predictions, targets, grid, simota)  # [batch, cells]
-    is_positive = match != BACKGROUND
 
     most_positives = min(len(grid.cells), targets.labels.shape[1] * simota.top_k)
-    positions, filled = true_positions(is_positive, most_positives)  # [batch, positives]
+    positions, filled = true_positions(match != BACKGROUND, most_positives)  # [batch, positives]
     cells = grid.cells[positions]
     matched = take(match, positions).clamp(min=0)
     true_boxes, true_labels = take(targets.boxes, matched), take(targets.labels, matched).clamp(min=0)
@@ -51,6 +50,7 @@ def yolox_loss(
     class_losses = (
         F.softplus(class_logits).sum(2) - class_logits.gather(2, true_labels[..., None])[..., 0] * ious.detach()
     )
+    objectness = predictions.objectness.to(dtype)  # likewise, against 1 for positives and 0 for the rest
     l1_losses = (offsets - encode_boxes(true_boxes, cells)).abs().sum(2)
 
     def over_positives(losses: Tensor) -> Tensor:
@@ -58,9 +58,7 @@ def yolox_loss(
 
     return LossSums(
         box=box_weight * over_positives(1 - ious.square()),
-        objectness=F.binary_cross_entropy_with_logits(
-            predictions.objectness.to(dtype), is_positive.to(dtype), reduction="sum"
-        ),
+        objectness=F.softplus(objectness).sum() - over_positives(take(objectness, positions)),
         classes=over_positives(class_losses),
         l1=l1_weight * over_positives(l1_losses),
         positives=filled.sum().to(dtype),

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from oxherd_models.boxes import PADDING, Targets, iou
 from oxherd_models.decode import Predictions, decode_boxes
@@ -21,6 +22,7 @@ Rule = Literal["box_and_center", "center"]
 BACKGROUND = -1  # the match of a cell that no box took
 INELIGIBLE_COST = 1e5  # γ
 BOXES_PER_BLOCK = 128  # costs are [batch, boxes, candidates], so crowded images are priced a block of boxes at a time
+LOGITS_IN_A_CACHE = 2**17  # a CPU is twice as fast on pieces that stay in its cache
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Region(NamedTuple):
     def union(self, grid: Grid) -> Tensor:
         """[batch, cells]: is the cell in any box's region?"""
         crossings = self.rows.float().mT @ self.columns.float()  # [batch, rows, columns]
-        return crossings[:, grid.y.line_of_cell, grid.x.line_of_cell] > 0
+        return crossings.flatten(1).index_select(1, grid.y.line_of_cell * crossings.shape[2] + grid.x.line_of_cell) > 0
 
     def is_empty(self, grid: Grid) -> Tensor:
         """[batch, boxes, 1]"""
@@ -49,15 +51,20 @@ class Region(NamedTuple):
 
     def contains(self, block: slice, cells: Tensor, grid: Grid) -> Tensor:
         """[batch, boxes in the block, candidates], for [batch, candidates] cells."""
-        in_column = take(self.columns[:, block].mT, grid.x.line_of_cell[cells])
-        return (in_column & take(self.rows[:, block].mT, grid.y.line_of_cell[cells])).mT
+
+        def spans(lines: Tensor, axis: Axis) -> Tensor:
+            return lines.gather(2, axis.line_of_cell.take(cells)[:, None].expand(-1, lines.shape[1], -1))
+
+        return spans(self.columns[:, block], grid.x) & spans(self.rows[:, block], grid.y)
 
 
 class Candidates(NamedTuple):
-    """The cells in the running for any of an image's boxes, packed into the first of a fixed number of slots."""
+    """The cells in the running for any of an image's boxes, in a fixed number of slots."""
 
     boxes: Tensor  # [batch, candidates, 4], as predicted; empty in unfilled slots
-    scores: Tensor  # [batch, classes, candidates]: sqrt(class probability x objectness)
+    objectness: Tensor  # [batch, candidates], as a probability
+    class_logits: Tensor  # [batch x cells x classes], of every cell
+    first_logit: Tensor  # [batch, candidates]: where each one's logits start in that
     no_class_cost: Tensor  # [batch, candidates]: the class cost if no class were right; infinite in unfilled slots
 
 
@@ -109,14 +116,17 @@ def apply_rule(in_box: Region, near: Region, grid: Grid, settings: SimOTA) -> tu
     # Unlike the original: a box too small to hold a cell's centre falls back on its near cells, not on arbitrary ones.
     tiny = in_box.is_empty(grid)
     eligible = Region(near.columns & (in_box.columns | tiny), near.rows & (in_box.rows | tiny))
-    return *true_positions(in_box.union(grid) | near.union(grid), len(grid.cells)), eligible
+    filled = in_box.union(grid) | near.union(grid)  # one box may cover every cell, so each has a slot of its own
+    return torch.arange(filled.shape[1], device=filled.device).expand_as(filled), filled, eligible
 
 
 def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight: float) -> tuple[Tensor, Tensor]:
     """Step 3: the cost and the IoU of every pair, both [batch, boxes, candidates]. Padding costs infinity."""
     ious = iou(targets.boxes[:, :, None], candidates.boxes[:, None])
     # Making one class right swaps its -log(1 - p) for -log(p), so no boxes x cells x classes tensor is needed.
-    label_scores = take(candidates.scores, targets.labels.clamp(min=0))
+    places = candidates.first_logit[:, None] + targets.labels.clamp(min=0)[..., None]
+    logits = candidates.class_logits.index_select(0, places.flatten()).view_as(places)
+    label_scores = _scores(logits, candidates.objectness[:, None])
     cost = candidates.no_class_cost[:, None] - label_scores.logit_()
     cost.sub_((ious + 1e-8).log_(), alpha=iou_weight)
     penalty = torch.where(targets.labels == PADDING, math.inf, INELIGIBLE_COST)[..., None]
@@ -147,16 +157,36 @@ def settle_conflicts(bids: list[Bids], cells: Tensor, grid: Grid) -> Tensor:
     cheapest = cheapest.gather(0, lowest_cost.min(dim=0, keepdim=True).indices)[0]
     takers = takers.sum(0)
     winner = torch.where(takers == 1, taker.sum(0), cheapest).masked_fill_(takers == 0, BACKGROUND)
-    # Unfilled slots all point at cell 0, so keep the larger value there rather than the last one written.
+    # Unfilled slots may point at cell 0, so keep the larger value there rather than the last one written.
     return winner.new_full((len(cells), len(grid.cells)), BACKGROUND).scatter_reduce_(1, cells, winner, "amax")
 
 
 def _gather_candidates(
     predictions: Predictions, cells: Tensor, filled: Tensor, grid: Grid, dtype: torch.dtype
 ) -> Candidates:
-    offsets, objectness, classes = (take(output, cells).to(dtype) for output in predictions)
-    boxes = torch.where(filled[..., None], decode_boxes(offsets, grid.cells[cells]), 0)
-    limits = torch.finfo(dtype)
-    scores = classes.sigmoid_().mul_(objectness.sigmoid_()[..., None]).sqrt_().clamp_(limits.tiny, 1 - limits.eps)
-    no_class_cost = (1 - scores).log_().sum(2).neg_().masked_fill_(~filled, math.inf)
-    return Candidates(boxes, scores.mT, no_class_cost)
+    offsets, objectness = (take(output, cells).to(dtype) for output in predictions[:2])
+    boxes = torch.where(filled[..., None], decode_boxes(offsets, F.embedding(cells, grid.cells)), 0)
+    objectness, classes = objectness.sigmoid_(), predictions.classes.contiguous()
+    (batch, cell_count, class_count), images = classes.shape, torch.arange(len(cells), device=cells.device)[:, None]
+
+    piece = max(LOGITS_IN_A_CACHE // (batch * class_count), 1) if cells.is_cpu else cell_count
+    no_class_costs = [
+        _log_of_product(1 - _scores(take(classes, some), theirs[..., None]))
+        for some, theirs in zip(cells.split(piece, 1), objectness.split(piece, 1), strict=True)
+    ]
+    no_class_cost = torch.cat(no_class_costs, 1).neg_().masked_fill_(~filled, math.inf)
+    return Candidates(boxes, objectness, classes.flatten(), (images * cell_count + cells) * class_count, no_class_cost)
+
+
+def _scores(class_logits: Tensor, objectness: Tensor) -> Tensor:
+    """sqrt(class probability x objectness), in place of the logits if they have its type."""
+    limits = torch.finfo(objectness.dtype)
+    return class_logits.to(objectness.dtype).sigmoid_().mul_(objectness).sqrt_().clamp_(limits.tiny, 1 - limits.eps)
+
+
+def _log_of_product(factors: Tensor) -> Tensor:
+    """Over the last dimension. Logarithms are slow, and a product of four numbers above eps cannot underflow."""
+    for _ in range(2):
+        if factors.shape[-1] % 2 == 0:
+            factors = torch.mul(*factors.chunk(2, dim=-1))
+    return factors.log_().sum(-1)

@@ -9,10 +9,10 @@ def true_positions(mask: Tensor, slots: int) -> tuple[Tensor, Tensor]:
 
     Returns [batch, slots] positions, and which of those slots are filled. The others point at position 0.
     """
-    rank = mask.cumsum(1)  # a true place's slot, counted from 1
-    positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
-    packed = rank.new_zeros(len(mask), slots + 1).scatter_(1, rank * mask, positions)  # false places land in column 0
-    return packed[:, 1:], torch.arange(slots, device=mask.device) < rank[:, -1:]
+    ranks = torch.arange(1, slots + 1, dtype=torch.int32, device=mask.device).repeat(len(mask), 1)
+    positions = torch.searchsorted(mask.cumsum(1, dtype=torch.int32), ranks)  # where the count first reaches each rank
+    filled = positions < mask.shape[1]
+    return positions * filled, filled
 
 
 def take(values: Tensor, positions: Tensor) -> Tensor:

@@ -1,12 +1,16 @@
 """From the user's settings to a job: open the weights and the data, then settle the config that depends on them."""
 
 import secrets
+from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 
 from oxherd.api.load import read_model
 from oxherd.api.prepare import open_data, require_source
+from oxherd.cluster.connect import connect, will_embed
+from oxherd.cluster.placement import gpu_bytes, hardware, most_workers
 from oxherd.config.keys import Settings
-from oxherd.config.resolve import resolve
+from oxherd.config.resolve import resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.data.dataset import Dataset
@@ -15,7 +19,9 @@ from oxherd.errors import OxherdError
 from oxherd.inference.download import fetch_coco_weights
 from oxherd.inference.megvii import read_megvii_checkpoint
 from oxherd.inference.model import Model
+from oxherd.training.batch_size import fitting_batch
 from oxherd.training.job import Job
+from oxherd.training.run_record import read_record
 
 
 def open_job(chosen: Settings) -> Job:
@@ -29,7 +35,10 @@ def open_job(chosen: Settings) -> Job:
     dataset = open_data(config.data or str(write_demo_dataset(storage.demo_source)), storage, config.dataset)
     dataset.require_trainable()
     name = config.name or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    return Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
+    job = Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
+    if wants_auto_batch(chosen):
+        job = replace(job, config=settle(chosen | {"name": name, "batch_size": _auto_batch(job)}, dataset, pretrained))
+    return job
 
 
 def open_weights(chosen: Settings) -> Model | None:
@@ -45,6 +54,17 @@ def open_weights(chosen: Settings) -> Model | None:
 def settle(chosen: Settings, dataset: Dataset, pretrained: Model | None) -> Config:
     from_weights = {"model": pretrained.info.size, "image_size": pretrained.info.image_size} if pretrained else {}
     return resolve(from_weights | chosen, len(dataset.split("train")))
+
+
+def _auto_batch(job: Job) -> int:
+    """A run that is continued keeps its batch, whatever hardware it finds."""
+    if record := read_record(job.folder):
+        return int(record.settings["batch_size"])
+    with nullcontext() if will_embed() else connect():
+        available = hardware()
+        config = job.config.model_copy(update={"workers": most_workers(job.config, available)})
+        memory = gpu_bytes(config, available)
+    return fitting_batch(config, len(job.dataset.classes), len(job.dataset.split("train")), memory)
 
 
 def _read_pretrained(config: Config) -> Model | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oxherd.api.inputs import open_job, open_weights, settle
 from oxherd.config.keys import Settings, as_settings
-from oxherd.config.resolve import resolve
+from oxherd.config.resolve import resolve, wants_auto_batch
 from oxherd.config.space import Space, built_in_space, check_space, read_space
 from oxherd.config.storage import Storage
 from oxherd.config.sweep import SweepOptions
@@ -38,7 +38,9 @@ def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     config = resolve(chosen)
     if space := read_space(options.space) if options.space else None:
         check_space(space, chosen)
-    baseline = open_job(chosen)
+    baseline = open_job(chosen | {"workers": config.workers or 1} if wants_auto_batch(chosen) else chosen)
+    if wants_auto_batch(chosen):
+        chosen = chosen | {"batch_size": baseline.config.batch_size}
     space = space or built_in_space(baseline.config)
 
     starts = {_start_of(chosen): baseline.pretrained}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import ray
+import torch
 
 from oxherd.cluster.connect import autoscaler_limits, local_cores, usable_gpus
 from oxherd.config.schema import Config
@@ -56,12 +57,29 @@ def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Co
     if config.workers:
         counts = config.worker_counts()
     else:
-        gpus_up = sum(node.gpus for node in available.nodes) * on_gpu
-        counts = [max(filter(config.divides_among, range(1, max(gpus_up, 1) + 1)))]
+        counts = [max(filter(config.divides_among, range(1, most_workers(config, available) + 1)))]
     places = available.most_gpus if on_gpu else available.most_cpus
     _require(counts[0], places * (1 if on_gpu else workers_on_a_core), on_gpu, available)
     workers = max(count for count in counts if available.is_cluster or count <= max(places, counts[0]))
     return _with_cores(config, workers, on_gpu, _cores_each(available.nodes, workers, on_gpu))
+
+
+def most_workers(config: Config, available: Hardware) -> int:
+    return config.workers or max(sum(node.gpus for node in available.nodes) * _on_gpu(config, available), 1)
+
+
+def gpu_bytes(config: Config, available: Hardware) -> int | None:
+    """The memory of a GPU that the run would get. On a cluster, asking may start a node."""
+    if not _on_gpu(config, available):
+        return None
+    _require(1, available.most_gpus, True, available)
+
+    def smallest_here() -> int:
+        return min(torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count()))
+
+    return (
+        ray.get(ray.remote(num_cpus=0, num_gpus=1)(smallest_here).remote()) if available.is_cluster else smallest_here()
+    )
 
 
 def place_trials(config: Config, options: SweepOptions, available: Hardware) -> tuple[Config, int]:

@@ -9,6 +9,7 @@ from oxherd.cluster.visibility import require_visible, sights_of
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
 from oxherd.outages import outlast
+from oxherd.training.acceleration import tune_process
 from oxherd.training.job import Job
 
 # In the messages of plain RuntimeErrors, when another worker or a loader process has died.
@@ -22,10 +23,7 @@ class WorkerLost(OxherdError):
 
 def set_up_process(job: Job, device: torch.device) -> None:
     outlast(lambda: require_visible(sights_of(job.dataset, job.record_file)), job.config.outage_minutes)
-    torch.set_num_threads(job.config.threads or 1)
-    if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
-        torch.backends.cudnn.benchmark = True
+    tune_process(job.config, device)
 
 
 @contextmanager

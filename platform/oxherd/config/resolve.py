@@ -17,8 +17,15 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     return chosen if "data" in chosen else DEMO | chosen
 
 
+def wants_auto_batch(chosen: Settings) -> bool:
+    return str(chosen.get("batch_size")).lower() == "auto"
+
+
 def resolve(chosen: Settings, train_images: int = 1) -> Config:
     """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened."""
+    if wants_auto_batch(chosen):  # until the hardware is known, any batch that divides will do
+        config = build(Config, chosen | {"batch_size": 1})
+        chosen = chosen | {"batch_size": (config.workers or 1) * config.optim.accumulate}
     config = build(Config, chosen)
     recipe = config.recipe
     if recipe == "auto":

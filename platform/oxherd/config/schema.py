@@ -137,7 +137,7 @@ class Config(Group):
     epochs: PositiveInt = 30
     """Passes over the training split."""
     batch_size: PositiveInt = 16
-    """Images in a step, over all workers."""
+    """Images in a step, over all workers; or auto, to fit it to the GPUs and the dataset."""
     workers: PositiveInt | None = None
     """DDP workers, or MIN:MAX to follow the cluster's size. By default, the GPUs that divide the batch, or 1 on CPU."""
     min_workers: PositiveInt | None = None
@@ -159,7 +159,11 @@ class Config(Group):
     device: Device = "auto"
     """auto uses GPUs if the cluster has any."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is fp32 on CPU, bf16 on GPUs that have it, and fp16 with loss scaling on older ones."""
+    """auto is bf16 on hardware that has it; otherwise fp16 with loss scaling on a GPU, and fp32 on a CPU."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """Whether to use torch.compile. auto does on a GPU, when the run is long enough to repay it."""
+    image_cache: Probability = 0.25
+    """Share of a node's memory that may hold the decoded training images, if they fit. 0 turns that off."""
     threads: PositiveInt | None = None
     """Threads that each worker computes with. By default the workers share the machine's cores."""
     loader_processes: NonNegativeInt | None = None

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from oxherd.config.schema import AugmentConfig
 from oxherd.data.dataset import Record
+from oxherd.data.decoded import DecodedImages
 from oxherd.data.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
 from oxherd.data.order import SampleOrder
 
@@ -39,6 +40,7 @@ class Augmenter:
     settings: AugmentConfig
     seed: int
     image_size: int  # the nominal one: it decides how finely sources are decoded, whatever the size of the step
+    decoded: DecodedImages | None = None
 
     def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
         """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
@@ -80,7 +82,8 @@ class Augmenter:
         for tile in tiles:
             record, matrix = tile
             if region := footprint(record.width, record.height, matrix, len(canvas)):
-                image = record.decode(self._reduction(tile))
+                reduction = self._reduction(tile)
+                image = self.decoded.decode(record, reduction) if self.decoded else record.decode(reduction)
                 to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
                 warp_into(canvas, region, image, matrix @ to_record, background)
                 background = None

@@ -77,7 +77,7 @@ class Split:
             if index not in self._held:  # rows are being read in order, as in evaluation
                 self._release_others()
                 self._prefetch(range(index + 1, min(index + 1 + min(self.window, FETCH_THREADS), len(self.shards))))
-            shard = self._open[index] = self._load(self.shards[index])
+            shard = self._open[index] = self._load(self.shards[index], self.starts[index])
         return shard
 
     def _leave_parent(self) -> None:
@@ -89,13 +89,13 @@ class Split:
         if self._cache and self._cache.streaming:
             self._open = {index: shard for index, shard in self._open.items() if index in self._held}
 
-    def _load(self, info: ShardInfo) -> Shard:
+    def _load(self, info: ShardInfo, first_row: int) -> Shard:
         if self._cache:
-            return Shard(self._cache.open(self.location, info))
+            return Shard(self._cache.open(self.location, info), first_row)
         path = f"{self.location}/{info.name}"
         try:
             with pa.memory_map(path) as file:
-                return Shard(file.read_buffer())
+                return Shard(file.read_buffer(), first_row)
         except (OSError, pa.ArrowException) as error:
             raise OxherdError(f"{path} is missing or damaged. Prepare the dataset again.") from error
 

@@ -43,6 +43,7 @@ class Record:
     difficult: np.ndarray  # bool [n]
     areas: np.ndarray  # float64 [n]
     content: np.ndarray = field(repr=False)  # uint8: the encoded image
+    row: int = 0  # in its split, once it is read from a shard
 
     def decode(self, reduction: int = 1) -> np.ndarray:
         """uint8 [h, w, 3] BGR in the labels' frame. A JPEG comes `reduction` (1, 2, 4 or 8) times smaller."""
@@ -71,7 +72,8 @@ def encode_shard(records: Sequence[Record]) -> pa.Buffer:
 class Shard:
     """Holds no Python object for a row, so forked processes share its memory for good."""
 
-    def __init__(self, buffer: pa.Buffer) -> None:
+    def __init__(self, buffer: pa.Buffer, first_row: int = 0) -> None:
+        self._first_row = first_row
         batch = pa.ipc.open_file(buffer).get_batch(0)
         self._names = batch["file_name"]
         self._numbers = np.stack([batch[name].to_numpy() for name in _IMAGE_COLUMNS[1:]], axis=1)
@@ -90,4 +92,17 @@ class Shard:
         image_id, width, height, orientation = self._numbers[row].tolist()
         boxes, labels, crowd, difficult, areas = (column[first:last] for column in self._box_columns)
         name, content = self._names[row].as_py(), self._images[start:end]
-        return Record(name, image_id, width, height, orientation, boxes, labels, crowd, difficult, areas, content)
+        return Record(
+            name,
+            image_id,
+            width,
+            height,
+            orientation,
+            boxes,
+            labels,
+            crowd,
+            difficult,
+            areas,
+            content,
+            self._first_row + row,
+        )

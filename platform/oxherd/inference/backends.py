@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from oxherd.inference.devices import keep_freed_memory
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel, open_session
 from oxherd_models.decode import Decoded
@@ -15,9 +16,7 @@ Backend = Callable[[NDArray[np.uint8]], list[Decoded]]  # from [batch, side, sid
 
 def torch_backend(model: Model, device: torch.device) -> Backend:
     network = model.deployed().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    # glibc keeps free memory up to twice the largest block that it has seen freed, if that was under 32 MiB. Without
-    # this one, it hands the activations back after every batch, and faulting them in again is a sixth of nano's time.
-    np.empty(31 * 2**20, np.uint8)
+    keep_freed_memory()
 
     def run(batch: NDArray[np.uint8]) -> list[Decoded]:
         outputs = network(torch.from_numpy(batch).to(device).permute(0, 3, 1, 2).float())

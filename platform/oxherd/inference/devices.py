@@ -1,5 +1,6 @@
 """Choosing a device in this process."""
 
+import numpy as np
 import torch
 
 from oxherd.errors import OxherdError
@@ -9,3 +10,11 @@ def pick_device(wanted: str) -> torch.device:
     if wanted == "cuda" and not torch.cuda.is_available():
         raise OxherdError("device is cuda, but torch finds no GPU here. Check the driver, or pass --device cpu.")
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps free memory up to twice the largest block that it has seen freed, if that was under 32 MiB.
+
+    Without this one, it hands the activations back after every batch, and faulting them in is a sixth of nano's time.
+    """
+    np.empty(31 * 2**20, np.uint8)

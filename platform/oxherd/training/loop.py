@@ -8,15 +8,14 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
 
-from oxherd.data.augment import Augmenter
-from oxherd.data.loader import Batch, load_batches
-from oxherd.data.order import SampleOrder
 from oxherd.inference.analysis import Analysis, analyse
 from oxherd.inference.detector import Detector
 from oxherd.inference.evaluation import detect_in_split
 from oxherd.outages import outlast
+from oxherd.training.acceleration import repays_compiling
 from oxherd.training.checkpoint import read_checkpoint, restore
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
+from oxherd.training.feed import training_batches
 from oxherd.training.meter import Meter
 from oxherd.training.saver import Saver
 from oxherd.training.schedule import Schedule
@@ -43,7 +42,8 @@ def train(state: State, world: World) -> Generator[Event, None, None]:
 
 def _steps(state: State, world: World, schedule: Schedule, saver: Saver) -> Iterator[Event]:
     config, progress = state.job.config, state.progress
-    take_step, batches = Stepper(state, world), _batches(state, schedule, world)
+    take_step = Stepper(state, world, repays_compiling(config, schedule.steps - progress.steps, world))
+    batches = training_batches(state, schedule, world)
     yield Started(progress.steps, schedule.steps, tuple(state.history))
 
     meter = Meter(state, schedule.steps)
@@ -94,19 +94,6 @@ def _resume(state: State, world: World) -> Iterator[Notice]:
         restore(state, content)
     for name in damaged:
         yield Notice(f"The checkpoint {name} is damaged, so the run goes back to step {state.progress.steps}.")
-
-
-def _batches(state: State, schedule: Schedule, world: World) -> Iterator[Batch]:
-    config = state.job.config
-    order = SampleOrder(state.job.dataset.split("train"), config.seed)
-    steps = range(state.progress.steps, schedule.steps)
-    return load_batches(
-        Augmenter(order, config.augment, config.seed, config.image_size),
-        (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
-        processes=config.loader_processes or 0,
-        pin=world.device.type == "cuda",
-        outage_minutes=config.outage_minutes,
-    )
 
 
 def _evaluate_and_keep_if_best(state: State, world: World, epoch: int, saver: Saver) -> Evaluated:

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oxherd.training.world import World
+
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # five rounds of this odd polynomial bring every singular value near 1
 
 
@@ -20,23 +22,41 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, groups: Iterable[dict[str, Any]], momentum: float) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "momentum": momentum})
+        self.world, self.dtype = World(), torch.float32  # who shares the orthogonalising, and its precision
         for group in self.param_groups:
             self.state[group["params"][0]]["momentum_buffer"] = torch.zeros_like(_stack(group["params"]))
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        taken = 1 - self.found_inf
+        taken, directions = 1 - self.found_inf, []
         for group in self.param_groups:
             filters, beta = group["params"], group["momentum"]
             gradients = _stack([weight.grad for weight in filters]).nan_to_num_(0, 0, 0).mul_(taken)
             average = self.state[filters[0]]["momentum_buffer"].lerp_(gradients, (1 - beta) * taken)
+            directions.append(gradients.lerp_(average, beta))
+        for group, orthogonal in zip(self.param_groups, self._orthogonalise_together(directions), strict=True):
+            filters = group["params"]
             # This scale gives the update the size that AdamW's would have, so that one rate serves both.
-            update = _orthogonalise(gradients.lerp_(average, beta)) * (0.2 * math.sqrt(max(gradients.shape[1:])))
+            update = orthogonal.to(filters[0].dtype) * (0.2 * math.sqrt(max(orthogonal.shape[1:])))
             update.add_(_stack(filters), alpha=group["weight_decay"]).mul_(group["lr"] * taken)
             outputs, inputs, height, width = filters[0].shape
             torch._foreach_sub_(
                 filters, update.reshape(-1, outputs, height, width, inputs).permute(0, 1, 4, 2, 3).unbind()
             )
+
+    def _orthogonalise_together(self, stacks: list[Tensor]) -> list[Tensor]:
+        """Each worker does its share. That also keeps their weights equal, however their hardware rounds."""
+        sizes, world = [stack.numel() for stack in stacks], self.world
+        flat = stacks[0].new_zeros(sum(sizes), dtype=self.dtype)
+        results = [part.view(stack.shape) for part, stack in zip(flat.split(sizes), stacks, strict=True)]
+        dealt = 0
+        for stack, result in sorted(zip(stacks, results, strict=True), key=lambda pair: -pair[0][0].numel()):
+            mine = slice((world.rank - dealt) % world.size, None, world.size)
+            if len(stack[mine]):
+                result[mine] = _orthogonalise(stack[mine], self.dtype)
+            dealt += len(stack)
+        world.sum(flat)
+        return results
 
 
 def _stack(filters: list[Tensor]) -> Tensor:
@@ -44,13 +64,12 @@ def _stack(filters: list[Tensor]) -> Tensor:
     return torch.stack([bank.detach().permute(0, 2, 3, 1).flatten(1) for bank in filters])
 
 
-def _orthogonalise(matrices: Tensor) -> Tensor:
+def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:  # work on the smaller Gram matrix
-        return _orthogonalise(matrices.mT).mT
+        return _orthogonalise(matrices.mT, dtype).mT
     a, b, c = NEWTON_SCHULZ
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices.dtype)
+    return x

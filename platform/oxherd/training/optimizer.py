@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oxherd.config.schema import OptimConfig
 from oxherd.training.muon import Muon
+from oxherd.training.world import World
 from oxherd_models.blocks import Conv
 from oxherd_models.yolox import YOLOX
 
@@ -41,6 +42,11 @@ class Optimizer:
         if for_muon:
             self._optimizers.append(Muon(groups(muon=True), settings.momentum))
         self._create_state()
+
+    def share_work(self, world: World, dtype: torch.dtype) -> None:
+        for optimizer in self._optimizers:
+            if isinstance(optimizer, Muon):
+                optimizer.world, optimizer.dtype = world, dtype if dtype == torch.bfloat16 else torch.float32
 
     @property
     def gradients(self) -> list[Tensor]:

@@ -25,17 +25,24 @@ class RunRecord(BaseModel):
         locations.write(f"{folder}/{RECORD_FILE}", self.model_dump_json(indent=2).encode())
 
 
-def open_record(folder: str, settings: Settings, fingerprint: str) -> RunRecord:
-    """The folder's own, which must match, or a new one that is not saved yet."""
-    file, name = f"{folder}/{RECORD_FILE}", locations.name_of(folder)
-    if not locations.exists(file):
-        return RunRecord(settings=settings, fingerprint=fingerprint)
+def read_record(folder: str) -> RunRecord | None:
+    if not locations.exists(file := f"{folder}/{RECORD_FILE}"):
+        return None
     try:
         record = RunRecord.model_validate_json(locations.read(file))
     except ValidationError as error:
         raise OxherdError(f"{file} is damaged. Choose another --name.") from error
     if record.format_version > FORMAT_VERSION:
-        raise OxherdError(f"The run {name} was started by a newer Oxherd. Upgrade to continue it.")
+        raise OxherdError(f"{folder} was started by a newer Oxherd. Upgrade to continue it.")
+    return record
+
+
+def open_record(folder: str, settings: Settings, fingerprint: str) -> RunRecord:
+    """The folder's own, which must match, or a new one that is not saved yet."""
+    record, name = (
+        read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint),
+        locations.name_of(folder),
+    )
     differences = ["the dataset's content changed"] * (record.fingerprint != fingerprint) + [
         f"{key} was {record.settings[key]} and is now {value}"
         for key, value in settings.items()

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oxherd.data.loader import Batch
+from oxherd.training.acceleration import compute_dtype
+from oxherd.training.feed import with_few_shapes
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.blocks import BATCH_NORM_MOMENTUM
@@ -18,36 +21,41 @@ from oxherd_models.loss import LossSums, yolox_loss
 from oxherd_models.simota import SimOTA
 
 TOTALS = (*LossSums._fields, "boxes")  # what a step returns, each summed over the global batch
+MOST_COMPILED_SHAPES = 256
 STEPS_TO_DOUBLE_LOSS_SCALE = 2000
 STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate of 1e-3
 
 
 class Stepper:
-    def __init__(self, state: State, world: World) -> None:
+    def __init__(self, state: State, world: World, compiled: bool = False) -> None:
         self._state, self._world, self._config = state, world, state.job.config
         self._simota = SimOTA(**self._config.assign.model_dump())
-        self._dtype = _compute_dtype(self._config.precision, world.device)
+        self._dtype = compute_dtype(self._config.precision, world)
+        state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda side: make_grid(side, side, world.device))
-        self._norms = [
-            layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training
-        ]
-        self._statistics = [buffer for layer in self._norms for buffer in layer.buffers() if buffer.is_floating_point()]
-        self._forward: nn.Module = state.network
+        norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
+        for layer in norms:
+            layer.momentum = 1.0  # it only measures. The running average, whose momentum varies, is taken here
+        self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
+        self._network: nn.Module = state.network
         if world.size > 1:
             # DDP rearranges its buckets after its first step, unless it looks for unused parameters. With three terms
             # or more that changes how sums round, so a resumed run's first step would differ from an unbroken one's.
             fixed_buckets = world.device.type == "cpu" and world.size > 2
-            self._forward = DistributedDataParallel(
+            self._network = DistributedDataParallel(
                 state.network,
                 broadcast_buffers=False,
                 gradient_as_bucket_view=True,
                 find_unused_parameters=fixed_buckets,
             )
+        self._few_shapes = compiled or world.device.type == "cuda"
+        self._forward, self._yolox_loss = (
+            _compiled(part) if compiled else part for part in (self._network, yolox_loss)
+        )
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
-        """Returns the TOTALS, which are all 0 if the step was skipped."""
+        """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
-        self._set_statistics_momentum(lr_scale)
         statistics_before = self._flat_statistics()
         totals, statistics = self.backward(batches, plain)
 
@@ -58,7 +66,7 @@ class Stepper:
             torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))
         state.optimizer.step(lr_scale, skip)
         if self._statistics:
-            kept = torch.where(skip, statistics_before, statistics)
+            kept = torch.where(skip, statistics_before, statistics_before.lerp(statistics, self._momentum(lr_scale)))
             torch._foreach_copy_(self._statistics, kept.split([len(buffer) for buffer in self._statistics]))
 
         state.skipped_steps.add_(skip)
@@ -74,16 +82,18 @@ class Stepper:
         """Leaves the gradients of the global batch's loss. Returns the TOTALS, and the workers' mean statistics."""
         loss_scale = self._state.loss_scale if self._dtype == torch.float16 else 1.0
         totals = torch.zeros(len(TOTALS), device=self._world.device)
+        measured = []
         for index, batch in enumerate(batches):
             with contextlib.ExitStack() as context:
-                if isinstance(self._forward, DistributedDataParallel) and index < len(batches) - 1:
-                    context.enter_context(self._forward.no_sync())
+                if isinstance(self._network, DistributedDataParallel) and index < len(batches) - 1:
+                    context.enter_context(self._network.no_sync())
                 sums, boxes = self._loss(batch, plain)
                 (sums.total * loss_scale).backward()
             totals += torch.stack([*sums, boxes]).detach()
+            measured.append(self._flat_statistics())
 
-        # Averaging BatchNorm's running statistics here keeps every worker's state equal, so any one can be saved.
-        shared = self._world.sum(torch.cat([totals, self._flat_statistics() / self._world.size]))
+        # Averaging BatchNorm's statistics here keeps every worker's state equal, so any one can be saved.
+        shared = self._world.sum(torch.cat([totals, torch.stack(measured).mean(0) / self._world.size]))
         totals, statistics = shared[: len(TOTALS)], shared[len(TOTALS) :]
         # Only now are the positives of all passes and workers known. DDP's mean gradient goes back to being a sum.
         positives = totals[TOTALS.index("positives")].clamp(min=1)
@@ -92,31 +102,29 @@ class Stepper:
 
     def _loss(self, batch: Batch, plain: bool) -> tuple[LossSums, Tensor]:
         device, weights = self._world.device, self._config.loss
-        images, boxes, labels = (tensor.to(device, non_blocking=True) for tensor in batch)
-        with torch.autocast(device.type, self._dtype) if self._dtype else contextlib.nullcontext():
+        images, boxes, labels = with_few_shapes(batch) if self._few_shapes else batch
+        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
             predictions = self._forward(images.permute(0, 3, 1, 2))
         l1_weight = weights.l1_weight if plain else 0.0
         grid = self._grid(images.shape[1])
-        sums = yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
+        sums = self._yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
         return sums, (labels != PADDING).sum().float()
 
-    def _set_statistics_momentum(self, lr_scale: float) -> None:
+    def _momentum(self, lr_scale: float) -> float:
         """Running statistics that lag behind the weights spoil evaluations, and with them pruning and early stopping.
 
         They lag at the start, when they fit other data or none, and while Muon or AdamW moves the weights fast.
         """
         optim = self._config.optim
         for_speed = 0 if optim.name == "sgd" else min(STATISTICS_MOMENTUM_PER_LR * optim.lr * lr_scale, 0.5)
-        momentum = max(BATCH_NORM_MOMENTUM, 4 / (4 + self._state.progress.steps), for_speed)
-        for layer in self._norms:
-            layer.momentum = momentum
+        return max(BATCH_NORM_MOMENTUM, 4 / (4 + self._state.progress.steps), for_speed)
 
     def _flat_statistics(self) -> Tensor:
         return torch.cat(self._statistics) if self._statistics else torch.zeros(0, device=self._world.device)
 
 
-def _compute_dtype(precision: str, device: torch.device) -> torch.dtype | None:
-    """None for plain float32."""
-    if precision == "auto" and device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The network and the loss are compiled apart, so that another number of boxes recompiles only the loss."""
+    torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
+    torch._dynamo.config.suppress_errors = True  # a node without a C compiler still trains
+    return torch.compile(function, dynamic=False)

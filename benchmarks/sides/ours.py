@@ -1,0 +1,80 @@
+"""Oxherd's loop, without Ray or MLflow."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.sides import Setup
+from benchmarks.stopwatch import time_loader, time_training
+from benchmarks.workloads import SIDE, loss_inputs, time_losses
+from oxherd.config.resolve import resolve
+from oxherd.data.dataset import Dataset
+from oxherd.inference.megvii import read_megvii_checkpoint
+from oxherd.training.acceleration import tune_process
+from oxherd.training.events import Evaluated, Started, Stepped
+from oxherd.training.feed import training_batches
+from oxherd.training.job import Job
+from oxherd.training.loop import train
+from oxherd.training.schedule import Schedule
+from oxherd.training.state import State
+from oxherd.training.step import Stepper
+from oxherd.training.world import World
+from oxherd_models.boxes import Targets
+from oxherd_models.decode import Predictions
+from oxherd_models.grid import make_grid
+from oxherd_models.loss import yolox_loss
+from oxherd_models.simota import SimOTA
+
+SHARED_SETTINGS = ("data", "model", "image_size", "batch_size", "epochs", "weights", "seed", "loader_processes")
+
+
+def start(setup: Setup, scratch: Path, **settings: Any) -> tuple[State, World]:
+    dataset, world = Dataset.open(setup.data), World(device=torch.device(setup.device))
+    config = resolve({key: getattr(setup, key) for key in SHARED_SETTINGS} | settings, len(dataset.split("train")))
+    pretrained = None if setup.weights == "none" else read_megvii_checkpoint(Path(setup.weights))
+    tune_process(config, world.device)
+    return State(Job(config, dataset, pretrained, str(scratch)), world.device), world
+
+
+def accuracy(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
+    best = seconds = since = 0.0
+    state, world = start(setup, scratch, **settings)
+    for event in train(state, world):
+        if isinstance(event, Stepped):
+            seconds += time.process_time() - since
+        if isinstance(event, Started | Stepped | Evaluated):
+            since = time.process_time()
+        if isinstance(event, Evaluated):
+            best = max(best, event.scores.metrics["AP"])
+    return {"AP": best, "seconds": seconds, "train_seconds": state.progress.train_seconds}
+
+
+def speed(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
+    state, world = start(setup, scratch, **settings)
+    take_step = Stepper(state, world, compiled=state.job.config.compile == "always")
+    return time_training(batches_of(state, world), lambda batch: take_step([batch], 0.1, plain=False), setup)
+
+
+def loader(setup: Setup, scratch: Path) -> dict[str, float]:
+    settings = {"recipe": "paper", "augment.multiscale_down": 0, "augment.multiscale_up": 0}
+    return time_loader(
+        batches_of(*start(setup, scratch, **settings | ({} if setup.cached else {"image_cache": 0}))), setup
+    )
+
+
+def loss(setup: Setup, scratch: Path, rule: str) -> dict[str, float]:
+    grid, simota = make_grid(SIDE, SIDE), SimOTA("center", 1.5) if rule == "center" else SimOTA()
+
+    def prepare(box_count: int) -> Any:
+        raw, boxes, labels = loss_inputs(box_count)
+        parts = (part.contiguous().requires_grad_() for part in (raw[..., :4], raw[..., 4], raw[..., 5:]))
+        return partial(yolox_loss, Predictions(*parts), Targets(boxes, labels), grid, simota, 5, 0)
+
+    return time_losses(prepare)
+
+
+def batches_of(state: State, world: World) -> Any:
+    return training_batches(state, Schedule(state.job.config, len(state.job.dataset.split("train"))), world)

@@ -1,0 +1,84 @@
+"""A node's decoded training images, in one file in memory that every process on the node fills and reads.
+
+The file has no name on any disk, so the kernel frees it with the last process that holds it, however that one ends.
+It is sparse: each image has a slot of its own, and only the pixels take memory.
+"""
+
+import functools
+import os
+import struct
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+import numpy as np
+import psutil
+from filelock import FileLock
+
+from oxherd.data.dataset import Dataset
+from oxherd.data.shards import Record
+
+SLOT_BYTES = 2**26
+SLOTS_IN_A_ROW = 4  # for the reductions 1, 2, 4 and 8
+HEADER = struct.Struct("<?3xII4x")  # ready, height, width
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class DecodedImages:
+    name: str
+    limit: int  # bytes. Once it is reached, further images are decoded each time
+
+    @classmethod
+    def if_it_fits(cls, dataset: Dataset, image_size: int, share_of_memory: float) -> "DecodedImages | None":
+        limit = int(share_of_memory * _memory())
+        if sys.platform != "linux" or len(dataset.split("train")) * 3 * image_size**2 > limit:
+            return None
+        cache = cls(f"oxherd-{dataset.fingerprint}", limit)
+        _open(cache.name)  # held by this process, so that it outlives the loader's
+        return cache
+
+    def decode(self, record: Record, reduction: int) -> np.ndarray:
+        file = _open(self.name).fileno()
+        slot = SLOT_BYTES * (record.row * SLOTS_IN_A_ROW + reduction.bit_length() - 1)
+        if os.pread(file, 1, slot) == b"\1":
+            _, height, width = HEADER.unpack(os.pread(file, HEADER.size, slot))
+            image = np.empty((height, width, 3), np.uint8)
+            os.preadv(file, [image.data], slot + HEADER.size)
+            return image
+        image = np.ascontiguousarray(record.decode(reduction))
+        if image.nbytes <= min(SLOT_BYTES - HEADER.size, self.limit - 512 * os.fstat(file).st_blocks):
+            # Two processes may both write an image, but write the same bytes. The first byte, "ready", goes last.
+            content = [HEADER.pack(True, *image.shape[:2])[1:], image.data]
+            with suppress(OSError):
+                if os.pwritev(file, content, slot + 1) == HEADER.size - 1 + image.nbytes:
+                    os.pwrite(file, b"\1", slot)
+        return image
+
+
+@functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
+def _open(name: str) -> FileIO:
+    """Through the descriptor of any process of this user's that has the file, or else a new one."""
+
+    def is_it(link: Path) -> bool:
+        return link.readlink() == Path(f"/memfd:{name} (deleted)") and link.stat().st_uid == os.getuid()
+
+    with FileLock(Path(tempfile.gettempdir(), f"oxherd-decoded-{os.getuid()}.lock")):
+        for process in psutil.pids():
+            with suppress(OSError):
+                for link in Path(f"/proc/{process}/fd").iterdir():
+                    with suppress(OSError):  # it may have been closed meanwhile, or even reused
+                        if is_it(link) and is_it(Path(f"/proc/self/fd/{(file := FileIO(link, 'r+')).fileno()}")):
+                            return file
+        return FileIO(os.memfd_create(name), "r+")
+
+
+def _memory() -> int:
+    limits = [psutil.virtual_memory().total]
+    for file in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # "max" is no limit
+            limits.append(int(Path(file).read_bytes()))
+    return min(limits)

@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+import uuid
+
+import pytest
+import torch
+
+from oxherd.config.schema import AugmentConfig
+from oxherd.data import decoded
+from oxherd.data.augment import Augmenter
+from oxherd.data.decoded import DecodedImages
+from oxherd.data.loader import BatchRequest, load_batches
+from oxherd.data.order import SampleOrder
+from oxherd.data.shards import Record
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cache is a Linux memfd")
+
+
+def new_cache(limit=2**30):
+    cache = DecodedImages(uuid.uuid4().hex, limit)
+    decoded._open(cache.name)
+    return cache
+
+
+def batches(dataset, cache, processes=0):
+    settings = AugmentConfig(scale_min=0.2, mixup_prob=0.5)  # which calls for every reduction
+    augmenter = Augmenter(SampleOrder(dataset.split("train"), 0), settings, 0, 128, cache)
+    requests = [BatchRequest(range(first, first + 8), 128, False) for first in range(0, 96, 8)]
+    return list(load_batches(augmenter, requests, processes, pin=False))
+
+
+def test_the_cache_changes_no_sample_and_what_loader_processes_decode_serves_everyone(shapes, monkeypatch):
+    expected, cache = batches(shapes, None), new_cache()
+    torch.testing.assert_close(batches(shapes, cache, processes=2), expected, rtol=0, atol=0)
+    monkeypatch.setattr(Record, "decode", None)
+    torch.testing.assert_close(batches(shapes, cache), expected, rtol=0, atol=0)
+
+
+def test_an_unrelated_process_finds_the_same_cache(shapes):
+    cache, record = new_cache(), shapes.split("train")[5]
+    cache.decode(record, 2)
+    code = f"""
+from types import SimpleNamespace
+from oxherd.data.decoded import DecodedImages
+print({cache}.decode(SimpleNamespace(row=5), 2).sum())"""
+    assert int(subprocess.check_output([sys.executable, "-c", code])) == record.decode(2).sum()
+
+
+def test_it_is_off_unless_the_dataset_fits_and_never_passes_its_limit(shapes):
+    assert DecodedImages.if_it_fits(shapes, 64, 0.25) is not None
+    assert DecodedImages.if_it_fits(shapes, 64, 0) is DecodedImages.if_it_fits(shapes, 4096, 0.001) is None
+    cache = new_cache(limit=300_000)
+    torch.testing.assert_close(batches(shapes, cache), batches(shapes, None), rtol=0, atol=0)
+    assert 200_000 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 300_000 + 4096
