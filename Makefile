@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults lint format bench bench-accuracy bench-gpu bench-inference bench-sweep pin
+.PHONY: demo test test-quick test-cluster test-faults lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -48,6 +48,12 @@ bench-inference: $(INSTALLED) $(PEERS)/installed
 
 bench-sweep: $(INSTALLED)
 	$(BIN)/python -m benchmarks.sweep_overhead
+
+bench-overhead: $(INSTALLED)
+	$(BIN)/python -m benchmarks.overhead $(FLAGS)
+
+bench-verbs: $(INSTALLED)
+	$(BIN)/python -m benchmarks.verbs $(FLAGS)
 
 # Records the versions in .venv as the ones to install from now on. CUDA's packages follow from torch and the platform.
 pin: $(INSTALLED)

@@ -53,7 +53,7 @@ def time_megviis_loss(head: Any) -> dict[str, float]:
 
 
 def write_photos(folder: Path, train_images: int = 64, val_images: int = 8) -> Path:
-    """A COCO dataset of 640 x 480 JPEGs of about the size of COCO's (160 kB), with seven boxes each, in 80 classes."""
+    """Like COCO: JPEGs of 640 x 480 and 160 kB, a quarter of them upright, with seven boxes each, in 80 classes."""
     rng = np.random.default_rng(0)
     layers = [
         [cv2.resize(rng.normal(0, 24, (480 // n, 640 // n, 3)), (640, 480)) for n in (2, 8, 32, 80)]
@@ -66,8 +66,9 @@ def write_photos(folder: Path, train_images: int = 64, val_images: int = 8) -> P
         images, annotations = [], []
         for number in numbers:
             pixels = np.roll(scenes[number % SCENES], rng.integers(480, size=2), (0, 1))
+            pixels = pixels.swapaxes(0, 1) if number % 4 == 3 else pixels
             cv2.imwrite(str(folder / f"{split}2017" / f"{number}.jpg"), pixels)
-            images.append({"id": number, "file_name": f"{number}.jpg", "width": 640, "height": 480})
+            images.append({"id": number, "file_name": f"{number}.jpg", "width": pixels.shape[1], "height": len(pixels)})
             for box in rng.uniform(20, 240, (7, 4)).tolist():
                 fields = {"image_id": number, "category_id": len(annotations) % CLASSES, "bbox": box}
                 annotations.append({"id": len(annotations) + 1, "area": box[2] * box[3], "iscrowd": 0} | fields)

@@ -49,7 +49,17 @@ def accuracy(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
             since = time.process_time()
         if isinstance(event, Evaluated):
             best = max(best, event.scores.metrics["AP"])
-    return {"AP": best, "seconds": seconds, "train_seconds": state.progress.train_seconds}
+    return {"AP": best, "seconds": seconds}
+
+
+def bare(setup: Setup, scratch: Path) -> dict[str, float]:
+    """A run's loading and steps, and nothing else."""
+    state, world = start(setup, scratch)
+    schedule = Schedule(state.job.config, len(state.job.dataset.split("train")))
+    take_step, batches, began = Stepper(state, world), batches_of(state, world), time.perf_counter()
+    for step, batch in enumerate(batches):
+        take_step([batch], schedule.lr_scale(step), schedule.is_plain(step))
+    return {"seconds": time.perf_counter() - began}
 
 
 def speed(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:

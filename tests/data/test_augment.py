@@ -157,3 +157,28 @@ def test_hue_wraps_round_while_saturation_and_value_stop_at_their_ends():
     np.testing.assert_allclose(shifted((0, 0, 250), -30, 30, 30), (255, 0, 255), atol=8)  # red to magenta
     np.testing.assert_allclose(shifted((250, 0, 250), 60, 0, 0), (0, 250, 250), atol=8)  # magenta to yellow
     np.testing.assert_allclose(shifted((90, 100, 100), 0, -60, -30), (70, 70, 70), atol=1)
+
+
+@pytest.mark.parametrize(("width", "height", "shape"), [(320, 180, (96, 128)), (100, 400, (128, 32))])
+def test_batches_take_the_shape_of_a_dataset_whose_images_share_one(tmp_path, width, height, shape):
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[height // 2 :, width // 2 :] = 255  # in the far corner, which trimming must not cut
+    dataset = coco_dataset(tmp_path, [(pixels, [(width // 2, height // 2, width // 2, height // 2, {})])] * 2)
+    order = SampleOrder(dataset.split("train"), 0)
+    assert Augmenter(order, AugmentConfig(trim=False), 0, SIDE).canvas_shape(SIDE) == (SIDE, SIDE)
+    augmenter, canvas = (
+        Augmenter(order, AugmentConfig(**NO_COLOUR, min_visibility=0), 0, SIDE),
+        np.empty((*shape, 3), np.uint8),
+    )
+    assert augmenter.canvas_shape(SIDE) == shape
+
+    for position, plain in [(0, True), *((position, False) for position in range(20))]:
+        boxes, covered = augmenter.draw(position, plain, canvas).boxes, np.zeros(shape, bool)
+        assert (boxes[:, 2:] <= shape[::-1]).all()
+        for x1, y1, x2, y2 in boxes.round().astype(int):
+            covered[y1:y2, x1:x2] = True
+        assert (covered != (canvas[..., 0] > 200)).mean() < 0.03
+        if plain:
+            np.testing.assert_allclose(
+                boxes[0, 2:] - boxes[0, :2], np.array([width, height]) * SIDE / max(width, height) / 2
+            )

@@ -55,8 +55,8 @@ def test_what_mlflow_missed_for_good_is_sent_when_the_command_is_repeated(servic
 
 
 def test_a_run_outlasts_s3_being_down(services, start):
-    unbroken = start("train", epochs=20).result()
-    driver = start("train", epochs=20, **{"dataset.cache_gb": 1e-6})  # so that shards are fetched all along
+    settings = {"epochs": 20, "dataset.cache_gb": 1e-6}  # so that shards are fetched all along
+    unbroken, driver = start("train", **settings).result(), start("train", **settings)
     driver.wait_for("epoch  4/20")
     with services.s3.down():
         time.sleep(45)

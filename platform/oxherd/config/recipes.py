@@ -56,6 +56,7 @@ def paper(config: Config, images: int) -> Settings:
         "augment.shear": 2.0,
         "augment.mixup_prob": 1.0,
         "augment.min_visibility": 0.0,
+        "augment.trim": False,
         "augment.multiscale_down": 5,
         "augment.multiscale_up": 5,
         "augment.plain_epochs": min(15, longest_phase),

@@ -71,6 +71,8 @@ class AugmentConfig(Group):
     """Largest brightness shift, of 255."""
     min_visibility: Probability = 0.2
     """A box is dropped when the frame leaves less than this share of it."""
+    trim: bool = True
+    """If every training image is wide, or every one tall, leave out the padding that would make them square."""
     multiscale_down: NonNegativeInt = 0
     """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
     multiscale_up: NonNegativeInt = 0

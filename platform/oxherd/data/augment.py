@@ -21,7 +21,7 @@ from oxherd.data.order import SampleOrder
 GREY = 114
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
 
-Canvas = NDArray[np.uint8]  # [side, side, 3], BGR
+Canvas = NDArray[np.uint8]  # [height, width, 3], BGR
 
 
 class Labels(NamedTuple):
@@ -42,17 +42,22 @@ class Augmenter:
     image_size: int  # the nominal one: it decides how finely sources are decoded, whatever the size of the step
     decoded: DecodedImages | None = None
 
+    def canvas_shape(self, side: int) -> tuple[int, int]:
+        """Height and width, in whole cells of the coarsest level."""
+        width, height = self.order.split.frame if self.settings.trim else (1, 1)
+        return 32 * math.ceil(side * height / 32), 32 * math.ceil(side * width / 32)
+
     def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
         """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
-        settings, side = self.settings, len(canvas)
+        settings, side, extent = self.settings, max(canvas.shape), np.array(canvas.shape[1::-1])  # width, height
         # Every draw is made whether or not it is used, so that changing one setting leaves the others' draws alone.
         rng = np.random.default_rng([RANDOM_STREAM, self.seed, position])
         mosaic, affine, mixup = (rng.random(3) < (settings.mosaic_prob, settings.affine_prob, settings.mixup_prob)) & (
             not plain
         )
         flip, flip_mixup = rng.random(2) < settings.flip_prob
-        view = _random_view(rng, settings, side)
-        junction = rng.uniform(-side / 2, side / 2, 2)
+        view = _random_view(rng, settings, extent)
+        junction = rng.uniform(-extent / 2, extent / 2)
         mixup_zoom, mixup_place = rng.uniform(settings.mixup_scale_min, settings.mixup_scale_max), rng.random(2)
         colour_shifts = (
             rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value) * rng.integers(0, 2, 3)
@@ -68,12 +73,12 @@ class Augmenter:
 
         if mixup:
             fit, size = _fit(records[-1], side * mixup_zoom, flip_mixup)
-            tiles.append(Tile(records[-1], shift(*(side - size) * mixup_place) @ fit))
+            tiles.append(Tile(records[-1], shift(*(extent - size) * mixup_place) @ fit))
             layer = np.empty_like(canvas)
             self._paint(layer, tiles[-1:])
             cv2.addWeighted(canvas, 0.5, layer, 0.5, 0, dst=canvas)
         _shift_colours(canvas, *colour_shifts.astype(int).tolist())
-        return _visible_labels(tiles, side, settings.min_visibility)
+        return _visible_labels(tiles, extent, settings.min_visibility)
 
     def _paint(self, canvas: Canvas, tiles: list[Tile]) -> None:
         """A tile that misses the canvas is never decoded."""
@@ -81,7 +86,7 @@ class Augmenter:
         background: int | None = GREY
         for tile in tiles:
             record, matrix = tile
-            if region := footprint(record.width, record.height, matrix, len(canvas)):
+            if region := footprint(record.width, record.height, matrix, canvas.shape):
                 reduction = self._reduction(tile)
                 image = self.decoded.decode(record, reduction) if self.decoded else record.decode(reduction)
                 to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
@@ -102,11 +107,11 @@ def _fit(record: Record, side: float, flip: bool) -> tuple[Matrix, NDArray[np.fl
     return (shift(size[0], 0) @ zoom(-scale, scale) if flip else zoom(scale, scale)), size
 
 
-def _random_view(rng: np.random.Generator, settings: AugmentConfig, side: int) -> Matrix:
+def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDArray[np.int64]) -> Matrix:
     """From a plane whose origin is the middle of the scene, to the canvas."""
     scale = rng.uniform(settings.scale_min, settings.scale_max)
     turn = shear(*rng.uniform(-1, 1, 2) * settings.shear) @ rotate(rng.uniform(-1, 1) * settings.rotation)
-    return shift(*(0.5 + rng.uniform(-1, 1, 2) * settings.translate) * side) @ turn @ zoom(scale, scale)
+    return shift(*(0.5 + rng.uniform(-1, 1, 2) * settings.translate) * extent) @ turn @ zoom(scale, scale)
 
 
 def _mosaic(records: list[Record], junction: NDArray[np.float64], view: Matrix, side: int, flip: bool) -> list[Tile]:
@@ -119,11 +124,11 @@ def _mosaic(records: list[Record], junction: NDArray[np.float64], view: Matrix, 
     return tiles
 
 
-def _visible_labels(tiles: list[Tile], side: int, min_visibility: float) -> Labels:
+def _visible_labels(tiles: list[Tile], extent: NDArray[np.int64], min_visibility: float) -> Labels:
     whole = np.concatenate([map_boxes(record.boxes, matrix) for record, matrix in tiles])
     classes = np.concatenate([record.labels for record, _ in tiles])
     ignored = np.concatenate([record.crowd | record.difficult for record, _ in tiles])
-    boxes = whole.clip(0, side)
+    boxes = whole.clip(0, np.tile(extent, 2))
     sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
     kept = (sizes.prod(1) >= min_visibility * whole_sizes.prod(1)) & ~is_sliver & ~ignored

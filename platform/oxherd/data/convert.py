@@ -108,6 +108,7 @@ def _write(
 
     with_boxes_first = sorted(records, key=lambda record: not len(record.labels))
     result.samples = [draw_sample(record, job.class_names) for record in with_boxes_first[: job.samples]]
+    sizes = np.array([(record.width, record.height) for record in records])
     size_bins = np.digitize(np.sqrt(_box_areas(rows)), SIZE_EDGES)
     result.counts = SplitInfo(
         images=len(records),
@@ -117,6 +118,7 @@ def _write(
         max_boxes=int(per_image.max()),
         boxes_by_class=np.bincount(labels, minlength=len(job.class_names)).tolist(),
         boxes_by_size=np.bincount(size_bins, minlength=len(SIZE_EDGES) + 1).tolist(),
+        frame=(sizes / sizes.max(1, keepdims=True)).max(0).tolist(),
         shards=[shard],
     )
 

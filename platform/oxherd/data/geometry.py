@@ -37,10 +37,10 @@ def map_boxes(boxes: NDArray[np.floating], matrix: Matrix) -> NDArray[np.float64
     return np.concatenate([corners.min(1), corners.max(1)], axis=1)
 
 
-def footprint(width: int, height: int, matrix: Matrix, side: int) -> tuple[slice, slice] | None:
-    """The rows and columns of a square canvas that a mapped image reaches, or None if it misses the canvas."""
+def footprint(width: int, height: int, matrix: Matrix, canvas: tuple[int, ...]) -> tuple[slice, slice] | None:
+    """The rows and columns of a canvas of that shape that a mapped image reaches, or None if it misses."""
     corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]]) @ matrix[:2].T
-    frame = np.array([[0, 0], [side, 0], [side, side], [0, side]], np.float32)
+    frame = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * canvas[1::-1]).astype(np.float32)
     area, overlap = cv2.intersectConvexConvex(corners.astype(np.float32), frame)
     if area <= 0:
         return None

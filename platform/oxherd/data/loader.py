@@ -17,12 +17,12 @@ from oxherd_models.boxes import PADDING
 
 class BatchRequest(NamedTuple):
     positions: range  # step x global batch + slot
-    side: int
+    side: int  # the longer one
     plain: bool
 
 
 class Batch(NamedTuple):
-    images: Tensor  # [batch, side, side, 3], BGR uint8
+    images: Tensor  # [batch, height, width, 3], BGR uint8
     boxes: Tensor  # [batch, boxes, 4], float32
     labels: Tensor  # [batch, boxes], class indices or PADDING
 
@@ -32,7 +32,7 @@ class Batches(Dataset[Batch]):
     augmenter: Augmenter
 
     def __getitem__(self, request: BatchRequest) -> Batch:
-        images = torch.empty(len(request.positions), request.side, request.side, 3, dtype=torch.uint8)
+        images = torch.empty(len(request.positions), *self.augmenter.canvas_shape(request.side), 3, dtype=torch.uint8)
         samples = [
             self.augmenter.draw(position, request.plain, canvas)
             for position, canvas in zip(request.positions, images.numpy(), strict=True)

@@ -33,6 +33,8 @@ class SplitInfo(BaseModel):
     max_boxes: int
     boxes_by_class: list[int]
     boxes_by_size: list[int]
+    frame: tuple[float, float] = (1.0, 1.0)
+    """The share of a square's width and height that the images reach, when each is fitted into it."""
     shards: list[ShardInfo]
 
 

@@ -222,5 +222,6 @@ def _total(parts: list[SplitInfo]) -> SplitInfo:
         max_boxes=max(part.max_boxes for part in parts),
         boxes_by_class=np.sum([part.boxes_by_class for part in parts], axis=0).tolist(),
         boxes_by_size=np.sum([part.boxes_by_size for part in parts], axis=0).tolist(),
+        frame=np.max([part.frame for part in parts], axis=0).tolist(),
         shards=[shard for part in parts for shard in part.shards],
     )

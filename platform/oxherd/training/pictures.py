@@ -27,7 +27,7 @@ def augmented_batch(job: Job) -> bytes:
     for image, boxes, labels in zip(*(field.numpy() for field in batch), strict=True):
         is_box = labels != PADDING
         names = [job.dataset.classes[label] for label in labels[is_box]]
-        boxes = boxes[is_box] * AUGMENTED_SIDE / len(image)
+        boxes = boxes[is_box] * AUGMENTED_SIDE / job.config.image_size
         tiles.append(draw_boxes(_resized(image, AUGMENTED_SIDE), boxes, map(colour_of, labels[is_box]), names))
     return _grid(tiles, columns=4)
 
@@ -36,7 +36,7 @@ def augmented_batch(job: Job) -> bytes:
 def assignment(job: Job, model: Model) -> bytes:
     """As a JPEG file. A dot is the centre of a cell, in its box's colour, and is larger the coarser its level."""
     batch, side = _first_samples(job, ASSIGNED, plain=True), job.config.image_size
-    predictions, grid = model.network().eval()(batch.images.permute(0, 3, 1, 2)), make_grid(side, side)
+    predictions, grid = model.network().eval()(batch.images.permute(0, 3, 1, 2)), make_grid(*batch.images.shape[1:3])
     matches = assign(predictions, Targets(batch.boxes, batch.labels), grid, SimOTA(**job.config.assign.model_dump()))
     scale, tiles = ASSIGNED_SIDE / side, []
     for image, boxes, labels, match in zip(*(field.numpy() for field in (*batch, matches)), strict=True):
@@ -62,7 +62,8 @@ def _first_samples(job: Job, count: int, plain: bool) -> Batch:
 
 
 def _resized(image: Pixels, side: int) -> Any:
-    return cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA if side < len(image) else cv2.INTER_LINEAR)
+    scale = side / max(image.shape)
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
 
 
 def _grid(tiles: list[Pixels], columns: int) -> bytes:

@@ -32,7 +32,7 @@ class Stepper:
         self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
-        self._grid = functools.cache(lambda side: make_grid(side, side, world.device))
+        self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
         norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
         for layer in norms:
             layer.momentum = 1.0  # it only measures. The running average, whose momentum varies, is taken here
@@ -106,7 +106,7 @@ class Stepper:
         with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
             predictions = self._forward(images.permute(0, 3, 1, 2))
         l1_weight = weights.l1_weight if plain else 0.0
-        grid = self._grid(images.shape[1])
+        grid = self._grid(*images.shape[1:3])
         sums = self._yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
         return sums, (labels != PADDING).sum().float()
 
