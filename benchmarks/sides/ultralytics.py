@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from ultralytics import YOLO
+from ultralytics.engine import trainer
 
 from benchmarks.exported import write_yolo
 from benchmarks.sides import Setup
@@ -51,11 +52,12 @@ def speed(setup: Setup, scratch: Path) -> dict[str, float]:
 
 
 def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[], None], **options: Any) -> YOLO:
-    def callback(trainer: Any) -> None:
+    def callback(_: Any) -> None:
         if setup.device == "cpu":
             torch.set_num_threads(1)
         at_start_and_end()
 
+    trainer.check_amp = lambda model: True  # it would download a model, even when told to stay offline
     model = YOLO(MODELS[setup.model])
     for moment in ("start", "end"):
         model.add_callback(f"on_train_{unit}_{moment}", callback)

@@ -25,10 +25,13 @@ class Conv(nn.Module):
         return F.silu(y, inplace=not y.requires_grad)
 
     def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
-        conv = self.conv
-        if conv.groups > 1 and conv.stride[0] > 1 and x.is_cpu and x.dtype == torch.bfloat16:
-            with torch.autocast("cpu", enabled=False):  # oneDNN's backward pass for this is twenty times slower in bf16
-                return F.conv2d(x.float(), filters, bias, conv.stride, conv.padding, groups=conv.groups).bfloat16()
+        conv, device = self.conv, "cuda" if x.is_cuda else "cpu"
+        # Frozen layers cannot adapt to rounding, and in bf16 those of nano's first stage shift its outputs by a fifth.
+        is_frozen = not conv.weight.requires_grad
+        is_slow_in_bf16 = x.is_cpu and conv.groups > 1 and conv.stride[0] > 1  # twenty times, in oneDNN's backward pass
+        if torch.is_autocast_enabled(device) and (is_frozen or is_slow_in_bf16):
+            with torch.autocast(device, enabled=False):
+                return self._convolve(x.float(), filters, bias)
         return F.conv2d(x, filters, bias, conv.stride, conv.padding, groups=conv.groups)
 
     def folded(self) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from oxherd.errors import OxherdError, StorageFailure, Unavailable
+from oxherd.outages import may_pass
 
 S3 = "s3://"
 
@@ -72,15 +73,10 @@ def explained(action: str, location: Location) -> Iterator[None]:
         )
         problem = f"Cannot {action} {getattr(error, 'filename', None) or location}: {str(cause).rstrip('.')}."
         if is_remote(location):
-            kind = StorageFailure if _would_recur(error) else Unavailable
+            kind = Unavailable if may_pass(error) else StorageFailure
             raise kind(f"{problem} Check the address, the AWS credentials and AWS_ENDPOINT_URL.") from error
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         raise StorageFailure(f"{problem} {'Free some space' if is_full else 'Check the path'}.") from error
-
-
-def _would_recur(error: Exception) -> bool:
-    names = ("NoCredentialsError", "PartialCredentialsError", "ParamValidationError", "ProfileNotFound")
-    return isinstance(error, FileNotFoundError | PermissionError) or type(error).__name__ in names
 
 
 def exists(location: Location) -> bool:

@@ -9,6 +9,24 @@ from oxherd.errors import StorageFailure, Unavailable
 T = TypeVar("T")
 
 LONGEST_PAUSE_SECONDS = 5.0
+# In the names of exceptions, so that none of Python's, botocore's, aiohttp's, requests' or SQLAlchemy's is imported.
+PASSING = ("Connect", "Timeout", "HTTPClientError", "Payload", "IncompleteRead", "RetryError", "OperationalError")
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether trying again could help: no connection, a timeout, or a server's own fault, here or among the causes."""
+    while error:
+        response = getattr(error, "response", None)  # a dict from botocore, an object from requests
+        if isinstance(response, dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        else:
+            status = getattr(response, "status_code", None)
+        if status:
+            return bool(status >= 500 or status in (408, 429))
+        if any(word in kind.__name__ for kind in type(error).__mro__ for word in PASSING):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def outlast(action: Callable[[], T], minutes: float, notify: Callable[[str], None] = lambda text: None) -> T:

@@ -20,6 +20,7 @@ from oxherd.training.meter import Diverged
         (torch.AcceleratorError("CUDA error: uncorrectable ECC error encountered"), WorkerLost),
         (torch.OutOfMemoryError("CUDA out of memory"), OxherdError),
         (RuntimeError("DataLoader worker (pid 7) is killed by signal: Bus error. Out of shared memory"), OxherdError),
+        (RuntimeError("Caught RuntimeError in DataLoader worker process 0."), RuntimeError),
         (RuntimeError("shapes cannot be multiplied"), RuntimeError),
         (Diverged("Training diverged"), Diverged),
     ],

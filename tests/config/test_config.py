@@ -3,8 +3,8 @@ import pytest
 from docs.settings import PAGE, settings_page
 from oxherd import OxherdError
 from oxherd.api.outputs import local_path
-from oxherd.cli import _parser
 from oxherd.cli.flags import split_arguments
+from oxherd.cli.parser import make_parser
 from oxherd.config.keys import as_settings, fields, settings_yaml
 from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import chosen_settings, resolve
@@ -14,7 +14,7 @@ from oxherd.tracking.store import open_store
 
 
 def from_flags(*flags, images=1000):
-    settings = split_arguments(_parser(), ["train", "--data", "somewhere", *flags])
+    settings = split_arguments(make_parser(), ["train", "--data", "somewhere", *flags])
     del settings["run"]
     return resolve(chosen_settings(settings.pop("config", None), settings), images)
 

@@ -6,6 +6,7 @@ import uuid
 import pytest
 import torch
 
+from oxherd import locations
 from oxherd.config.schema import AugmentConfig
 from oxherd.data import decoded
 from oxherd.data.augment import Augmenter
@@ -53,3 +54,13 @@ def test_it_is_off_unless_the_dataset_fits_and_never_passes_its_limit(shapes):
     cache = new_cache(limit=300_000)
     torch.testing.assert_close(batches(shapes, cache), batches(shapes, None), rtol=0, atol=0)
     assert 200_000 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 300_000 + 4096
+
+
+@pytest.mark.parametrize(
+    ("line", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")]
+)
+def test_the_memory_limit_of_a_job_or_container_counts(tmp_path, line, file):
+    locations.write(tmp_path / "proc/self/cgroup", line.encode())
+    locations.write(tmp_path / "sys/fs/cgroup/job/step/memory.max", b"max\n")
+    locations.write(tmp_path / "sys/fs/cgroup" / file, b"1000\n")
+    assert decoded._memory(tmp_path) == 1000

@@ -1,7 +1,9 @@
 """Sweeps on a real embedded cluster, with a real store."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -25,6 +27,7 @@ from oxherd.config.resolve import chosen_settings
 from oxherd.inference.model import read_model_folder, save_model
 from oxherd.training.events import Stepped
 from tests.commands import assert_all_end
+from tests.servers import wait_until
 from tests.training.runs import run
 
 pytestmark = pytest.mark.slow
@@ -183,3 +186,15 @@ def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path)
         assert free == ray.cluster_resources()["CPU"]
     assert [trial.state for trial in sweep.trials] == ["finished", "finished", "pruned", "pruned"]
     assert all(run.data.params["workers"] == "2" for run in children(MlflowClient(sweep.tracking_uri), sweep.run_id))
+
+
+def test_ctrl_c_ends_a_sweep_whose_trials_are_waiting_for_room(settings, tmp_path):
+    def interrupt_once_a_trial_is_queued():
+        wait_until(lambda: list(tmp_path.glob("tune/*/study.db")))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with connect():
+        ray.get(ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}]).ready())
+        threading.Thread(target=interrupt_once_a_trial_is_queued, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt, match="repeat the command"):
+            oxherd.tune(**settings, trials=2, storage=tmp_path)

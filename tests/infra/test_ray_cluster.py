@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from tests.infra.files import ROOT, load, program
+from tests.infra.files import ROOT, load
 
 # Stands in for a program: notes where, with what and in which environment it was called.
 RECORDER = '#!/bin/sh\n{ echo "ARGUMENTS=$*"; echo "FOLDER=$PWD"; env; } > "$HOME/$(basename "$0").call"\n'
@@ -59,7 +61,7 @@ def test_the_launcher_accepts_the_file(cluster):
 
 
 def test_cloudformation_accepts_the_template():
-    command = [program("cfn-lint", "conda-forge: cfn-lint"), "infra/aws.yaml"]
+    command = [Path(sys.executable).with_name("cfn-lint"), "infra/aws.yaml"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 

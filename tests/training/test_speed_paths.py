@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
 
-from oxherd.api.inputs import open_job
-from oxherd.config.keys import as_settings
+from oxherd.api.inputs import open_job, with_batch
+from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.resolve import resolve
+from oxherd.config.sweep import SweepOptions
 from oxherd.training import step
 from oxherd.training.acceleration import repays_compiling
 from oxherd.training.batch_size import _bytes_needed, fitting_batch
@@ -101,9 +102,14 @@ def test_the_automatic_batch_follows_the_memory_and_the_dataset(settings, images
     assert fitting_batch(config, 80, images, gigabytes and gigabytes * 10**9) == expected
 
 
-def test_a_continued_run_keeps_the_batch_that_was_chosen_for_it(shapes, tmp_path):
-    chosen = {"data": shapes.location, "weights": "none", "batch_size": "auto", "name": "x", "storage": tmp_path}
+def test_a_continued_run_or_sweep_keeps_the_batch_that_was_chosen_for_it(shapes, tmp_path):
+    chosen = {"data": shapes.location, "weights": "none", "batch_size": "auto", "storage": tmp_path}
     job = open_job(chosen | {"workers": 3})
-    RunRecord(settings=as_settings(job.config), fingerprint="").save(job.folder)
-    assert job.config.batch_size == open_job(chosen).config.batch_size == 12
-    assert open_job(chosen | {"name": "y"}).config.batch_size == 16
+    assert with_batch(chosen, job)["batch_size"] == 12
+    RunRecord(settings={"batch_size": 48}, fingerprint="").save(job.folder)
+    assert with_batch(chosen, job)["batch_size"] == 48
+
+    first = open_sweep_inputs(chosen | {"workers": 3}, SweepOptions())
+    RunRecord(settings=first.identity, fingerprint="").save(first.baseline.folder)
+    again = open_sweep_inputs(chosen, SweepOptions())
+    assert again.identity == first.identity and again.job({}).config.batch_size == 12

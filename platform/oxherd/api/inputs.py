@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import nullcontext
-from dataclasses import replace
 from datetime import datetime
 
 from oxherd.api.load import read_model
@@ -10,7 +9,7 @@ from oxherd.api.prepare import open_data, require_source
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import gpu_bytes, hardware, most_workers
 from oxherd.config.keys import Settings
-from oxherd.config.resolve import resolve, wants_auto_batch
+from oxherd.config.resolve import resolve
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.data.dataset import Dataset
@@ -35,10 +34,7 @@ def open_job(chosen: Settings) -> Job:
     dataset = open_data(config.data or str(write_demo_dataset(storage.demo_source)), storage, config.dataset)
     dataset.require_trainable()
     name = config.name or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    job = Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
-    if wants_auto_batch(chosen):
-        job = replace(job, config=settle(chosen | {"name": name, "batch_size": _auto_batch(job)}, dataset, pretrained))
-    return job
+    return Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
 
 
 def open_weights(chosen: Settings) -> Model | None:
@@ -56,15 +52,16 @@ def settle(chosen: Settings, dataset: Dataset, pretrained: Model | None) -> Conf
     return resolve(from_weights | chosen, len(dataset.split("train")))
 
 
-def _auto_batch(job: Job) -> int:
-    """A run that is continued keeps its batch, whatever hardware it finds."""
+def with_batch(chosen: Settings, job: Job, share_of_a_gpu: float = 1) -> Settings:
+    """Settles `--batch-size auto`. A run or sweep that is continued keeps its batch, whatever hardware it finds."""
     if record := read_record(job.folder):
-        return int(record.settings["batch_size"])
+        return chosen | {"batch_size": record.settings["batch_size"]}
     with nullcontext() if will_embed() else connect():
         available = hardware()
         config = job.config.model_copy(update={"workers": most_workers(job.config, available)})
-        memory = gpu_bytes(config, available)
-    return fitting_batch(config, len(job.dataset.classes), len(job.dataset.split("train")), memory)
+        memory = int(share_of_a_gpu * (gpu_bytes(config, available) or 0))
+    batch = fitting_batch(config, len(job.dataset.classes), len(job.dataset.split("train")), memory)
+    return chosen | {"batch_size": batch}
 
 
 def _read_pretrained(config: Config) -> Model | None:

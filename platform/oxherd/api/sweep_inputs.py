@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from oxherd.api.inputs import open_job, open_weights, settle
+from oxherd.api.inputs import open_job, open_weights, settle, with_batch
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import resolve, wants_auto_batch
+from oxherd.config.schema import Config
 from oxherd.config.space import Space, built_in_space, check_space, read_space
 from oxherd.config.storage import Storage
 from oxherd.config.sweep import SweepOptions
@@ -36,12 +37,10 @@ class SweepInputs:
 
 def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     config = resolve(chosen)
-    if space := read_space(options.space) if options.space else None:
-        check_space(space, chosen)
-    baseline = open_job(chosen | {"workers": config.workers or 1} if wants_auto_batch(chosen) else chosen)
-    if wants_auto_batch(chosen):
-        chosen = chosen | {"batch_size": baseline.config.batch_size}
-    space = space or built_in_space(baseline.config)
+    if given_space := read_space(options.space) if options.space else None:
+        check_space(given_space, chosen)
+    baseline = open_job(chosen)
+    space = given_space or built_in_space(baseline.config)
 
     starts = {_start_of(chosen): baseline.pretrained}
     searched = [key for key in START_KEYS if key in space]
@@ -50,24 +49,25 @@ def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
         if _start_of(settings) not in starts:
             starts[_start_of(settings)] = open_weights(settings)
 
-    identity = {key: value for key, value in as_settings(baseline.config).items() if key not in {*MAY_CHANGE, "name"}}
-    identity |= {"space": "; ".join(f"{key} {values}" for key, values in sorted(space.items()))}
-    identity |= {
-        "reduction": options.reduction,
-        "the weights' hash": _hash(*(to_safetensors(model.tensors) for model in starts.values() if model)),
-    }
+    def identity_of(config: Config) -> Settings:
+        return {key: value for key, value in as_settings(config).items() if key not in {*MAY_CHANGE, "name"}} | {
+            "space": "; ".join(f"{key} {values}" for key, values in sorted(space.items())),
+            "reduction": options.reduction,
+            "the weights' hash": weights_hash,
+        }
+
     # Named after what it computes, so that the same command finds the same sweep.
-    digest = _hash(json.dumps([identity, baseline.dataset.fingerprint], sort_keys=True).encode())
-    name = (
-        config.name
-        or f"{re.sub(r'[^A-Za-z0-9]+', '-', Path(config.data or 'demo').stem).strip('-')[:40] or 'sweep'}-{digest}"
-    )
-    baseline = replace(
-        baseline,
-        config=baseline.config.model_copy(update={"name": name}),
-        folder=Storage.at(config.storage).sweep(name),
-    )
-    return SweepInputs(chosen, baseline, space, starts, identity)
+    weights_hash = _hash(*(to_safetensors(model.tensors) for model in starts.values() if model))
+    asked_for = identity_of(baseline.config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
+    digest = _hash(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode())
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
+    name = config.name or f"{stem}-{digest}"
+    baseline = replace(baseline, folder=Storage.at(config.storage).sweep(name))
+    if wants_auto_batch(chosen):
+        one_trial = replace(baseline, config=baseline.config.model_copy(update={"workers": config.workers or 1}))
+        chosen = with_batch(chosen, one_trial, options.gpus_per_trial)
+    baseline = replace(baseline, config=settle(chosen | {"name": name}, baseline.dataset, baseline.pretrained))
+    return SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
 
 
 def _start_of(settings: Settings) -> tuple[object, ...]:

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.inputs import open_job
+from oxherd.api.inputs import open_job, settle, with_batch
 from oxherd.api.publish import publish
 from oxherd.api.tracked import Tracked, open_tracked
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import hardware, place
 from oxherd.cluster.train import train_on_cluster
 from oxherd.config.keys import as_settings
-from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.resolve import chosen_settings, resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.inference.model import read_model_info
 from oxherd.outages import outlast
@@ -41,6 +41,10 @@ def train(*, config: str | Path | None = None, **settings: Any) -> Run:
     if will_embed():
         _place_here(resolve(chosen))  # refuses missing GPUs before any slow work
     job = open_job(chosen)
+    if wants_auto_batch(chosen):
+        job = replace(
+            job, config=settle(with_batch(chosen, job) | {"name": job.config.name}, job.dataset, job.pretrained)
+        )
 
     with open_tracked(job, as_settings(job.config)) as tracked:
         record, store = tracked.record, tracked.store

@@ -11,6 +11,11 @@ from oxherd.config.keys import Settings, fields
 from oxherd.errors import OxherdError
 
 SHORT_FLAGS = {"dataset.format": ["--format"]}
+COMMON = (
+    *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
+    *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "force", "port", "storage"),
+)
+HINTS = {"data": "PATH", "out": "PATH", "storage": "PATH", "weights": "MODEL", "space": "FILE", "batch_size": "N|auto"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,6 +24,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
+            add_help=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
         )
@@ -27,21 +33,24 @@ class Parser(argparse.ArgumentParser):
         raise OxherdError(f"{message}. See `{self.prog} --help`.")
 
 
-def add_settings(parser: Parser, schema: type[Group]) -> None:
-    sections: dict[str, Any] = {"": parser}
-    for key, field in fields(schema):
-        group = key.rpartition(".")[0]
-        if group not in sections:
-            sections[group] = parser.add_argument_group(group)
-        sections[group].add_argument(
+def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
+    """The common flags come first, then the rest, then each group's. Returns the first two sections."""
+    settings = [entry for schema in schemas for entry in fields(schema)]
+    sections = {title: parser.add_argument_group(title) for title in ("common flags", "more flags")}
+    for key, field in sorted(settings, key=lambda entry: COMMON.index(entry[0]) if entry[0] in COMMON else len(COMMON)):
+        title = key.rpartition(".")[0] or ("common flags" if key in COMMON else "more flags")
+        if title not in sections:
+            sections[title] = parser.add_argument_group(title)
+        sections[title].add_argument(
             f"--{key.replace('_', '-')}",
             *SHORT_FLAGS.get(key, []),
             dest=key,
-            metavar=value_hint(field),
+            metavar=value_hint(key, field),
             required=field.is_required(),
             help=_help(field),
             **({"nargs": "?", "const": "true"} if field.annotation is bool else {}),
         )
+    return sections["common flags"], sections["more flags"]
 
 
 def split_arguments(parser: Parser, arguments: Sequence[str] | None) -> Settings:
@@ -60,7 +69,9 @@ def split_arguments(parser: Parser, arguments: Sequence[str] | None) -> Settings
     return settings
 
 
-def value_hint(field: FieldInfo) -> str:
+def value_hint(key: str, field: FieldInfo) -> str:
+    if key in HINTS:
+        return HINTS[key]
     if get_origin(field.annotation) is Literal:
         return "|".join(get_args(field.annotation))
     words = str(field.annotation)

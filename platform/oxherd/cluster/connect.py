@@ -67,6 +67,12 @@ def autoscaler_limits() -> dict[str, int]:
     return state.state.get_max_resources_from_cluster_config() or {}
 
 
+def allow_time_to_save(tune_controller: Any) -> None:
+    """At the end of a sweep, Tune kills an actor that has been stopping for 10 s, too soon for a large save."""
+    assert tune_controller._actor_force_cleanup_timeout
+    tune_controller._actor_force_cleanup_timeout = 300
+
+
 @contextmanager
 def connect(least_cpus: int = 1) -> Iterator[Cluster]:
     """An embedded cluster has the machine's cores, or `least_cpus` if that is more. A caller's own connection stays."""

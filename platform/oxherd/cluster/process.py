@@ -13,7 +13,7 @@ from oxherd.training.acceleration import tune_process
 from oxherd.training.job import Job
 
 # In the messages of plain RuntimeErrors, when another worker or a loader process has died.
-SIGNS_OF_A_LOSS = ("gloo", "NCCL", "DataLoader worker")
+SIGNS_OF_A_LOSS = ("gloo", "NCCL", "DataLoader worker (pid")
 WORKER_DIED = "A worker was lost, most often with its node or from a lack of memory."
 
 
@@ -45,5 +45,5 @@ def explaining_failures(config: Config) -> Iterator[None]:
                 "--loader-processes."
             ) from error
         if isinstance(error, torch.distributed.DistError) or any(sign in str(error) for sign in SIGNS_OF_A_LOSS):
-            raise WorkerLost(WORKER_DIED) from error
+            raise WorkerLost(f"{WORKER_DIED} Another saw: {str(error).splitlines()[0][:300].rstrip('.')}.") from error
         raise

@@ -1,6 +1,7 @@
 """How a run's workers find each other."""
 
 import os
+from datetime import timedelta
 
 import psutil
 import ray
@@ -10,11 +11,12 @@ from torch import distributed
 from oxherd.training.world import World
 
 
-def join_process_group(world: World, file: str | None) -> None:
+def join_process_group(world: World, file: str | None, outage_minutes: float) -> None:
     """Through a file in the embedded cluster, where nothing may listen beyond loopback, and otherwise over TCP."""
     store = distributed.FileStore(file, world.size) if file else _tcp_store(world)
     backend = "nccl" if world.device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, store=store, rank=world.rank, world_size=world.size)
+    timeout = timedelta(minutes=30 + outage_minutes)  # the rest wait while one worker waits out an outage
+    distributed.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=timeout)
 
 
 def _tcp_store(world: World) -> distributed.Store:

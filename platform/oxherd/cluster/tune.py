@@ -11,7 +11,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from oxherd.cluster.connect import Cluster, environment
+from oxherd.cluster.connect import Cluster, allow_time_to_save, environment
 from oxherd.cluster.placement import cluster_nodes, worker_resources
 from oxherd.cluster.process import WORKER_DIED
 from oxherd.cluster.trial import Order, Report, TrialActor
@@ -41,6 +41,9 @@ class Plan(Protocol):
         """It may have again later, when a failed run is to be retried."""
 
     def next_work(self) -> Work: ...
+
+    def pauses(self, work: Any) -> bool:
+        """Whether it would pause this work at its next report."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ def run_plan(plan: Plan, slots: Slots) -> None:
                 run_config=tune.RunConfig(
                     name=uuid.uuid4().hex,
                     storage_path=scratch,
+                    stop=_PlanStopper(searcher),
                     verbose=int(verbose),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
@@ -90,6 +94,7 @@ class _PlanSearcher(Searcher):
         super().__init__(metric="training_iteration", mode="max")
         self._plan, self._cluster = plan, cluster
         self._running: dict[str, Work] = {}
+        self._heard_from: set[str] = set()
         self._weights: dict[int, Any] = {}  # by the id of a pretrained model, which the plan keeps alive
         self.failure: Exception | None = None
 
@@ -111,6 +116,7 @@ class _PlanSearcher(Searcher):
 
     def deliver(self, trial_id: str, report: Report) -> bool:
         work = self._running.pop(trial_id, None)
+        self._heard_from.add(trial_id)
         if work is None or self.failure:
             return False
         try:
@@ -120,9 +126,27 @@ class _PlanSearcher(Searcher):
             self.failure = error
         return trial_id in self._running
 
+    def only_waits_in_vain(self) -> bool:
+        """Whether all that is left waits for a node, only to be stopped once it gets one."""
+        return bool(self._running) and all(
+            trial_id not in self._heard_from and (self.failure or self._plan.pauses(work))
+            for trial_id, work in self._running.items()
+        )
+
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         crashed = Report(ended=True, error=WORKER_DIED, lost=True)
         self.deliver(trial_id, result["report"] if result and not error else crashed)
+
+
+class _PlanStopper(tune.Stopper):
+    def __init__(self, searcher: _PlanSearcher) -> None:
+        self._searcher = searcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._searcher.only_waits_in_vain()
 
 
 class _PlanScheduler(FIFOScheduler):
@@ -131,5 +155,6 @@ class _PlanScheduler(FIFOScheduler):
         self._searcher = searcher
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        allow_time_to_save(tune_controller)
         goes_on = self._searcher.deliver(trial.trial_id, result["report"])
         return str(TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP)

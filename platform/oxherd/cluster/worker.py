@@ -29,7 +29,7 @@ def run_worker(arguments: dict[str, Any]) -> None:
     with explaining_failures(job.config):
         set_up_process(job, device)
         if world.size > 1:
-            join_process_group(world, arguments["rendezvous"])
+            join_process_group(world, arguments["rendezvous"], job.config.outage_minutes)
         with closing(train(State(job, device), world)) as events:
             for event in events:
                 if world.is_leader:

@@ -29,25 +29,17 @@ class WorkerGroup:
     """One attempt at a placed job. Ray Train's own retries are off: they repeat errors that would only recur."""
 
     def __init__(self, job: Job, cluster: Cluster, resources: dict[str, float], patient: bool = True) -> None:
-        """A patient group waits for its resources for ever, and any other is lost after a minute without them."""
-        self.ended = False
+        """A patient group waits for its resources until it is closed. Any other is lost after a minute without them."""
+        self.ended, self._patient = False, patient
         self._mailbox: Any = ray.remote(num_cpus=0, label_selector=on_this_node())(Mailbox).remote()
         self._scratch = TemporaryDirectory(dir=cluster.scratch, ignore_cleanup_errors=True)
         rendezvous = f"{self._scratch.name}/rendezvous" if cluster.scratch else None
-        trainer = TorchTrainer(
-            run_worker,
-            train_loop_config={"job": ray.put(job), "mailbox": self._mailbox, "rendezvous": rendezvous},
-            torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
-            scaling_config=ScalingConfig(
-                num_workers=job.config.workers or 1, use_gpu=job.config.device == "cuda", resources_per_worker=resources
-            ),
-            run_config=RunConfig(
-                name=uuid.uuid4().hex,
-                storage_path=self._scratch.name,  # only its controller uses this, and that runs on this node
-                failure_config=FailureConfig(controller_failure_limit=-1 if patient else 0, max_preemption_failures=0),  # type: ignore[call-arg]
-            ),
+        arguments = {"job": ray.put(job), "mailbox": self._mailbox, "rendezvous": rendezvous}
+        scaling = ScalingConfig(
+            num_workers=job.config.workers or 1, use_gpu=job.config.device == "cuda", resources_per_worker=resources
         )
-        self._fit = _in_background(trainer.fit)
+        self._start = lambda: _in_background(_trainer(arguments, scaling, self._scratch.name).fit)
+        self._fit = self._start()
 
     def poll(self) -> list[Event]:
         """The events since the last call. Once they have all been given, a failure of the workers is raised."""
@@ -60,9 +52,13 @@ class WorkerGroup:
         except WorkerGroupError as error:
             raise _cause(error) from None
         except ControllerError as error:
-            if "WorkerGroupStartup" in type(error.controller_failure).__name__:
-                raise WorkerLost("The workers' nodes were lost or taken while they were starting.") from None
-            raise OxherdError(f"Ray could not start the workers: {error.controller_failure}") from None
+            failure = type(error.controller_failure).__name__
+            if failure == "WorkerGroupStartupTimeoutError" and self._patient:
+                self.ended, self._fit = False, self._start()
+            elif failure.startswith("WorkerGroupStartup"):
+                raise WorkerLost("The workers were lost, or their room was taken, while they were starting.") from None
+            else:
+                raise OxherdError(f"Ray could not start the workers: {error.controller_failure}") from None
         except ray.exceptions.RayActorError as error:
             raise OxherdError("One of Ray's processes on the driver's node was killed.") from error
         return events
@@ -74,6 +70,18 @@ class WorkerGroup:
     def close(self) -> None:
         ray.kill(self._mailbox)  # workers that are still running end at their next letter
         self._scratch.cleanup()
+
+
+def _trainer(arguments: dict[str, Any], scaling: ScalingConfig, scratch: str) -> TorchTrainer:
+    """Only Ray's controller uses the storage path, and that runs on this node."""
+    no_retries = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
+    return TorchTrainer(
+        run_worker,
+        train_loop_config=arguments,
+        torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
+        scaling_config=scaling,
+        run_config=RunConfig(name=uuid.uuid4().hex, storage_path=scratch, failure_config=no_retries),
+    )
 
 
 def _cause(error: WorkerGroupError) -> Exception:

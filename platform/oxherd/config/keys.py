@@ -50,7 +50,7 @@ def settings_yaml(settings: Settings) -> str:
 def without_secrets(value: Any) -> Any:
     """For whatever is logged or stored: a URL loses its user, password and query."""
     if isinstance(value, str) and "://" in value:
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
+        return re.sub(r"(?<=://)([^/]*|[^/:@]*:[^@\s]*)@|\?.*", "", value)
     return value
 
 

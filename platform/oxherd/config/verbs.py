@@ -14,7 +14,7 @@ Threshold = Annotated[float, Field(ge=0, lt=1)]
 
 class StorageOptions(Group):
     storage: Location = Field(default_factory=default_storage)
-    """Folder for prepared data and the MLflow store. By default $OXHERD_STORAGE, or ./runs."""
+    """Folder or s3:// address of the runs and prepared data. By default $OXHERD_STORAGE, or ./runs."""
 
 
 class PrepareOptions(DatasetConfig):

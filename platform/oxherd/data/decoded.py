@@ -24,7 +24,6 @@ from oxherd.data.shards import Record
 SLOT_BYTES = 2**26
 SLOTS_IN_A_ROW = 4  # for the reductions 1, 2, 4 and 8
 HEADER = struct.Struct("<?3xII4x")  # ready, height, width
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,8 @@ class DecodedImages:
 
     @classmethod
     def if_it_fits(cls, dataset: Dataset, image_size: int, share_of_memory: float) -> "DecodedImages | None":
-        limit = int(share_of_memory * _memory())
-        if sys.platform != "linux" or len(dataset.split("train")) * 3 * image_size**2 > limit:
+        limit = int(share_of_memory * _memory()) if sys.platform == "linux" else 0
+        if len(dataset.split("train")) * 3 * image_size**2 > limit:
             return None
         cache = cls(f"oxherd-{dataset.fingerprint}", limit)
         _open(cache.name)  # held by this process, so that it outlives the loader's
@@ -52,7 +51,7 @@ class DecodedImages:
         image = np.ascontiguousarray(record.decode(reduction))
         if image.nbytes <= min(SLOT_BYTES - HEADER.size, self.limit - 512 * os.fstat(file).st_blocks):
             # Two processes may both write an image, but write the same bytes. The first byte, "ready", goes last.
-            content = [HEADER.pack(True, *image.shape[:2])[1:], image.data]
+            content = [memoryview(HEADER.pack(True, *image.shape[:2]))[1:], image.data]
             with suppress(OSError):
                 if os.pwritev(file, content, slot + 1) == HEADER.size - 1 + image.nbytes:
                     os.pwrite(file, b"\1", slot)
@@ -76,9 +75,13 @@ def _open(name: str) -> FileIO:
         return FileIO(os.memfd_create(name), "r+")
 
 
-def _memory() -> int:
+def _memory(root: Path = Path("/")) -> int:
+    """The machine's, or less under a container, Slurm or systemd: the limit of this control group or one above it."""
     limits = [psutil.virtual_memory().total]
-    for file in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # "max" is no limit
-            limits.append(int(Path(file).read_bytes()))
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents):
+            for file in ("memory.max", "memory.limit_in_bytes"):  # versions 2 and 1
+                with suppress(OSError, ValueError):  # "max" is no limit
+                    limits.append(int(Path(f"{root}/sys/fs/cgroup/{controllers}{folder}", file).read_bytes()))
     return min(limits)

@@ -22,7 +22,7 @@ class OnnxModel:
 
 def require_onnx(*packages: str) -> None:
     if missing := [name for name in packages if not find_spec(name)]:
-        raise OxherdError(f"This needs {' and '.join(missing)}: pip install 'oxherd[onnx]'")
+        raise OxherdError(f"ONNX is not set up: install Oxherd's [onnx] extra, or pip install {' '.join(missing)}")
 
 
 def open_session(content: bytes) -> Any:

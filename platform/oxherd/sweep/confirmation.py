@@ -23,6 +23,9 @@ class Confirmation:
     def has_work(self) -> bool:
         return bool(self.waiting) and not self.interrupted.is_set()
 
+    def pauses(self, work: "Rerun") -> bool:
+        return self.interrupted.is_set()
+
     def next_work(self) -> "Rerun":
         return Rerun(self, *self.waiting.pop(0))
 

@@ -30,6 +30,9 @@ class Search:
             return not self.must_pause(self.waiting[0])
         return self._unstarted > 0 and not self.must_pause(None)
 
+    def pauses(self, work: "TrialRun") -> bool:
+        return self.must_pause(work.number)
+
     def next_work(self) -> "TrialRun":
         if self.waiting:
             return TrialRun(self, self.waiting.pop(0))
@@ -41,7 +44,7 @@ class TrialRun:
     score_test_split = False  # choosing by it would spend it
 
     def __init__(self, search: Search, number: int) -> None:
-        self._search, self._number, self._study = search, number, search.sweep.study
+        self._search, self.number, self._study = search, number, search.sweep.study
         self._run = ChildRun(search.sweep, number)
         self.job = self._run.job
         self._study.save()  # its values, before any checkpoint that depends on them
@@ -66,24 +69,24 @@ class TrialRun:
         for event in report.events:
             if isinstance(event, Evaluated):
                 if event.is_best:
-                    self._study.note(self._number, metrics=event.scores.metrics)
-                survives = self._study.survives(self._number, event.epoch, event.scores.fitness)
+                    self._study.note(self.number, metrics=event.scores.metrics)
+                survives = self._study.survives(self.number, event.epoch, event.scores.fitness)
                 if not survives and event.epoch <= LAST_SHARE_PRUNED * self.job.config.epochs:
                     return "pruned"
         if self._search.sweep.restarts(self.job, report):
-            self._search.waiting.insert(0, self._number)
+            self._search.waiting.insert(0, self.number)
             return "unfinished"
         if report.error and not report.diverged:
             if self._search.interrupted.is_set():  # the signal reached the actors too
                 return "unfinished"
-            if self._number == BASELINE or report.is_the_machines:
+            if self.number == BASELINE or report.is_the_machines:
                 raise needed_run_failed(self.job, report.error)
         if report.ended:
             return "failed" if report.error else "finished"
-        return "unfinished" if self._search.must_pause(self._number) else None
+        return "unfinished" if self._search.must_pause(self.number) else None
 
     def _end(self, state: State, error: str | None) -> None:
-        study, number = self._study, self._number
+        study, number = self._study, self.number
         if state == "finished":  # from the folder, in case a killed driver missed the last evaluation
             best = best_scores(self.job)
             study.note(number, metrics=best.metrics)

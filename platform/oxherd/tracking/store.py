@@ -13,11 +13,12 @@ import mlflow
 import requests
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import RestException
 
 from oxherd.config.keys import without_secrets
 from oxherd.config.storage import Storage, require_lasting
 from oxherd.errors import OxherdError, Unavailable
+from oxherd.outages import may_pass
 from oxherd.verbosity import is_verbose
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
@@ -99,12 +100,12 @@ def _errors(uri: str, attempt: str) -> Iterator[None]:
         library = type(error).__module__.partition(".")[0]
         if library not in ("mlflow", "boto3", "botocore", "sqlalchemy", "urllib3") and not isinstance(error, OSError):
             raise
-        status = error.get_http_status_code() if isinstance(error, MlflowException) else None
-        may_pass = status >= 500 or status == 429 if status else library != "builtins"
+        # A server's own answer has a status. MLflow gives one of 500 to its other errors too, whatever their cause.
+        status = error.get_http_status_code() if isinstance(error, RestException) else 0
         reason = without_secrets(str(error).partition("\n")[0])[:300].rstrip(".")
         if isinstance(error.__context__, requests.ConnectionError | requests.Timeout):
             reason = "it does not answer"
-        kind = Unavailable if may_pass else OxherdError
+        kind = Unavailable if status >= 500 or may_pass(error) else OxherdError
         raise kind(f"MLflow at {without_secrets(uri)} could not {attempt}: {reason}.") from None
 
 

@@ -49,9 +49,8 @@ class Stepper:
                 find_unused_parameters=fixed_buckets,
             )
         self._few_shapes = compiled or world.device.type == "cuda"
-        self._forward, self._yolox_loss = (
-            _compiled(part) if compiled else part for part in (self._network, yolox_loss)
-        )
+        self._forward = _compiled(self._network) if compiled else self._network
+        self._yolox_loss = _compiled(yolox_loss) if compiled else yolox_loss
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""

@@ -1,0 +1,58 @@
+"""What can be checked without running the examples."""
+
+import re
+import shlex
+
+import pytest
+
+from oxherd.cli.flags import split_arguments
+from oxherd.cli.parser import MODELS_VERBS, VERBS, make_parser
+from oxherd.config.keys import build, fields
+from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.schema import Config
+from oxherd.config.sweep import SweepOptions
+from tests.first_hour.examples import PAGES, ROOT, blocks
+
+COMMANDS = [
+    *(f"{name} {example}" for name, verb in VERBS.items() for example in verb.examples),
+    *(f"models {name} {example}" for name, verb in MODELS_VERBS.items() for example in verb.examples),
+    *(
+        f"{script or verb} {flags}"
+        for text in [
+            *(block.code for page in PAGES for block in blocks(page)),
+            (ROOT / "infra/rayjob.yaml").read_text(),
+        ]
+        for verb, script, flags in re.findall(r"(?:^oxherd (\w+)|python pipelines/(\w+)\.py)([^#\n]*)", text, re.M)
+    ),
+]
+
+
+@pytest.mark.parametrize("command", sorted(set(COMMANDS)))
+def test_every_command_in_the_docs_and_in_help_has_valid_flags(command, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    words = shlex.split(command)
+    given = split_arguments(make_parser(), words)
+    (verb,) = (verb for verb in (VERBS | MODELS_VERBS).values() if verb.run is given["run"])
+    settings = {key: value for key, value in given.items() if key not in ("run", "json", "config", *verb.arguments)}
+    if Config in verb.schemas:
+        sweep = {key: settings.pop(key) for key in SweepOptions.model_fields if key in settings and words[0] == "tune"}
+        assert resolve(chosen_settings(given.get("config"), settings)) and build(SweepOptions, sweep)
+    else:
+        assert build(*verb.schemas, settings)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_make_targets_and_settings_exist_and_its_code_is_fenced(page):
+    text = page.read_text()
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
+    assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.M)) <= targets
+    named = re.findall(r"`(?:--)?((?:assign|augment|optim|evaluate|dataset|loss)\.(?!py`)[\w-]+)[` ]", text)
+    assert {key.replace("-", "_") for key in named} <= dict(fields(Config)).keys()
+    assert all(block.language for block in blocks(page))
+    assert not re.search(r"\n\n    \S", re.sub(r"^```.*?^```$", "", text, flags=re.M | re.S))
