@@ -8,6 +8,9 @@ from oxherd.config.schema import Config
 
 Recipe = Callable[[Config, int], Settings]  # from the config so far, and the number of training images
 
+SHORT_EPOCHS, LONG_EPOCHS = 8, 30
+MOST_AVERAGED_STEPS = 5000  # the paper's decay of 0.9998
+
 RUN_LENGTHS: dict[str, Settings] = {
     "finetune": {},
     "scratch": {"epochs": 100},
@@ -19,22 +22,43 @@ DEMO: Settings = {"weights": "none", "image_size": 128, "epochs": 10, "batch_siz
 
 
 def finetune(config: Config, images: int) -> Settings:
+    """A short run must learn fast, and a long one must not learn its images by heart."""
+    length = min(max((config.epochs - SHORT_EPOCHS) / (LONG_EPOCHS - SHORT_EPOCHS), 0), 1)
+    averaged_steps = min(max(config.epochs * images / config.batch_size / 8, 1), MOST_AVERAGED_STEPS)
+
+    def between(short: float, long: float) -> float:
+        return round(short + length * (long - short), 3)
+
     return {
-        "augment.plain_epochs": config.epochs / 4,
-        "evaluate.every": min(math.ceil(config.epochs / 10), 10),
+        "augment.mosaic_prob": between(0.5, 1.0),
+        "augment.scale_min": between(0.7, 0.5),
+        "augment.scale_max": between(1.3, 1.5),
+        "augment.plain_epochs": config.epochs * between(0.25, 0.125),
+        "optim.weight_decay": between(0.01, 0.1),
+        "optim.ema_decay": round(1 - 1 / averaged_steps, 5),
+        "optim.ema_ramp_steps": math.ceil(averaged_steps / 2),
+        "evaluate.every": _evaluation_interval(config),
     }
 
 
 def scratch(config: Config, images: int) -> Settings:
-    return finetune(config, images) | {
+    return {
+        "augment.scale_min": 0.7,
+        "augment.scale_max": 1.3,
         "augment.mosaic_prob": 1.0,
         "augment.plain_epochs": config.epochs / 8,
         "optim.lr": 1e-2,
         "optim.backbone_lr_scale": 1.0,
         "optim.class_lr_scale": 1.0,
         "optim.warmup_steps": 30,
+        "optim.weight_decay": 0.01,
         "optim.freeze": "none",
+        "evaluate.every": _evaluation_interval(config),
     }
+
+
+def _evaluation_interval(config: Config) -> int:
+    return min(math.ceil(config.epochs / 10), 10)
 
 
 def paper(config: Config, images: int) -> Settings:

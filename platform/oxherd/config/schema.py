@@ -1,4 +1,4 @@
-"""Every setting of a training run. Defaults here are the fine-tuning recipe; `recipes.py` holds the differences."""
+"""Every setting of a training run. Defaults here are those of a long fine-tuning run; `recipes.py` holds the rest."""
 
 import os
 from typing import Annotated, Any, Literal
@@ -41,13 +41,13 @@ class LossConfig(Group):
 
 
 class AugmentConfig(Group):
-    mosaic_prob: Probability = 0.5
-    """Chance that a sample is a mosaic of four images."""
+    mosaic_prob: Probability = 1.0
+    """Chance that a sample is a mosaic of four images. Less in a fine-tuning run of under 30 epochs."""
     affine_prob: Probability = 1.0
     """Chance that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always is."""
-    scale_min: PositiveFloat = 0.7
+    scale_min: PositiveFloat = 0.5
     """Smallest zoom. At 1, an image just fits the input."""
-    scale_max: PositiveFloat = 1.3
+    scale_max: PositiveFloat = 1.5
     """Largest zoom."""
     rotation: float = Field(default=0.0, ge=0, le=180)
     """Largest rotation either way, in degrees."""
@@ -77,14 +77,14 @@ class AugmentConfig(Group):
     """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
     multiscale_up: NonNegativeInt = 0
     """The same, above image_size."""
-    plain_epochs: NonNegativeFloat = 7.5
-    """Length of the final phase, without mosaic, mixup or affine warp, and with the L1 loss. A quarter of the run."""
+    plain_epochs: NonNegativeFloat = 3.75
+    """Length of the final phase, without mosaic, mixup or warp, and with the L1 loss. An eighth of a long run."""
 
 
 class OptimConfig(Group):
     name: Literal["muon", "adamw", "sgd"] = "muon"
     """The optimiser. muon updates dense filters with Muon and the rest with AdamW; sgd has Nesterov momentum."""
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat = 1.5e-3
     """Peak learning rate."""
     backbone_lr_scale: NonNegativeFloat = 0.5
     """Multiplies the rate in the backbone."""
@@ -92,7 +92,7 @@ class OptimConfig(Group):
     """Multiplies the rate in the last layer of the class branch."""
     momentum: float = Field(default=0.9, gt=0, lt=1)
     """Momentum of Muon and SGD, and AdamW's first beta."""
-    weight_decay: NonNegativeFloat = 0.01
+    weight_decay: NonNegativeFloat = 0.1
     """On filters only, never on norms or biases."""
     max_grad_norm: NonNegativeFloat = 35.0
     """Longer gradients are cut to this, so that a batch without boxes cannot swamp the others. 0 turns it off."""
@@ -103,7 +103,7 @@ class OptimConfig(Group):
     final_lr_scale: Probability = 0.02
     """The rate at the end, as a share of the peak."""
     ema_decay: float = Field(default=0.0, ge=0, lt=1)
-    """Decay of the moving average of the weights, which is then what is evaluated and saved. 0 turns it off."""
+    """Decay of the weights' moving average, which is what is saved; 0 turns it off. finetune fits it to the run."""
     ema_ramp_steps: PositiveInt = 2000
     """The decay is scaled by 1 - exp(-step / this), so that early weights are soon forgotten."""
     accumulate: PositiveInt = 1
