@@ -124,7 +124,7 @@ def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight
     """Step 3: the cost and the IoU of every pair, both [batch, boxes, candidates]. Padding costs infinity."""
     ious = iou(targets.boxes[:, :, None], candidates.boxes[:, None])
     # Making one class right swaps its -log(1 - p) for -log(p), so no boxes x cells x classes tensor is needed.
-    places = candidates.first_logit[:, None] + targets.labels.clamp(min=0)[..., None]
+    places = candidates.first_logit[:, None] + targets.labels.clamp(min=0)[..., None].to(candidates.first_logit.dtype)
     logits = candidates.class_logits.index_select(0, places.flatten()).view_as(places)
     label_scores = _scores(logits, candidates.objectness[:, None])
     cost = candidates.no_class_cost[:, None] - label_scores.logit_()
@@ -175,7 +175,10 @@ def _gather_candidates(
         for some, theirs in zip(cells.split(piece, 1), objectness.split(piece, 1), strict=True)
     ]
     no_class_cost = torch.cat(no_class_costs, 1).neg_().masked_fill_(~filled, math.inf)
-    return Candidates(boxes, objectness, classes.flatten(), (images * cell_count + cells) * class_count, no_class_cost)
+    first_logit = ((images * cell_count + cells) * class_count).to(
+        torch.int32 if classes.numel() < 2**31 else torch.int64
+    )
+    return Candidates(boxes, objectness, classes.flatten(), first_logit, no_class_cost)
 
 
 def _scores(class_logits: Tensor, objectness: Tensor) -> Tensor:

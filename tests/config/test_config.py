@@ -114,7 +114,7 @@ def test_a_misspelt_key_is_an_error_with_a_suggestion_wherever_it_is_given(from_
         (["--batch-size", "8", "--workers", "3"], "multiple of 3"),
         (["--augment.scale-min", "2"], "above augment.scale_max"),
         (["epochs=3"], "such as --epochs 3"),
-        (["--config", "missing.yaml"], "Cannot read the config file missing.yaml"),
+        (["--config", "missing.yaml"], "Cannot read the config file .*missing.yaml: it does not exist"),
     ],
 )
 def test_bad_values_are_refused_by_name(flags, message):

@@ -56,7 +56,7 @@ optim.freeze_batch_norm: {choice: [no, yes]}\r
         ("assign.iou_weight: [1, 6]", "not clear how to search"),
         ("assign.iou_weight: {uniform: [1, 6], q: 1}", "unknown option, q"),
         ("image_size: {int: [320, 640]}", "multiple of 32"),
-        ("augment.scale_min: {uniform: [0.5, 1.5]}", "above augment.scale_max"),
+        ("augment.scale_min: {uniform: [0.5, 1.8]}", "above augment.scale_max"),
         ("batch_size: {choice: [8, 16, 7]}", "does not divide"),
         ("workers: {choice: [1, 2]}", "nothing to search"),
         ("dataset.val_fraction: {uniform: [0.1, 0.3]}", "cannot be compared"),

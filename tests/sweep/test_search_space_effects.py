@@ -6,8 +6,9 @@ from oxherd.config.keys import as_settings
 from oxherd.config.resolve import resolve
 from oxherd.config.space import built_in_space
 from oxherd.config.sweep import SweepOptions
-from oxherd.training.events import Stepped
-from tests.training.runs import run
+from oxherd.training.state import State
+from oxherd.training.step import Stepper
+from tests.training.runs import ALONE, first_batches
 
 KEYS = list(built_in_space(resolve({})))
 
@@ -22,7 +23,8 @@ def inputs(shapes, tmp_path_factory):
 def weights_after_one_step(inputs, changes):
     job = inputs.job(changes)
     assert as_settings(job.config).items() >= changes.items()  # no recipe overrides a sampled value
-    state, _ = run(job, until=lambda event: isinstance(event, Stepped))
+    state = State(job, ALONE.device)
+    Stepper(state, ALONE)(first_batches(state), 1.0, plain=False)
     return torch.cat([parameter.flatten() for parameter in state.network.parameters()])
 
 

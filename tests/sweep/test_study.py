@@ -65,6 +65,7 @@ def test_optuna_opens_the_study_and_sees_true_states(reopen, tmp_path):
     study.end(BASELINE, "finished")
     for state in ("pruned", "failed"):
         study.end(study.add_trial(), state)
+    study.save()
     opened = optuna.load_study(study_name=None, storage=f"sqlite:///{tmp_path}/study.db")
     assert [trial.state.name for trial in opened.trials] == ["COMPLETE", "PRUNED", "FAIL"]
     assert opened.best_value == 0.3

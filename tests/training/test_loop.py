@@ -66,6 +66,7 @@ def test_it_learns_when_half_the_images_are_background_and_the_saved_model_score
     assert oxherd.evaluate(job.best, dataset.location, storage=tmp_path) == best.scores
 
 
+@pytest.mark.slow
 def test_the_loop_imports_neither_ray_nor_mlflow():
     code = "import sys, oxherd.training.loop; assert not {'ray', 'mlflow'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

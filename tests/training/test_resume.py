@@ -23,6 +23,8 @@ from oxherd.training.events import Notice, Saved, Started
 from oxherd.training.run_record import open_record
 from tests.training.runs import ALONE, after_step, in_workers, of_kind, run
 
+pytestmark = pytest.mark.slow
+
 # Nine steps, evaluated after each three. Mosaic ends with step 5.
 SETTINGS = {"epochs": 3, "augment.plain_epochs": 1.5, "optim.ema_decay": 0.9, "checkpoint_minutes": 1e-9}
 
@@ -187,7 +189,6 @@ def trained_samples(job, world=ALONE, until_step=None):
     return samples
 
 
-@pytest.mark.slow
 def test_resuming_on_another_worker_count_sees_exactly_the_remaining_samples(make_job, tmp_path):
     everything = trained_samples(make_job("unbroken"))
     grown, shrunk = make_job("grown"), make_job("shrunk")
@@ -206,7 +207,6 @@ def final_tensors(job, world, until_step=None):
     return state.tensors()
 
 
-@pytest.mark.slow
 def test_three_workers_resume_exactly_though_their_sums_depend_on_order(make_job, tmp_path):
     unbroken, broken = (make_job(name, batch_size=6, epochs=1) for name in ("unbroken", "broken"))
     calls = {

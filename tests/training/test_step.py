@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from oxherd.data.loader import Batch
 from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
 from oxherd.training.network import starting_network
@@ -44,8 +45,8 @@ def test_a_non_finite_step_is_counted_and_changes_nothing_else(make_job, optimis
 def test_a_whole_step_reads_nothing_back_from_the_device(make_job, monkeypatch):
     """The meta device has no values to read. Only the fused update is left out, as it has no kernel there."""
     monkeypatch.setattr(torch.optim.AdamW, "step", lambda self: None)
-    job, meta = make_job(optim={"ema_decay": 0.9, "accumulate": 2}), torch.device("meta")
-    batches = first_batches(State(job, ALONE.device))
+    job, meta = make_job(optim={"ema_decay": 0.9, "accumulate": 2}, precision="fp32"), torch.device("meta")
+    batches = [Batch(*(part.to(meta) for part in batch)) for batch in first_batches(State(job, ALONE.device))]
     assert Stepper(State(job, meta), World(device=meta))(batches, 1.0, True).shape == (len(TOTALS),)
 
 
@@ -63,8 +64,17 @@ def test_fp16_halves_its_loss_scale_until_gradients_fit(make_job):
 def test_mixed_precision_gives_nearly_the_float32_gradients(make_job, reference_weights, precision):
     settings = {"pretrained": read_megvii_checkpoint(reference_weights), "batch_size": 2}
     settings["optim"] = {"freeze_batch_norm": True, "freeze": "neck"}
-    mixed, full = gradients(make_job(precision=precision, **settings)), gradients(make_job(**settings))
+    mixed, full = (gradients(make_job(precision=each, **settings)) for each in (precision, "fp32"))
     assert 0 < (mixed - full).norm() < 0.25 * full.norm()
+
+
+def test_frozen_layers_compute_in_float32_so_that_training_sees_what_evaluation_will(make_job):
+    state, outputs = State(make_job(optim={"freeze": "stage1"}), ALONE.device), []
+    state.network.stages()["stage1"].register_forward_hook(lambda layer, inputs, output: outputs.append(output))
+    for mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            predictions = state.network(first_batches(state)[0].images.permute(0, 3, 1, 2))
+    assert predictions.offsets.dtype == torch.bfloat16 and torch.equal(*outputs)
 
 
 def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_learn(make_job):
@@ -86,7 +96,7 @@ def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_learn(make
     ],
 )
 def test_running_statistics_keep_up_at_the_start_and_at_high_rates(make_job, optim, steps, momentum):
-    state, seen = State(make_job(optim=optim), ALONE.device), []
+    state, seen = State(make_job(optim=optim, precision="fp32"), ALONE.device), []
     batches, state.progress.steps = first_batches(state), steps
     norm = state.network.backbone.backbone.stem.conv.bn
     norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))

@@ -29,7 +29,7 @@ def assert_same_gradients(actual, expected):
 
 
 def test_two_workers_compute_what_one_does(make_job, tmp_path):
-    frozen = {"pretrained": with_working_statistics(make_job()), "optim.freeze_batch_norm": True}
+    frozen = {"pretrained": with_working_statistics(make_job()), "optim.freeze_batch_norm": True, "precision": "fp32"}
     calls = {
         "gradients": (gradients, make_job(**frozen), {}),
         "accumulated": (gradients, make_job(**frozen, optim={"accumulate": 2}), {}),
