@@ -27,13 +27,13 @@ def finetune(config: Config, images: int) -> Settings:
     averaged_steps = min(max(config.epochs * images / config.batch_size / 8, 1), MOST_AVERAGED_STEPS)
 
     def between(short: float, long: float) -> float:
-        return round(short + length * (long - short), 3)
+        return round(short + length * (long - short), 5)
 
     return {
         "augment.mosaic_prob": between(0.5, 1.0),
-        "augment.scale_min": between(0.7, 0.5),
-        "augment.scale_max": between(1.3, 1.5),
-        "augment.plain_epochs": config.epochs * between(0.25, 0.125),
+        "augment.plain_epochs": config.epochs / 4,
+        "optim.lr": between(1.5e-3, 3e-3),
+        "optim.freeze": "stage1" if length < 0.5 else "none",
         "optim.weight_decay": between(0.01, 0.1),
         "optim.ema_decay": round(1 - 1 / averaged_steps, 5),
         "optim.ema_ramp_steps": math.ceil(averaged_steps / 2),
@@ -43,8 +43,6 @@ def finetune(config: Config, images: int) -> Settings:
 
 def scratch(config: Config, images: int) -> Settings:
     return {
-        "augment.scale_min": 0.7,
-        "augment.scale_max": 1.3,
         "augment.mosaic_prob": 1.0,
         "augment.plain_epochs": config.epochs / 8,
         "optim.lr": 1e-2,
@@ -52,7 +50,6 @@ def scratch(config: Config, images: int) -> Settings:
         "optim.class_lr_scale": 1.0,
         "optim.warmup_steps": 30,
         "optim.weight_decay": 0.01,
-        "optim.freeze": "none",
         "evaluate.every": _evaluation_interval(config),
     }
 
@@ -92,7 +89,6 @@ def paper(config: Config, images: int) -> Settings:
         "optim.schedule": "cosine",
         "optim.final_lr_scale": 0.05,
         "optim.ema_decay": 0.9998,
-        "optim.freeze": "none",
         "evaluate.every": 10,
     } | (small_model_changes if config.model in ("nano", "tiny") else {})
 

@@ -45,9 +45,9 @@ class AugmentConfig(Group):
     """Chance that a sample is a mosaic of four images. Less in a fine-tuning run of under 30 epochs."""
     affine_prob: Probability = 1.0
     """Chance that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always is."""
-    scale_min: PositiveFloat = 0.5
+    scale_min: PositiveFloat = 0.7
     """Smallest zoom. At 1, an image just fits the input."""
-    scale_max: PositiveFloat = 1.5
+    scale_max: PositiveFloat = 1.3
     """Largest zoom."""
     rotation: float = Field(default=0.0, ge=0, le=180)
     """Largest rotation either way, in degrees."""
@@ -77,15 +77,15 @@ class AugmentConfig(Group):
     """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
     multiscale_up: NonNegativeInt = 0
     """The same, above image_size."""
-    plain_epochs: NonNegativeFloat = 3.75
-    """Length of the final phase, without mosaic, mixup or warp, and with the L1 loss. An eighth of a long run."""
+    plain_epochs: NonNegativeFloat = 7.5
+    """Length of the final phase, without mosaic, mixup or warp, and with the L1 loss. A quarter of the run."""
 
 
 class OptimConfig(Group):
     name: Literal["muon", "adamw", "sgd"] = "muon"
     """The optimiser. muon updates dense filters with Muon and the rest with AdamW; sgd has Nesterov momentum."""
-    lr: PositiveFloat = 1.5e-3
-    """Peak learning rate."""
+    lr: PositiveFloat = 3e-3
+    """Peak learning rate. Less in a fine-tuning run of under 30 epochs."""
     backbone_lr_scale: NonNegativeFloat = 0.5
     """Multiplies the rate in the backbone."""
     class_lr_scale: NonNegativeFloat = 10.0
@@ -93,7 +93,7 @@ class OptimConfig(Group):
     momentum: float = Field(default=0.9, gt=0, lt=1)
     """Momentum of Muon and SGD, and AdamW's first beta."""
     weight_decay: NonNegativeFloat = 0.1
-    """On filters only, never on norms or biases."""
+    """On filters only, never on norms or biases. Less in a fine-tuning run of under 30 epochs."""
     max_grad_norm: NonNegativeFloat = 35.0
     """Longer gradients are cut to this, so that a batch without boxes cannot swamp the others. 0 turns it off."""
     warmup_steps: NonNegativeInt = 15
@@ -108,8 +108,8 @@ class OptimConfig(Group):
     """The decay is scaled by 1 - exp(-step / this), so that early weights are soon forgotten."""
     accumulate: PositiveInt = 1
     """Split each worker's share of the batch into this many passes, to save memory. The batch stays the same."""
-    freeze: Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck"] = "stage1"
-    """Freeze the network up to and including this part."""
+    freeze: Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck"] = "none"
+    """Freeze the network up to and including this part. A fine-tuning run of under 19 epochs has stage1."""
     freeze_batch_norm: bool = False
     """Keep BatchNorm's statistics fixed everywhere."""
 

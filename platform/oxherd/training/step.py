@@ -102,7 +102,7 @@ class Stepper:
     def _loss(self, batch: Batch, plain: bool) -> tuple[LossSums, Tensor]:
         device, weights = self._world.device, self._config.loss
         images, boxes, labels = with_few_shapes(batch) if self._few_shapes else batch
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        with contextlib.nullcontext() if self._dtype == torch.float32 else torch.autocast(device.type, self._dtype):
             predictions = self._forward(images.permute(0, 3, 1, 2))
         l1_weight = weights.l1_weight if plain else 0.0
         grid = self._grid(*images.shape[1:3])
