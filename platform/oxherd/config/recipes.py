@@ -32,7 +32,9 @@ def finetune(config: Config, images: int) -> Settings:
     return {
         "augment.mosaic_prob": between(0.5, 1.0),
         "augment.plain_epochs": config.epochs / 4,
-        "optim.lr": between(1.5e-3, 3e-3),
+        "optim.lr": between(2e-3, 3e-3),
+        "optim.momentum": between(0.8, 0.9),
+        "optim.warmup_steps": round(between(5, 15)),
         "optim.freeze": "stage1" if length < 0.5 else "none",
         "optim.weight_decay": between(0.01, 0.1),
         "optim.ema_decay": round(1 - 1 / averaged_steps, 5),
