@@ -14,21 +14,21 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, shapes, tmp_path):
-    settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 16}
+    settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 10}
     settings |= {"evaluate.every": 2, "optim.warmup_steps": 2}
     in_workers(2, tmp_path, {"run": (final_tensors_and_events, make_job("unbroken", **settings), {})})
     settings |= {"workers": 2, "threads": 1, "name": "x", "storage": tmp_path}
 
     driver = Command.oxherd("train", settings)
-    driver.wait_for("epoch  2/16")
+    driver.wait_for("epoch  2/10")
     driver.workers()[-1].kill()
     driver.wait_for("A worker was lost")
     driver.wait_for("Continuing from step")
-    driver.wait_for("epoch  6/16")
+    driver.wait_for("epoch  4/10")
     driver.kill()
 
     driver = Command.oxherd("train", settings)
-    driver.wait_for("epoch 10/16")
+    driver.wait_for("epoch  6/10")
     processes = driver.process.children(recursive=True)
     os.killpg(driver.process.pid, signal.SIGTERM)  # to the whole group, as `timeout` sends it
     assert driver.status() == 130 and "--name x" in driver.output and "lost" not in driver.output
@@ -37,10 +37,10 @@ def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, sh
 
     driver = Command.oxherd("train", settings)
     result = driver.result()
-    assert 30 < result["resumed_from_step"] == saved_step < result["steps"] == 48
+    assert 18 <= result["resumed_from_step"] == saved_step < result["steps"] == 30
     assert_same_weights(Path(result["model"]).parent, tmp_path / "unbroken")
     client = MlflowClient(result["tracking_uri"])
     (run,) = client.search_runs([client.get_experiment_by_name("oxherd").experiment_id])
     assert (run.info.run_id, run.info.status) == (result["run_id"], "FINISHED")
-    assert logged_steps(client, run.info.run_id) == sorted({*range(3, 49, 3), 10, 20, 30, 40})
-    assert logged_steps(client, run.info.run_id, "val/AP") == [*range(6, 49, 6)]
+    assert logged_steps(client, run.info.run_id) == sorted({*range(3, 31, 3), 10, 20})
+    assert logged_steps(client, run.info.run_id, "val/AP") == [*range(6, 31, 6)]

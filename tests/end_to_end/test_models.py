@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -191,6 +192,7 @@ def test_promotion_scores_both_on_the_same_data_and_believes_no_stored_score(tra
     for number, info in enumerate([good.info.model_copy(update=boasts), good.info]):
         config = trained.job.config.model_copy(update={"register_as": name})
         run_id, job = start_run(store, replace(trained.job, config=config, folder=tmp_path / str(number)))
+        shutil.copytree(trained.job.best, job.best)
         save_model(replace(good, info=info), job.best)
         publish(job, store, run_id)
         jobs.append((job, store, run_id))

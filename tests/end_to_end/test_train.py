@@ -51,7 +51,7 @@ def trained(shapes_source, tmp_path_factory):
         labels.write_text(json.dumps(content))
 
     command = [sys.executable, str(ROOT / "pipelines" / "train.py"), "--data", "my data", *SMALL, "--epochs", "12"]
-    command += ["--workers", "2", "--name", "first", "--register", "shapes", "--json"]
+    command += ["--optim.warmup-steps", "2", "--workers", "2", "--name", "first", "--register", "shapes", "--json"]
     trace = home.parent / "sockets.trace"
     tracer = [
         "strace",
@@ -104,7 +104,7 @@ def test_one_mlflow_run_holds_the_config_the_lineage_and_the_curves(trained):
     client = trained.client
     (run,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     assert (run.info.run_id, run.info.run_name, run.info.status) == (trained.result["run_id"], "first", "FINISHED")
-    assert run.data.params.keys() == {key for key, _ in fields(Config)} - {"weights_mirror"}
+    assert run.data.params.keys() == {key for key, _ in fields(Config)} - {"weights_mirror", "min_workers"}
     assert (run.data.params["assign.center_radius"], run.data.params["workers"]) == ("2.5", "2")
     assert run.data.tags["code_version"].startswith(oxherd.__version__)
     assert run.inputs.dataset_inputs[0].dataset.digest == run.data.tags["dataset_fingerprint"]

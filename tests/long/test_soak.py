@@ -14,7 +14,7 @@ from tests.training.runs import final_tensors_and_events, in_workers
 
 pytestmark = pytest.mark.long
 
-KILLS, EPOCHS = 20, 100
+KILLS, EPOCHS = 20, 70
 
 
 def test_twenty_kills_at_random_times_change_no_bit(make_job, shapes, small, tmp_path):

@@ -62,11 +62,13 @@ def final_tensors_and_events(job, world=ALONE):
 
 def in_workers(count, folder, calls):
     """For each rank, the result of each named call: (function, job, keywords)."""
-    multiprocessing.start_processes(_worker, (count, folder, calls), count, start_method="forkserver")
+    torch.save(calls, folder / "calls.pt")
+    multiprocessing.start_processes(_worker, (count, folder), count, start_method="forkserver")
     return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(count)]
 
 
-def _worker(rank, count, folder, calls):
+def _worker(rank, count, folder):
+    calls = torch.load(folder / "calls.pt", weights_only=False)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", (folder / "rendezvous").as_uri(), rank=rank, world_size=count)
