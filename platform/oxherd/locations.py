@@ -15,6 +15,10 @@ from oxherd.errors import OxherdError, StorageFailure, Unavailable
 from oxherd.outages import may_pass
 
 S3 = "s3://"
+ADVICE: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES), "Choose another place, or change its permissions"),
+}
 
 Location = str | Path
 
@@ -75,8 +79,7 @@ def explained(action: str, location: Location) -> Iterator[None]:
         if is_remote(location):
             kind = Unavailable if may_pass(error) else StorageFailure
             raise kind(f"{problem} Check the address, the AWS credentials and AWS_ENDPOINT_URL.") from error
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        raise StorageFailure(f"{problem} {'Free some space' if is_full else 'Check the path'}.") from error
+        raise StorageFailure(f"{problem} {ADVICE.get(getattr(error, 'errno', None), 'Check the path')}.") from error
 
 
 def exists(location: Location) -> bool:

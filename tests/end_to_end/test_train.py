@@ -235,26 +235,6 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (["--data", "nowhere"], "No dataset at"),
-        (["--weights", "nowhere.pth"], "No model at"),
-        (["--device", "cuda", "--workers", "16"], "16 worker(s) can never fit"),
-        (["--workers", "1024", "--batch-size", "1024"], "CPU core(s). Lower --workers"),
-        (["--storage", "/dev/null/runs"], "Cannot create"),
-        (["--storage", "my%20runs"], "MLflow would misread %20"),
-    ],
-)
-def test_mistakes_are_named_before_ray_starts(flags, message, tmp_path, monkeypatch):
-    from oxherd.cli import main
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
-    with pytest.raises(SystemExit, match=re.escape(message)):
-        main(["train", *flags])
-
-
-@pytest.mark.parametrize(
     ("variable", "value", "message"),
     [("RAY_ADDRESS", "http://127.0.0.1:8265", "only `ray job submit` can use"), ("RAY_TMPDIR", None, "too long")],
 )

@@ -8,9 +8,8 @@ import pytest
 from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import MODELS_VERBS, VERBS, make_parser
 from oxherd.config.keys import build, fields
-from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.schema import Config
-from oxherd.config.sweep import SweepOptions
 from tests.first_hour.examples import PAGES, ROOT, blocks
 
 COMMANDS = [
@@ -34,9 +33,10 @@ def test_every_command_in_the_docs_and_in_help_has_valid_flags(command, monkeypa
     given = split_arguments(make_parser(), words)
     (verb,) = (verb for verb in (VERBS | MODELS_VERBS).values() if verb.run is given["run"])
     settings = {key: value for key, value in given.items() if key not in ("run", "json", "config", *verb.arguments)}
-    if Config in verb.schemas:
-        sweep = {key: settings.pop(key) for key in SweepOptions.model_fields if key in settings and words[0] == "tune"}
-        assert resolve(chosen_settings(given.get("config"), settings)) and build(SweepOptions, sweep)
+    if words[0] == "train":
+        assert resolve(chosen_settings(given.get("config"), settings))
+    elif words[0] == "tune":
+        assert resolve(chosen_for_a_sweep(given.get("config"), settings)[1])
     else:
         assert build(*verb.schemas, settings)
 

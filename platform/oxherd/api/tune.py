@@ -15,8 +15,8 @@ from oxherd.cluster.interrupts import interrupt_as_request
 from oxherd.cluster.placement import HARDWARE_KEYS, hardware, place_trials
 from oxherd.cluster.study import Study, Trial
 from oxherd.cluster.tune import Slots, run_plan
-from oxherd.config.keys import as_settings, build, flatten
-from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.keys import as_settings
+from oxherd.config.resolve import chosen_for_a_sweep, resolve
 from oxherd.config.sweep import SweepOptions
 from oxherd.sweep.child_run import settle_child_runs
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
@@ -46,9 +46,7 @@ class SweepResult:
 
 def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
     """Search for better settings. The keywords are those of `train`, for the baseline, and of `SweepOptions`."""
-    given = flatten(settings)
-    options = build(SweepOptions, {key: given.pop(key) for key in SweepOptions.model_fields if key in given})
-    chosen = chosen_settings(config, given)
+    options, chosen = chosen_for_a_sweep(config, settings)
     if will_embed():
         place_trials(resolve(chosen), options, hardware())  # refuses what can never fit before any slow work
     inputs = open_sweep_inputs(chosen, options)

@@ -5,7 +5,7 @@ from typing import Any
 
 import oxherd
 from oxherd.config.keys import Settings, build
-from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import UiOptions
 
@@ -28,7 +28,9 @@ def train(settings: Settings) -> Result:
 
 
 def tune(settings: Settings) -> Result:
-    return asdict(oxherd.tune(**settings))
+    file = settings.pop("config", None)
+    resolve(chosen_for_a_sweep(file, settings)[1])
+    return asdict(oxherd.tune(config=file, **settings))
 
 
 def evaluate(settings: Settings) -> Result:

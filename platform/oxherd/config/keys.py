@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_origin
 
@@ -25,6 +25,11 @@ PLACEMENT_KEYS = (
     *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "image_cache"),
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
+OTHER_TRAINERS_KEYS = {
+    **{"imgsz": "image_size", "batch": "batch_size", "lr0": "optim.lr", "project": "storage", "resume": "name"},
+    **{"conf": "score_threshold", "iou": "nms_iou", "optimizer": "optim.name", "close_mosaic": "augment.plain_epochs"},
+    **{"max_epoch": "epochs", "input_size": "image_size", "ckpt": "weights", "devices": "workers", "gpus": "workers"},
+}
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -87,13 +92,13 @@ def read_settings(path: str | Path) -> Settings:
     return {key: value for key, value in settings.items() if value not in YAML_NULLS}
 
 
-def build(schema: type[G], settings: Settings) -> G:
-    """Check and convert the values, which may still be text."""
+def build(schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -> G:
+    """Check and convert the values, which may still be text. A misspelt key may have meant one of `also_known`."""
     known = dict(fields(schema))
     tree: Settings = {}
     for key, value in settings.items():
         if key not in known:
-            raise OxherdError(f"Unknown setting {key}. {suggest(key, list(known))}")
+            raise OxherdError(f"Unknown setting {key}. {suggest(key, [*known, *also_known])}")
         if isinstance(value, str) and get_origin(known[key].annotation) is Literal:
             value = value.lower()  # AdamW, SGD, COCO
         group, _, name = key.rpartition(".")
@@ -108,7 +113,8 @@ def suggest(key: str, known: list[str]) -> str:
     name = key.rpartition(".")[2]
     last_word = {other.rpartition(".")[2]: other for other in reversed(known)}
     close = (
-        [other for other in known if other.rpartition(".")[2] == name or other.startswith(f"{key}.")]
+        [other for other in known if OTHER_TRAINERS_KEYS.get(key) == other]
+        or [other for other in known if other.rpartition(".")[2] == name or other.startswith(f"{key}.")]
         or difflib.get_close_matches(key, known, n=1, cutoff=0.8)
         or [last_word[word] for word in difflib.get_close_matches(name, last_word, n=1)]
     )

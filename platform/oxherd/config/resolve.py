@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from oxherd.config.keys import Settings, build, flatten, read_settings
+from oxherd.config.keys import Settings, build, fields, flatten, read_settings
 from oxherd.config.recipes import DEMO, RECIPES, RUN_LENGTHS, companions
 from oxherd.config.schema import Config
+from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
 from oxherd_models.sizes import SIZES
 
@@ -15,6 +16,13 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     if ":" in str(chosen.get("workers")):
         chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
     return chosen if "data" in chosen else DEMO | chosen
+
+
+def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepOptions, Settings]:
+    """The sweep's own options, and its baseline's settings."""
+    given, baseline_keys = flatten(flags), dict(fields(Config))
+    for_baseline = {key: given.pop(key) for key in baseline_keys if key in given}
+    return build(SweepOptions, given, also_known=baseline_keys), chosen_settings(file, for_baseline)
 
 
 def wants_auto_batch(chosen: Settings) -> bool:

@@ -1,0 +1,72 @@
+"""The usual mistakes each end in a few lines that name the cause and the fix, before Ray starts."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from oxherd.cli import main
+from oxherd.inference import onnx_model
+from oxherd.inference.model import save_model
+from oxherd.training.state import State
+from tests.training.runs import ALONE
+
+
+@pytest.fixture
+def message_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ray.init", lambda *arguments, **options: pytest.fail("Ray was started"))
+
+    def run(command):
+        with pytest.raises(SystemExit) as ended:
+            main(command.split())
+        message = str(ended.value)
+        assert len(message) < 300 and message.count("\n") < 3
+        return message
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train --data nowhere", "No dataset at .*nowhere. Check the path"),
+        ("train --weights nowhere.pth", "No model at .*nowhere.pth. Give a model folder"),
+        ("train --config nowhere.yaml", "nowhere.yaml: it does not exist. Check the path"),
+        ("export nowhere --out a.onnx", "No model at .*nowhere"),
+        ("train --epoch 3", "Unknown setting epoch. Did you mean epochs"),
+        ("tune --trails 3", "Unknown setting trails. Did you mean trials"),
+        ("train --imgsz 640", "Unknown setting imgsz. Did you mean image_size"),
+        ("train --assign.centre-radius 2", "Did you mean assign.center_radius"),
+        ("train --image-size 500", "image_size cannot be '500': it should be a multiple of 32"),
+        ("train --batch-size 10 --workers 4", "does not divide among 4 workers.*Make it a multiple of 4"),
+        ("train --device cuda --workers 16", r"16 worker\(s\) can never fit .* GPU\(s\)\. (Check the GPU|Lower)"),
+        ("train --workers 1024 --batch-size 1024", r"CPU core\(s\). Lower --workers"),
+        ("train --storage /dev/null/runs", "Cannot create .*Pass another --storage"),
+        ("train --storage my%20runs", "MLflow would misread %20"),
+    ],
+)
+def test_a_mistake_in_the_command(message_for, command, message):
+    assert re.search(message, message_for(command))
+
+
+def test_a_missing_extra(message_for, make_job, monkeypatch):
+    save_model(State(make_job(), ALONE.device).model(), "model")
+    monkeypatch.setattr(onnx_model, "find_spec", lambda name: None)
+    assert "[onnx] extra, or pip install onnx" in message_for("export model --out a.onnx")
+
+
+@pytest.mark.parametrize(
+    "command", ["train --storage {}", "train --storage {}/runs", "prepare {source} --out {}/shards"]
+)
+def test_a_read_only_folder(message_for, command, shapes_source, tmp_path):
+    (folder := tmp_path / "locked").mkdir(mode=0o555)
+    # Root may write anywhere, except to a file system that is mounted read-only.
+    if os.geteuid() == 0 and subprocess.run(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", folder]).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    try:
+        message = message_for(command.format(folder, source=shapes_source))
+    finally:
+        subprocess.run(["umount", folder], capture_output=True)
+    assert re.search("(read-only|Read-only|Permission denied).*(Pass another|Choose)", message)
