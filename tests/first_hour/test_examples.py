@@ -17,7 +17,8 @@ from tests.first_hour.examples import PAGES, ROOT, blocks
 
 pytestmark = pytest.mark.long
 
-TINY = {"image_size": 64, "epochs": 1, "batch_size": 8}
+# Statistics from three steps on random weights would make the outputs explode, and no export of that can be verified.
+TINY = {"image_size": 64, "epochs": 1, "batch_size": 8, "optim.freeze_batch_norm": True}
 PRELUDES = {
     "sh": f"""
 set -euo pipefail
@@ -26,7 +27,7 @@ oxherd() {{
     case $1 in
         train) command oxherd train --weights none "${{@:2}}" {" ".join(flags(TINY))} ;;
         tune) command oxherd tune --weights none "${{@:2}}" {" ".join(flags(TINY))} --trials 2 ;;
-        ui) command oxherd "$@" & curl --fail --retry 9 --retry-connrefused 127.0.0.1:5000/health ;;
+        ui) command oxherd "$@" & curl --fail --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:5000/health ;;
         *) command oxherd "$@" ;;
     esac
 }}

@@ -49,3 +49,14 @@ def test_twenty_kills_at_random_times_change_no_bit(make_job, shapes, small, tmp
     result = driver.result()
     assert_same_weights(Path(result["model"]).parent, tmp_path / "unbroken")
     assert logged_steps(MlflowClient(result["tracking_uri"]), result["run_id"]) == every_logged_step(EPOCHS)
+
+
+def test_a_worker_that_is_always_killed_ends_the_run_after_its_restarts(small, tmp_path):
+    driver = Command.oxherd("train", small | {"max_restarts": 1, "storage": tmp_path, "name": "x"})
+    while driver.process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for worker in driver.workers():
+                worker.kill()
+        time.sleep(0.2)
+    assert driver.status() == 1 and driver.output.count("Starting again") == 1, driver.output
+    assert "1 restarts (--max-restarts) reached no new checkpoint" in driver.output and "--name x" in driver.output
