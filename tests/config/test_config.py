@@ -45,7 +45,7 @@ def test_every_explicit_setting_wins_over_every_recipe_even_at_its_default(recip
 
 def test_the_default_recipe_follows_the_weights():
     tuned, scratch = from_flags(), from_flags("--weights", "none")
-    assert (tuned.recipe, tuned.weights, tuned.optim.freeze) == ("finetune", "coco", "stage1")
+    assert (tuned.recipe, tuned.weights) == ("finetune", "coco")
     assert (scratch.recipe, scratch.optim.freeze) == ("scratch", "none")
     assert from_flags("--weights", "none", "--recipe", "finetune").optim.freeze == "none"
 
@@ -180,3 +180,11 @@ def test_nothing_is_stored_in_the_working_directory_of_a_ray_job(tmp_path, monke
     for attempt in (Storage.at("runs").create, lambda: local_path("found"), lambda: open_store(storage, create=True)):
         with pytest.raises(OxherdError, match="which Ray deletes"):
             attempt()
+
+
+def test_fine_tuning_fits_the_length_of_the_run():
+    short, middle, long = (resolve({"epochs": epochs, "batch_size": 8}, 640) for epochs in (5, 19, 100))
+    assert [run.optim.freeze for run in (short, middle, long)] == ["stage1", "none", "none"]
+    assert [run.augment.mosaic_prob for run in (short, middle, long)] == [0.5, 0.75, 1]
+    assert [run.optim.lr for run in (short, middle, long)] == [2e-3, 2.5e-3, 3e-3]
+    assert (short.optim.ema_decay, long.optim.ema_decay) == (0.98, 0.999)  # an eighth of 400 and of 8,000 steps
