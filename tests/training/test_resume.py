@@ -20,7 +20,7 @@ from oxherd.inference.model import read_model_folder
 from oxherd.training import checkpoint
 from oxherd.training.claim import claim
 from oxherd.training.events import Notice, Saved, Started
-from oxherd.training.run_record import open_record
+from oxherd.training.run_record import RunRecord, open_record
 from tests.training.runs import ALONE, after_step, in_workers, of_kind, run
 
 pytestmark = pytest.mark.slow
@@ -228,3 +228,10 @@ def test_a_name_is_refused_while_in_use_or_for_other_settings_or_data(make_job):
     assert open_record(job.folder, moved, "data").settings == as_settings(job.config)
     with pytest.raises(OxherdError, match="dataset's content changed; seed was 0 and is now 3"):
         open_record(job.folder, as_settings(make_job(seed=3).config), "other data")
+
+
+@pytest.mark.parametrize(("version", "message"), [(1, "unreleased format"), (3, "newer Oxherd")])
+def test_a_run_folder_of_another_format_is_never_overwritten(tmp_path, version, message):
+    RunRecord(format_version=version, settings={}, fingerprint="data").save(str(tmp_path))
+    with pytest.raises(OxherdError, match=message):
+        open_record(str(tmp_path), {}, "data")

@@ -7,7 +7,7 @@ from oxherd.config.keys import PLACEMENT_KEYS, Settings
 from oxherd.errors import OxherdError
 from oxherd.training.events import Finished
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "run.json"
 
 # A run may continue on other hardware. Its data may move too, and is compared by its fingerprint.
@@ -34,6 +34,8 @@ def read_record(folder: str) -> RunRecord | None:
         raise OxherdError(f"{file} is damaged. Choose another --name.") from error
     if record.format_version > FORMAT_VERSION:
         raise OxherdError(f"{folder} was started by a newer Oxherd. Upgrade to continue it.")
+    if record.format_version < FORMAT_VERSION:  # it has no checkpoint that this can read, and would be overwritten
+        raise OxherdError(f"{folder} is in an unreleased format. Its models still load. Choose another --name.")
     return record
 
 
