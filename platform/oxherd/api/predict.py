@@ -134,7 +134,6 @@ def _write(everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds
                 separator = ",\n"
             if found.annotated:
                 picture = _annotated(folder, media, found.location, ".jpg")
-                picture.parent.mkdir(parents=True, exist_ok=True)
                 locations.write(picture, found.annotated, durable=False)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mlflow.entities import Metric, RunTag
 
 from oxherd.tracking.run import log_files
-from oxherd.tracking.store import Store
+from oxherd.tracking.store import Store, all_pages
 
 SWEEP_TAG = "sweep_run_id"
 LONGEST_TAG = 5000
@@ -31,15 +31,12 @@ def children(store: Store, experiment_id: str, sweep: str) -> dict[str, Child]:
     """By name, with the trials' reruns."""
     with store.errors("list the trials"):
         search = partial(store.client.search_runs, [experiment_id], f"tags.{SWEEP_TAG} = '{sweep}'")
-        pages = [search()]
-        while pages[-1].token:
-            pages.append(search(page_token=pages[-1].token))
+        runs = list(all_pages(search))
     return {
         run.info.run_name: Child(
             run.info.run_id, "running" if run.info.status == "RUNNING" else run.data.tags.get("state")
         )
-        for page in pages
-        for run in page
+        for run in runs
     }
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import mlflow
 
 from oxherd.errors import OxherdError
-from oxherd.tracking.store import Store
+from oxherd.tracking.store import Store, all_pages
 
 if TYPE_CHECKING:
     from oxherd.inference.model import ModelInfo
@@ -54,10 +54,7 @@ def register_model(store: Store, run_id: str, model_uri: str, name: str, info: "
 def list_versions(store: Store, name: str | None = None) -> list[Version]:
     with store.errors("list the registered models"):
         # A name is the user's text, so it is never put into a filter.
-        pages = [store.client.search_model_versions()]
-        while pages[-1].token:
-            pages.append(store.client.search_model_versions(page_token=pages[-1].token))
-        everything = [version for page in pages for version in page]
+        everything = list(all_pages(store.client.search_model_versions))
         found = [version for version in everything if name in (None, version.name)]
         if name and not found:
             known = ", ".join(sorted({version.name for version in everything})[:10]) or "none"
