@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from pathlib import Path
 from typing import Any
 
 import ray
 
 from oxherd.cluster.nodes import on_nodes
+from oxherd.cluster.visibility import cpus_that_see
 from oxherd.data.parallel import thread_map
 from oxherd.errors import OxherdError
 
@@ -55,18 +55,3 @@ def _result(reference: Any) -> Any:
     if isinstance(result, OxherdError):
         raise result
     return result
-
-
-@ray.remote(num_cpus=0)
-def _sees(paths: Sequence[str]) -> bool:
-    return all(Path(path).exists() for path in paths)
-
-
-def cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
-    """By node id."""
-    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
-    cpus = {node: count for node, count in cpus.items() if count >= 1}
-    if not paths:
-        return cpus
-    answers = ray.get([_sees.options(label_selector=on_nodes([node])).remote(paths) for node in cpus])
-    return {node: count for (node, count), sees in zip(cpus.items(), answers, strict=True) if sees}

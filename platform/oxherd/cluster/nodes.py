@@ -1,8 +1,14 @@
-"""Pinning work to nodes."""
+"""Pinning work to nodes, and asking them questions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import ray
+
+T = TypeVar("T")
+
+SECONDS_FOR_AN_ANSWER = 60
 
 
 def on_nodes(node_ids: Iterable[str]) -> dict[str, str]:
@@ -14,8 +20,25 @@ def on_this_node() -> dict[str, str]:
     return on_nodes([ray.get_runtime_context().get_node_id()])
 
 
+def live_nodes() -> dict[str, dict[str, float]]:
+    """Their resources, by node id."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
 def other_nodes(resource: str) -> list[str]:
-    """Those that are up, and have some of the resource."""
     here = ray.get_runtime_context().get_node_id()
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
-    return [node["NodeID"] for node in nodes if node["NodeID"] != here]
+    return [node for node, resources in live_nodes().items() if resources.get(resource) and node != here]
+
+
+def ask_nodes(node_ids: Iterable[str], question: Callable[..., T], *arguments: Any) -> dict[str, T]:
+    """Runs the function on each. A node that fails or stays silent is on its way out, and is left out."""
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(question)
+    asked = {task.options(label_selector=on_nodes([node])).remote(*arguments): node for node in node_ids}
+    answered, silent = ray.wait(list(asked), num_returns=len(asked), timeout=SECONDS_FOR_AN_ANSWER)
+    for reference in silent:
+        ray.cancel(reference)
+    answers = {}
+    for reference in answered:
+        with suppress(ray.exceptions.RayError):
+            answers[asked[reference]] = ray.get(reference)
+    return answers

@@ -7,15 +7,14 @@ import ray
 import torch
 
 from oxherd.cluster.connect import autoscaler_limits, local_cores, usable_gpus
+from oxherd.cluster.nodes import live_nodes
 from oxherd.config.schema import Config
 from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
 
 HARDWARE_KEYS = {"device", "workers", "threads", "loader_processes"}
 MOST_CORES_FOR_A_WORKER = 16  # beyond this, one worker's threads or loaders gain little
-MOST_CPU_TRIALS_ON_A_NODE = (
-    4  # more would leave TPE and ASHA too few finished trials to learn from, and fill the memory
-)
+MOST_CPU_TRIALS_ON_A_NODE = 4  # more would fill the memory, and leave TPE and ASHA few finished trials to learn from
 CORES_OF_AN_UNSEEN_GPU = 4  # a guess, for a GPU node that the autoscaler has yet to start
 
 
@@ -47,8 +46,7 @@ def hardware() -> Hardware:
 
 
 def cluster_nodes() -> list[Node]:
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+    return [Node(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in live_nodes().values()]
 
 
 def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Config:
@@ -77,9 +75,9 @@ def gpu_bytes(config: Config, available: Hardware) -> int | None:
     def smallest_here() -> int:
         return min(torch.cuda.get_device_properties(index).total_memory for index in range(torch.cuda.device_count()))
 
-    return (
-        ray.get(ray.remote(num_cpus=0, num_gpus=1)(smallest_here).remote()) if available.is_cluster else smallest_here()
-    )
+    if not available.is_cluster:
+        return smallest_here()
+    return ray.get(ray.remote(num_cpus=0, num_gpus=1)(smallest_here).remote())
 
 
 def place_trials(config: Config, options: SweepOptions, available: Hardware) -> tuple[Config, int]:
@@ -108,10 +106,8 @@ def place_trials(config: Config, options: SweepOptions, available: Hardware) -> 
 
 def resized(placed: Config, workers: int) -> Config:
     """On fewer workers, each takes its larger share in more passes, so that a pass needs no more memory than before."""
-    share, largest_pass = (
-        placed.batch_size // workers,
-        placed.batch_size // (placed.workers or 1) // placed.optim.accumulate,
-    )
+    share = placed.batch_size // workers
+    largest_pass = placed.batch_size // (placed.workers or 1) // placed.optim.accumulate
     passes = next(n for n in range(1, share + 1) if share % n == 0 and share // n <= largest_pass)
     return placed.model_copy(
         update={"workers": workers, "optim": placed.optim.model_copy(update={"accumulate": passes})}

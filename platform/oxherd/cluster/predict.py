@@ -11,8 +11,8 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from oxherd.cluster.ingest import cpus_that_see
-from oxherd.cluster.nodes import on_nodes
+from oxherd.cluster.nodes import live_nodes, on_nodes
+from oxherd.cluster.visibility import cpus_that_see
 from oxherd.config.verbs import PredictOptions
 from oxherd.errors import OxherdError
 from oxherd.inference.detector import Detector
@@ -51,7 +51,7 @@ def predict_on_cluster(
     """In order. Ray must be connected. Local files go only to the nodes that can see them."""
     local = [location for location in locations if not is_remote(location)]
     cpus = cpus_that_see(local[:1] + local[-1:])
-    gpus = sum(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["NodeID"] in cpus)
+    gpus = sum(resources.get("GPU", 0) for node, resources in live_nodes().items() if node in cpus)
     on_gpu = isinstance(model, Model) and (options.device == "cuda" or (options.device == "auto" and gpus > 0))
     places = int(gpus if on_gpu else sum(cpus.values()))
     if places < (options.workers or 1):

@@ -88,19 +88,14 @@ class Study:
         return [self._describe(trial) for trial in self._study.get_trials(deepcopy=False)]
 
     def add_trial(self) -> int:
-        return self._study.ask().number
+        # Seeded by the trial, or a resumed sweep would draw its first trials all over again.
+        seed = (self._seed * 1_000_003 + len(self._study.get_trials(deepcopy=False))) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        return self._study.ask(self._distributions).number
 
     def params(self, number: int) -> Settings:
-        """What the trial changes. Values are drawn on the first call, and are the same ever after."""
-        if number == BASELINE:
-            return {}
-        # Seeded by the trial, or a resumed sweep would draw its first trials all over again.
-        seed = (self._seed * 1_000_003 + number) % 2**32
-        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-        if (known := self.trials()[number]).state != "unfinished":
-            return known.params
-        trial = self._live(number)
-        return {key: _suggest(trial, key, values) for key, values in self._space.items()}
+        """What the trial changes."""
+        return {} if number == BASELINE else self.trials()[number].params
 
     def note(self, number: int, **facts: Any) -> None:
         trial = self._live(number)
@@ -175,17 +170,6 @@ def _distribution(values: Range) -> BaseDistribution:
     if values.kind == "choice":
         return CategoricalDistribution(values.values)
     low, high = values.values
-    return (
-        IntDistribution(low, high, step=values.step)
-        if values.kind == "int"
-        else FloatDistribution(low, high, log=values.kind == "log")
-    )
-
-
-def _suggest(trial: optuna.Trial, key: str, values: Range) -> Any:
-    if values.kind == "choice":
-        return trial.suggest_categorical(key, values.values)
-    low, high = values.values
     if values.kind == "int":
-        return trial.suggest_int(key, low, high, step=values.step)
-    return trial.suggest_float(key, low, high, log=values.kind == "log")
+        return IntDistribution(low, high, step=values.step)
+    return FloatDistribution(low, high, log=values.kind == "log")

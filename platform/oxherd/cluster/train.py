@@ -11,10 +11,11 @@ from oxherd.cluster.connect import Cluster
 from oxherd.cluster.interrupts import interrupt_as_request
 from oxherd.cluster.placement import cluster_nodes, resized, worker_resources
 from oxherd.cluster.process import WorkerLost
+from oxherd.cluster.restarts import Restarts
 from oxherd.cluster.spares import Spares
 from oxherd.cluster.worker_group import WorkerGroup
 from oxherd.errors import OxherdError
-from oxherd.training.events import Event, Finished, Notice, Saved, Started
+from oxherd.training.events import Event, Finished, Notice, Started
 from oxherd.training.job import Job
 from oxherd.training.meter import Diverged
 
@@ -32,15 +33,15 @@ def train_on_cluster(job: Job, cluster: Cluster, on_event: Callable[[Event], Non
                 if finished := supervisor.attempt():
                     return finished
             except WorkerLost as error:
-                supervisor.losses += 1
-                if supervisor.losses > job.config.max_restarts:
+                if not supervisor.restarts.allow_one_more(job.config.max_restarts):
                     tried = f"{job.config.max_restarts} restarts (--max-restarts) reached no new checkpoint"
                     raise OxherdError(f"{error} {tried}. {how_to_continue}") from None
                 on_event(Notice(f"{error} Starting again from the last checkpoint."))
             except Diverged:
                 raise
             except OxherdError as error:
-                raise OxherdError(f"{error} {how_to_continue}" if supervisor.saved_step else str(error)) from None
+                advice = f" {how_to_continue}" if supervisor.restarts.saved_step else ""
+                raise OxherdError(f"{error}{advice}") from None
     raise KeyboardInterrupt(how_to_continue)
 
 
@@ -51,7 +52,7 @@ class _Supervisor:
         self._job, self._cluster, self._on_event, self._interrupted = job, cluster, on_event, interrupted
         self._resources = worker_resources(job.config, cluster_nodes())
         self._counts = job.config.worker_counts()
-        self.saved_step = self.losses = 0  # the losses are those since that step was saved
+        self.restarts = Restarts()
 
     def attempt(self) -> Finished | None:
         """None if it was stopped, to leave or to grow."""
@@ -82,8 +83,7 @@ class _Supervisor:
 
     def _note(self, event: Event, count: int) -> None:
         self._on_event(event)
-        if isinstance(event, Started | Saved) and event.step > self.saved_step:
-            self.saved_step, self.losses = event.step, 0
+        self.restarts.note(event)
         if isinstance(event, Started) and len(self._counts) > 1:
             self._on_event(Notice(f"Training on {count} of up to {self._counts[-1]} workers."))
 

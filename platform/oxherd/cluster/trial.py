@@ -78,11 +78,9 @@ class TrialActor(tune.Trainable):
         except Exception as error:  # reported rather than raised, so that the actor serves the next trial
             if isinstance(error.__cause__, torch.AcceleratorError):  # the GPU stays broken for this process
                 raise
-            report.ended, report.diverged, report.lost = (
-                True,
-                isinstance(error, Diverged),
-                isinstance(error, WorkerLost),
-            )
+            report.ended = True
+            report.diverged = isinstance(error, Diverged)
+            report.lost = isinstance(error, WorkerLost)
             report.is_the_machines = isinstance(error, StorageFailure)
             report.error = str(error) if isinstance(error, OxherdError) else f"{type(error).__name__}: {error}"
         return {"report": report, "done": report.ended}

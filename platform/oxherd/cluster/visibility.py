@@ -1,13 +1,14 @@
 """Every node must see the storage and the data, or a run's results would be scattered over disks that vanish."""
 
 import uuid
-from contextlib import suppress
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import ray
 
 from oxherd import locations
-from oxherd.cluster.nodes import on_nodes
+from oxherd.cluster.nodes import ask_nodes, live_nodes
 from oxherd.errors import OxherdError, StorageFailure
 
 if TYPE_CHECKING:  # the check's own processes start faster without these
@@ -15,7 +16,6 @@ if TYPE_CHECKING:  # the check's own processes start faster without these
 
 CREDENTIALS = "Give every node the AWS credentials and AWS_ENDPOINT_URL: an instance role, or the job's env_vars."
 USE_A_SERVER = "Set MLFLOW_TRACKING_URI to an MLflow server."
-SECONDS_FOR_AN_ANSWER = 60
 
 
 class Sight(NamedTuple):
@@ -57,21 +57,25 @@ def require_shared(dataset: "Dataset", folder: str, database_folder: str | None,
     try:
         for file in markers:
             locations.write(file, b"")
-        asked = [_look.options(label_selector=on_nodes([node])).remote(sights) for node in node_ids]
-        answered, silent = ray.wait(asked, num_returns=len(asked), timeout=SECONDS_FOR_AN_ANSWER)
-        for question in silent:  # their nodes are going
-            ray.cancel(question)
-        for answer in answered:
-            with suppress(ray.exceptions.RayError):
-                if problem := ray.get(answer):
-                    raise OxherdError(problem)
+        for problem in filter(None, ask_nodes(node_ids, _problem, sights).values()):
+            raise OxherdError(problem)
     finally:
         for file in markers:
             locations.remove(file)
 
 
-@ray.remote(num_cpus=0, max_retries=0)
-def _look(sights: list[Sight]) -> str | None:
+def cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
+    """By node id. Work on these local files can go to those nodes alone."""
+    cpus = {node: resources["CPU"] for node, resources in live_nodes().items() if resources.get("CPU", 0) >= 1}
+    seeing = ask_nodes(cpus, _all_exist, paths) if paths else dict.fromkeys(cpus, True)
+    return {node: count for node, count in cpus.items() if seeing.get(node)}
+
+
+def _all_exist(paths: Sequence[str]) -> bool:
+    return all(Path(path).exists() for path in paths)
+
+
+def _problem(sights: list[Sight]) -> str | None:
     try:
         require_visible(sights)
     except OxherdError as error:

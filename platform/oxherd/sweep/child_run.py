@@ -2,6 +2,7 @@
 
 from concurrent.futures import wait
 from dataclasses import replace
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -10,8 +11,9 @@ from oxherd.outages import outlast
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.tracking.metrics import MetricLog
 from oxherd.tracking.run import describe_run, lineage
-from oxherd.tracking.sweep import child_run, children, pause_running_children, set_state
+from oxherd.tracking.sweep import child_run, children, set_state
 from oxherd.training.events import Evaluated, Event, Finished, Measured, Started, Stepped
+from oxherd.training.run_record import FORMAT_VERSION
 
 SECONDS_FOR_A_RUN_ID = 5  # after that the trial starts, and its model does not name its run
 
@@ -19,6 +21,7 @@ SECONDS_FOR_A_RUN_ID = 5  # after that the trial starts, and its model does not 
 class Ending(BaseModel):
     """All that MLflow is told of a run that has ended. It is stored, in case MLflow misses some."""
 
+    format_version: int = FORMAT_VERSION  # the sweep folder's, which its run.json is checked for
     number: int
     seed: int | None
     state: str
@@ -75,10 +78,13 @@ class ChildRun:
         )
         file, content = f"{self._sweep.endings}/{self.name}.json", ending.model_dump_json().encode()
         outlast(lambda: locations.write(file, content), self.job.config.outage_minutes)
-        self.log_ending(ending)
+        self._log_ending(ending)
 
-    def log_ending(self, ending: Ending) -> None:
+    def replay(self, ending: Ending) -> None:
         self._log.record(Started(ending.steps, ending.steps, tuple(ending.history)))
+        self._log_ending(ending)
+
+    def _log_ending(self, ending: Ending) -> None:
         self._log.add_summary(ending.steps, ending.best, ending.train_seconds, ending.test)
         self._close(ending.state, ending.error)
 
@@ -102,12 +108,14 @@ class ChildRun:
 
 def settle_child_runs(sweep: Sweep) -> dict[str, str]:
     """Give MLflow whatever an outage or a killed driver kept from it. Returns the runs' ids, by name."""
-    parent = sweep.store, sweep.experiment_id, sweep.run_id
-    sweep.outbox.put(pause_running_children, *parent)
-    known = sweep.outbox.ask(children, *parent)
+    list_children = partial(sweep.outbox.ask, children, sweep.store, sweep.experiment_id, sweep.run_id)
+    known = list_children()
     ended = {file.removesuffix(".json") for file in locations.contents_of(sweep.endings) if file.endswith(".json")}
     for name in sorted(ended):
-        if name not in known or known[name].state == "paused":
+        if name not in known or known[name].state in ("running", "paused"):
             ending = Ending.model_validate_json(locations.read(f"{sweep.endings}/{name}.json"))
-            ChildRun(sweep, ending.number, ending.seed).log_ending(ending)
-    return {name: child.run_id for name, child in sweep.outbox.ask(children, *parent).items()}
+            ChildRun(sweep, ending.number, ending.seed).replay(ending)
+    for name, child in known.items():
+        if child.state == "running" and name not in ended:
+            sweep.outbox.put(set_state, sweep.store, child.run_id, "paused")
+    return {name: child.run_id for name, child in (known if ended <= known.keys() else list_children()).items()}

@@ -1,12 +1,12 @@
 """What every part of a sweep works with."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from oxherd import locations
+from oxherd.cluster.restarts import Restarts
 from oxherd.cluster.study import BASELINE, Study, Trial
 from oxherd.cluster.trial import Report
 from oxherd.config.keys import Settings
@@ -19,7 +19,6 @@ from oxherd.outages import outlast
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
 from oxherd.training.claim import StillHeld
-from oxherd.training.events import Saved
 from oxherd.training.job import Job
 
 
@@ -36,7 +35,7 @@ class Sweep:
     make_job: Callable[[Settings], Job]  # from the changes to the baseline
     still_held: StillHeld
     progress: dict[str, tuple[int, int]] = field(default_factory=dict)  # steps done and in all, of the runs under way
-    losses: Counter[str] = field(default_factory=Counter)  # by job folder, since its last new checkpoint
+    _restarts: dict[str, Restarts] = field(default_factory=dict)  # by job folder
 
     @property
     def name(self) -> str:
@@ -48,10 +47,10 @@ class Sweep:
 
     def restarts(self, job: Job, report: Report) -> bool:
         """Take a report, and say whether the job was lost and should go on from its last checkpoint."""
-        if any(isinstance(event, Saved) for event in report.events):
-            self.losses[job.folder] = 0
-        self.losses[job.folder] += report.lost
-        return report.lost and self.losses[job.folder] <= job.config.max_restarts
+        restarts = self._restarts.setdefault(job.folder, Restarts())
+        for event in report.events:
+            restarts.note(event)
+        return report.lost and restarts.allow_one_more(job.config.max_restarts)
 
     def job(self, number: int, seed: int | None = None) -> Job:
         """A trial's job, or with a seed, its rerun."""

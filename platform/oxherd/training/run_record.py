@@ -41,10 +41,7 @@ def read_record(folder: str) -> RunRecord | None:
 
 def open_record(folder: str, settings: Settings, fingerprint: str) -> RunRecord:
     """The folder's own, which must match, or a new one that is not saved yet."""
-    record, name = (
-        read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint),
-        locations.name_of(folder),
-    )
+    record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint)
     differences = ["the dataset's content changed"] * (record.fingerprint != fingerprint) + [
         f"{key} was {record.settings[key]} and is now {value}"
         for key, value in settings.items()
@@ -52,7 +49,7 @@ def open_record(folder: str, settings: Settings, fingerprint: str) -> RunRecord:
     ]
     if differences:
         raise OxherdError(
-            f"A run called {name} exists, and differs: {'; '.join(differences)}. "
+            f"A run called {locations.name_of(folder)} exists, and differs: {'; '.join(differences)}. "
             "Repeat its settings to continue it, or choose another --name."
         )
     return record
