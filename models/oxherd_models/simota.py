@@ -62,9 +62,8 @@ class Candidates(NamedTuple):
     """The cells in the running for any of an image's boxes, in a fixed number of slots."""
 
     boxes: Tensor  # [batch, candidates, 4], as predicted; empty in unfilled slots
-    objectness: Tensor  # [batch, candidates], as a probability
-    class_logits: Tensor  # [batch x cells x classes], of every cell
-    first_logit: Tensor  # [batch, candidates]: where each one's logits start in that
+    root_objectness: Tensor  # [batch, candidates]: the square root of the probability, below 1
+    class_logits: Tensor  # [batch, candidates, classes]
     no_class_cost: Tensor  # [batch, candidates]: the class cost if no class were right; infinite in unfilled slots
 
 
@@ -110,23 +109,21 @@ def apply_rule(in_box: Region, near: Region, grid: Grid, settings: SimOTA) -> tu
     """Step 2: each image's candidate cells, which slots they fill, and the region eligible for each box."""
     if settings.rule == "center":
         most_per_box = len(STRIDES) * math.ceil(2 * settings.center_radius) ** 2
-        slots = min(len(grid.cells), most_per_box * near.rows.shape[1])
-        return *true_positions(near.union(grid), slots), near
+        return *_in_slots(near.union(grid), most_per_box * near.rows.shape[1]), near
 
     # Unlike the original: a box too small to hold a cell's centre falls back on its near cells, not on arbitrary ones.
     tiny = in_box.is_empty(grid)
     eligible = Region(near.columns & (in_box.columns | tiny), near.rows & (in_box.rows | tiny))
-    filled = in_box.union(grid) | near.union(grid)  # one box may cover every cell, so each has a slot of its own
-    return torch.arange(filled.shape[1], device=filled.device).expand_as(filled), filled, eligible
+    return *_in_slots(in_box.union(grid) | near.union(grid), len(grid.cells)), eligible  # a box may cover every cell
 
 
 def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight: float) -> tuple[Tensor, Tensor]:
     """Step 3: the cost and the IoU of every pair, both [batch, boxes, candidates]. Padding costs infinity."""
     ious = iou(targets.boxes[:, :, None], candidates.boxes[:, None])
     # Making one class right swaps its -log(1 - p) for -log(p), so no boxes x cells x classes tensor is needed.
-    places = candidates.first_logit[:, None] + targets.labels.clamp(min=0)[..., None].to(candidates.first_logit.dtype)
-    logits = candidates.class_logits.index_select(0, places.flatten()).view_as(places)
-    label_scores = _scores(logits, candidates.objectness[:, None])
+    images = torch.arange(len(ious), device=ious.device)[:, None]
+    label_logits = candidates.class_logits.mT[images, targets.labels.clamp(min=0)]
+    label_scores = _scores(label_logits, candidates.root_objectness[:, None]).clamp_(min=torch.finfo(ious.dtype).tiny)
     cost = candidates.no_class_cost[:, None] - label_scores.logit_()
     cost.sub_((ious + 1e-8).log_(), alpha=iou_weight)
     penalty = torch.where(targets.labels == PADDING, math.inf, INELIGIBLE_COST)[..., None]
@@ -161,30 +158,32 @@ def settle_conflicts(bids: list[Bids], cells: Tensor, grid: Grid) -> Tensor:
     return winner.new_full((len(cells), len(grid.cells)), BACKGROUND).scatter_reduce_(1, cells, winner, "amax")
 
 
+def _in_slots(is_candidate: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Where there may be as many candidates as cells, each cell is its own slot, and nothing need be copied."""
+    if most < is_candidate.shape[1]:
+        return true_positions(is_candidate, most)
+    return torch.arange(is_candidate.shape[1], device=is_candidate.device).expand_as(is_candidate), is_candidate
+
+
 def _gather_candidates(
     predictions: Predictions, cells: Tensor, filled: Tensor, grid: Grid, dtype: torch.dtype
 ) -> Candidates:
-    offsets, objectness = (take(output, cells).to(dtype) for output in predictions[:2])
-    boxes = torch.where(filled[..., None], decode_boxes(offsets, F.embedding(cells, grid.cells)), 0)
-    objectness, classes = objectness.sigmoid_(), predictions.classes.contiguous()
-    (batch, cell_count, class_count), images = classes.shape, torch.arange(len(cells), device=cells.device)[:, None]
+    places = grid.cells
+    if cells.shape[1] < len(grid.cells):
+        predictions, places = Predictions(*(take(output, cells) for output in predictions)), F.embedding(cells, places)
+    offsets, objectness, classes = predictions
+    boxes = torch.where(filled[..., None], decode_boxes(offsets.to(dtype), places), 0)
+    roots = objectness.to(dtype).sigmoid().sqrt_().clamp_(max=1 - torch.finfo(dtype).eps)
 
-    piece = max(LOGITS_IN_A_CACHE // (batch * class_count), 1) if cells.is_cpu else cell_count
-    no_class_costs = [
-        _log_of_product(1 - _scores(take(classes, some), theirs[..., None]))
-        for some, theirs in zip(cells.split(piece, 1), objectness.split(piece, 1), strict=True)
-    ]
-    no_class_cost = torch.cat(no_class_costs, 1).neg_().masked_fill_(~filled, math.inf)
-    first_logit = ((images * cell_count + cells) * class_count).to(
-        torch.int32 if classes.numel() < 2**31 else torch.int64
-    )
-    return Candidates(boxes, objectness, classes.flatten(), first_logit, no_class_cost)
+    piece = max(LOGITS_IN_A_CACHE // classes.shape[2], 1) if cells.is_cpu else filled.numel()
+    pieces = zip(classes.flatten(0, 1).split(piece), roots.view(-1, 1).split(piece), strict=True)
+    log_of_no_class = torch.cat([_log_of_product(1 - _scores(logits, root)) for logits, root in pieces])
+    return Candidates(boxes, roots, classes, torch.where(filled, -log_of_no_class.view_as(filled), math.inf))
 
 
-def _scores(class_logits: Tensor, objectness: Tensor) -> Tensor:
-    """sqrt(class probability x objectness), in place of the logits if they have its type."""
-    limits = torch.finfo(objectness.dtype)
-    return class_logits.to(objectness.dtype).sigmoid_().mul_(objectness).sqrt_().clamp_(limits.tiny, 1 - limits.eps)
+def _scores(class_logits: Tensor, root_objectness: Tensor) -> Tensor:
+    """sqrt(class probability x objectness). On a CPU, torch's rsqrt takes a third of the time of its sqrt."""
+    return root_objectness / class_logits.to(root_objectness.dtype).sigmoid().rsqrt_()
 
 
 def _log_of_product(factors: Tensor) -> Tensor:

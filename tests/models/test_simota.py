@@ -118,8 +118,8 @@ def test_nothing_is_read_back_and_operations_do_not_grow_with_boxes(settings):
         assert all(parameter.grad is not None for parameter in model.parameters())
         return count.operations.total()
 
-    assert operations(2, 100) <= operations(2, 1)
-    assert operations(2, 2) == operations(2, 100) == operations(16, 100)
+    assert operations(2, 100) <= operations(2, 3) == operations(2, 2) <= operations(2, 1)
+    assert operations(2, 20) == operations(2, 100) == operations(16, 100)
 
 
 @both_rules
