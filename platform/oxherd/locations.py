@@ -100,7 +100,7 @@ def read(location: Location) -> bytes:
 
 
 def read_each(locations: Sequence[str], head: int | None = None) -> Iterator[bytes]:
-    """The files, or their first `head` bytes, in order. One that has gone or is forbidden reads as empty."""
+    """The files, or their first `head` bytes, in order. One that does not exist reads as empty."""
     if not locations or not is_remote(locations[0]):
         yield from (_read_local(location, head) for location in locations)
         return
@@ -109,7 +109,7 @@ def read_each(locations: Sequence[str], head: int | None = None) -> Iterator[byt
         with explained("read", batch[0]):
             contents = filesystem(S3).cat_ranges(batch, 0 if head else None, head, batch_size=32, on_error="return")
         for location, content in zip(batch, contents, strict=True):
-            if isinstance(content, Exception) and not isinstance(content, FileNotFoundError | PermissionError):
+            if isinstance(content, Exception) and not isinstance(content, FileNotFoundError):
                 content = read(location)[:head]  # also the way to read an empty object, which has no range
             yield content if isinstance(content, bytes) else b""
 
@@ -118,8 +118,11 @@ def _read_local(location: str, head: int | None) -> bytes:
     try:
         with open(location, "rb") as file:  # noqa: PTH123 - making a Path costs more than reading a label file
             return file.read(head)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError:
         return b""
+    except OSError:
+        with explained("read", location):
+            raise
 
 
 def write(location: Location, content: bytes | memoryview, durable: bool = True) -> None:

@@ -1,8 +1,12 @@
+import sqlite3
+import ssl
+
 import botocore.exceptions
 import pytest
 import requests
 from boto3.exceptions import S3UploadFailedError
 from mlflow.exceptions import MlflowException, RestException
+from sqlalchemy.exc import OperationalError
 
 from oxherd import OxherdError
 from oxherd.errors import Unavailable
@@ -19,6 +23,13 @@ def over_http(status):
     return requests.HTTPError(response=response)
 
 
+def from_database(message):
+    return OperationalError("SELECT ?", ["no such table"], sqlite3.OperationalError(message))
+
+
+UNTRUSTED = ssl.SSLCertVerificationError("[SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed: self-signed")
+
+
 def caused(error, cause):
     error.__context__ = cause
     return error
@@ -33,6 +44,14 @@ def caused(error, cause):
         (caused(MlflowException("too many 502 responses"), requests.exceptions.RetryError()), Unavailable),
         (RestException({"error_code": "TEMPORARILY_UNAVAILABLE"}), Unavailable),
         (over_http(429), Unavailable),
+        (from_database("database is locked"), Unavailable),
+        (from_database('connection to server at "db", port 5432 failed: Connection refused'), Unavailable),
+        (from_database("FATAL:  the database system is starting up"), Unavailable),
+        (caused(requests.exceptions.SSLError(), ssl.SSLEOFError("EOF occurred in violation of protocol")), Unavailable),
+        (from_database("no such table: runs"), OxherdError),
+        (from_database('FATAL:  password authentication failed for user "me"'), OxherdError),
+        (caused(requests.exceptions.SSLError(), UNTRUSTED), OxherdError),
+        (botocore.exceptions.SSLError(endpoint_url="x", error=UNTRUSTED), OxherdError),
         (over_http(413), OxherdError),
         (caused(S3UploadFailedError(), from_s3(403)), OxherdError),
         (botocore.exceptions.NoCredentialsError(), OxherdError),
