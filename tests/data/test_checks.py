@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -99,6 +100,22 @@ def test_images_without_label_files_are_background_unless_most_are_so(tmp_path):
         prepared(root)
     assert len(prepared(root, unlabelled="skip").split("train")) == 1
     assert len(prepared(root, unlabelled="background").split("train")) == 10
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+def test_an_image_in_a_folder_without_labels_is_named(tmp_path, write):
+    put(write(tmp_path / "source", TWO_SPLITS) / "train/negatives/empty_room.jpg", noise("room"))
+    dataset = prepared(tmp_path / "source")
+    assert "empty_room.jpg" not in all_boxes(dataset)
+    assert [files_with(dataset, kind) for kind in problems(dataset)] == ["train/negatives/empty_room.jpg"]
+
+
+def test_a_split_whose_labels_were_all_forgotten_is_refused(tmp_path):
+    root = write_yolo(tmp_path / "source", TWO_SPLITS)
+    (root / "data.yaml").unlink()
+    shutil.rmtree(root / "labels/val")
+    with pytest.raises(OxherdError, match="3 of 3 val images have no label file"):
+        prepared(root)
 
 
 @pytest.mark.parametrize(

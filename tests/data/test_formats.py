@@ -14,6 +14,7 @@ from tests.data.builders import (
     TWO_SPLITS,
     WRITERS,
     Photo,
+    all_boxes,
     boxes_of,
     edit_json,
     expected,
@@ -100,7 +101,7 @@ def test_no_box_is_dropped_from_a_crowded_image(tmp_path, write):
     crowd = Photo("crowd.jpg", [("cat", x, y, x + 2, y + 2) for x in range(50) for y in range(40)])
     dataset = prepared(write(tmp_path / "source", {"train": [crowd], "val": photos(1)}))
     assert boxes_of(dataset)["train"]["crowd.jpg"] == crowd.boxes
-    assert dataset.split("train").max_boxes == 2000
+    assert dataset.manifest.splits["train"].max_boxes == 2000
 
 
 @each_format
@@ -176,14 +177,56 @@ def test_voc_keeps_difficult_flags_and_reads_tags_in_any_case(tmp_path):
         ("1,0.5,0.5,0.5,0.5", ""),
         ("1 0.5 0.5 0.5 0.5 17", ""),
         ("1 0.5 0.5 0.5 0.5 0.1 0.1 2 0.9 0.9 2", "kpt_shape: [2, 3]\n"),
+        ("1 0.5 0.5 0.5 0.5 0.1 0.1 2 0.9 0.9 2", ""),
+        ("1 0.5 0.5 0.5 0.5 0.1 0.1 1", ""),
+        ("1 0.5 0.5 0.5 0.5 0 0 0 0 0 0", ""),
     ],
-    ids=["polygon", "tabs", "decimal-commas", "commas", "track-id", "keypoints"],
+    ids=["polygon", "tabs", "decimal-commas", "commas", "track-id", "keypoints", "pose", "one-point", "unseen"],
 )
 def test_each_kind_of_yolo_row_becomes_its_box(tmp_path, row, extra):
     root = write_yolo(tmp_path / "source", {"val": photos(1)})
     put(root / "labels/val/img0.txt", row)
     put(root / "data.yaml", (root / "data.yaml").read_text() + extra)
     assert boxes_of(prepared(root)) == {"val": {"img0.jpg": [("dog", 16, 12, 48, 36)]}}
+
+
+def test_a_polygon_that_touches_the_edges_is_not_taken_for_keypoints(tmp_path):
+    root = write_yolo(tmp_path / "source", {"val": photos(1)})
+    put(root / "labels/val/img0.txt", "1 0.5 0.5 0.75 0.25 0.75 0.5 1 0.75 0.5 1")
+    assert all_boxes(prepared(root)) == {"img0.jpg": [("dog", 32, 12, 64, 48)]}
+
+
+@pytest.mark.parametrize(
+    ("names", "numbers", "meant"),
+    [
+        ("cat\n\ndog\n\nbird\n\n", [0, 2], ["cat", "bird"]),
+        ("cat\n\ndog\nbird", [1, 2], ["dog", "bird"]),
+        ("cat\ndog\n\nbird", [0, 1], ["cat", "dog"]),
+        ("cat\n\ndog\nbird", [0, 2], None),
+        ("cat\n\ndog", [0, 2], None),
+    ],
+)
+def test_a_blank_line_among_class_names_is_refused_only_if_it_may_be_a_class(tmp_path, names, numbers, meant):
+    root = write_yolo(tmp_path / "source", {"val": photos(1)})
+    (root / "data.yaml").unlink()
+    put(root / "classes.txt", names)
+    put(root / "labels/val/img0.txt", "".join(f"{number} 0.5 0.5 0.5 0.5\n" for number in numbers))
+    if meant:
+        assert [box[0] for box in all_boxes(prepared(root))["img0.jpg"]] == meant
+    else:
+        with pytest.raises(OxherdError, match=r"classes\.txt has a blank line above dog"):
+            prepared(root)
+
+
+def test_a_box_rotated_in_cvat_is_turned_in_its_coco_and_voc_exports_too(tmp_path):
+    splits = {"val": [Photo("a.jpg", [("cat", 10, 15, 30, 25)])]}
+    coco, voc = write_coco(tmp_path / "coco", splits), write_voc(tmp_path / "voc", splits)
+    edit_json(next(coco.rglob("*.json")), lambda file: file["annotations"][0].update(attributes={"rotation": 90.0}))
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object>"
+    put(voc / "Annotations/a.xml", (voc / "Annotations/a.xml").read_text().replace("</object>", turn))
+    for dataset in (prepared(coco), prepared(voc)):
+        assert all_boxes(dataset) == {"a.jpg": [("cat", 15, 10, 25, 30)]}
+        assert problems(dataset)["shape_to_box"] == 1
 
 
 def test_a_class_count_that_disagrees_with_the_names_loses_to_them(tmp_path):

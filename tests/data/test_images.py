@@ -76,6 +76,16 @@ def test_training_and_prediction_see_the_image_as_displayed(tmp_path, name):
     np.testing.assert_allclose(record.decode(), pixels, atol=1 if name.endswith(".jpg") else 0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "level", "hot", "shown"),
+    [(np.float32, 0.6, 1.01, 153), (np.float32, 0.6, 5000, 153), (np.uint16, 800, 65535, 200)],
+)
+def test_hot_pixels_do_not_darken_a_deep_image(kind, level, hot, shown):
+    values = np.full((48, 64), level, kind)
+    values[0, 0] = values[20, 30] = hot
+    np.testing.assert_array_equal(decode_image(encode(values, "TIFF"))[..., 0], np.where(values > level, 255, shown))
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_labels_follow_the_displayed_image(tmp_path, orientation, kind):

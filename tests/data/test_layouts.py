@@ -279,3 +279,65 @@ def test_labels_in_two_formats_need_a_choice(tmp_path):
         prepared(root)
     assert boxes_of(prepared(root, format="voc")) == expected(TWO_SPLITS)
     assert boxes_of(prepared(root, format="coco")) == expected({"val": TWO_SPLITS["val"]})
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        "train: images/train\nval: images/valid\ntest: test/images\n",
+        "train: ../train/images\nval: ../valid/images\n",
+        "train: first/images\nval: second/images\n",
+        "train: images\nval: images/valid\n",
+    ],
+    ids=["absent-test", "roboflow", "renamed", "nested"],
+)
+def test_a_yaml_entry_does_not_swallow_the_other_splits(tmp_path, entries):
+    assert boxes_of(prepared(ultralytics(tmp_path / "source", {"data.yaml": entries + NAMES}))) == expected(SAME_NAMES)
+
+
+def test_a_yaml_file_may_give_one_folder_as_both_train_and_val(tmp_path):
+    root = write_yolo(tmp_path / "source", {"train": photos(3)})
+    put(root / "data.yaml", f"train: images/train\nval: images/train\n{NAMES}")
+    assert boxes_of(prepared(root)) == expected({"train": photos(3), "val": photos(3)})
+
+
+@pytest.mark.parametrize(
+    "folders", [("train/test_tube", "val/train_station"), ("training/train_images", "training/val_images")]
+)
+def test_a_folder_named_for_its_split_outranks_one_named_for_its_subject(tmp_path, folders):
+    for folder, items in zip(folders, TWO_SPLITS.values(), strict=True):
+        put_yolo(tmp_path / "source" / folder, tmp_path / "source" / folder, items)
+    put(tmp_path / "source/classes.txt", "cat\ndog")
+    assert boxes_of(prepared(tmp_path / "source")) == expected(TWO_SPLITS)
+
+
+@pytest.mark.parametrize(
+    ("file", "splits"),
+    [
+        ("covid_test_kits.json", {"train", "val"}),
+        ("train/test_tubes.json", {"train", "val"}),
+        ("pets_test.json", {"test"}),
+        ("val_small.json", {"val"}),
+    ],
+)
+def test_a_word_in_the_subject_of_a_lone_annotation_file_is_no_split(tmp_path, file, splits):
+    put_images(put(tmp_path / "source" / file, json.dumps(coco_document(photos(5)))).parent, photos(5))
+    assert prepared(tmp_path / "source").summary()["splits"].keys() == splits
+
+
+@pytest.mark.parametrize("other", ["no_mask", "faces"])
+def test_photos_in_a_class_folder_called_mask_are_used(tmp_path, other):
+    for folder in ("mask", other):
+        items = [replace(p, name=f"{p.stem}.png", content=noise(folder + p.name)) for p in photos(3)]
+        put_yolo(tmp_path / "source/val" / folder, tmp_path / "source/val" / folder, items)
+    assert prepared(tmp_path / "source").summary()["splits"] == {"val": {"images": 6, "boxes": 12}}
+
+
+@pytest.mark.parametrize("ending", [".png", "_mask.png"])
+def test_masks_named_after_the_photos_are_left_out_with_a_note(tmp_path, ending):
+    root = yolo_with(tmp_path / "source", "{}/images", "{}/labels", {"d.yaml": f"train: train\nval: valid\n{NAMES}"})
+    for photo in SAME_NAMES["train"]:
+        put(root / "train/masks" / (photo.stem + ending), noise("mask"))
+    dataset = prepared(root)
+    assert boxes_of(dataset) == expected(SAME_NAMES)
+    assert "train/masks was left out" in dataset.manifest.notes[0]

@@ -1,9 +1,13 @@
+from unittest.mock import Mock
+
+import numpy as np
 import pytest
 import torch
 
-from oxherd.data.augment import Augmenter
-from oxherd.data.loader import load_batches
+from oxherd.data.augment import Augmenter, Labels
+from oxherd.data.loader import BatchRequest, load_batches
 from oxherd.data.order import SampleOrder
+from oxherd.errors import Unavailable
 from oxherd.training.schedule import Schedule
 from oxherd_models.boxes import PADDING
 
@@ -37,3 +41,10 @@ def test_samples_are_identical_however_the_work_is_divided(make_job, workers, pr
 
 def test_the_seed_changes_the_samples(make_job):
     assert samples_by_step(make_job(seed=1), 1) != samples_by_step(make_job(seed=2), 1)
+
+
+def test_the_loader_says_that_it_is_waiting_for_an_outage_to_end(caplog):
+    draw = Mock(side_effect=[Unavailable("S3 is down."), Labels(np.zeros((0, 4)), np.zeros(0, int))])
+    augmenter = Mock(canvas_shape=lambda side: (side, side), draw=draw)
+    assert list(load_batches(augmenter, [BatchRequest(range(1), 32, True)], 0, pin=False, outage_minutes=1))
+    assert caplog.messages == ["S3 is down. Trying again for up to 1 minutes."]

@@ -1,5 +1,7 @@
 """`prepare` is atomic and careful with folders; a prepared dataset is reused, portable and light to read."""
 
+import errno
+import io
 import json
 import multiprocessing
 import os
@@ -7,9 +9,12 @@ import pickle
 import shutil
 import signal
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
+import oxherd
+from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
 from oxherd.data import prepare as preparation
 from oxherd.data.dataset import Dataset
@@ -17,7 +22,7 @@ from oxherd.data.manifest import MANIFEST
 from oxherd.data.order import SampleOrder
 from oxherd.data.parallel import thread_map
 from oxherd.data.prepare import ensure_prepared, prepare
-from oxherd.errors import OxherdError
+from oxherd.errors import OxherdError, StorageFailure
 from tests.data.builders import (
     TWO_SPLITS,
     boxes_of,
@@ -40,11 +45,11 @@ def source(tmp_path):
     return write_yolo(tmp_path / "source", TWO_SPLITS)
 
 
-def killed_while_preparing(source, out):
+def killed_while_preparing(source, out, **options):
     def die(done, total):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    process = FORK.Process(target=prepare, args=(str(source), str(out)), kwargs={"progress": die})
+    process = FORK.Process(target=prepare, args=(str(source), str(out)), kwargs={"progress": die, **options})
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
@@ -66,11 +71,53 @@ def test_preparing_again_keeps_the_old_dataset_until_the_new_is_whole(tmp_path, 
     prepare(str(source), str(out))
     notes = put(out / "notes.txt", "mine")
     other = {"train": photos(3, "new"), "val": photos(1, "later")}
-    killed_while_preparing(write_voc(tmp_path / "other", other), out)
+    killed_while_preparing(write_voc(tmp_path / "other", other), out, overwrite=True)
     assert boxes_of(Dataset.open(str(out))) == expected(TWO_SPLITS)
-    assert boxes_of(prepare(str(tmp_path / "other"), str(out))) == expected(other)
+    assert boxes_of(prepare(str(tmp_path / "other"), str(out), overwrite=True)) == expected(other)
     assert len(list(out.glob("*.arrow"))) == 2
     assert notes.read_text() == "mine"
+
+
+def test_only_a_dataset_from_another_source_needs_overwrite(tmp_path, source):
+    out, other = tmp_path / "out", write_voc(tmp_path / "other", TWO_SPLITS)
+    oxherd.prepare(source, out)
+    put(source / "labels/train/img0.txt", "")
+    assert oxherd.prepare(source / "data.yaml", out).split("train").boxes == 10
+    with pytest.raises(OxherdError, match=r"another source.*--overwrite"):
+        oxherd.prepare(other, out)
+    assert oxherd.prepare(other, out, overwrite=True).manifest.source_format == "voc"
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EIO])
+def test_an_image_that_the_disk_does_not_give_stops_prepare(tmp_path, source, monkeypatch, code):
+    def failing_open(path, mode):
+        if path.endswith("img0.jpg"):
+            raise OSError(code, os.strerror(code))
+        return io.FileIO(path)
+
+    monkeypatch.setattr(locations, "open", failing_open, raising=False)
+    with pytest.raises(StorageFailure, match=rf"img0\.jpg: {os.strerror(code)}"):
+        prepare(str(source), str(tmp_path / "out"))
+    assert not (tmp_path / "out" / MANIFEST).exists()
+
+
+def test_a_missing_object_reads_as_empty_and_a_forbidden_one_is_an_error(monkeypatch):
+    def cat_file(location):
+        raise PermissionError("The provided token has expired.")
+
+    answers = [FileNotFoundError(), PermissionError()]
+    s3 = SimpleNamespace(cat_ranges=lambda *_, **__: answers, cat_file=cat_file)
+    monkeypatch.setattr(locations, "filesystem", lambda location: s3)
+    contents = locations.read_each(["s3://bucket/gone", "s3://bucket/forbidden"])
+    assert next(contents) == b""
+    with pytest.raises(StorageFailure, match="forbidden: The provided token has expired"):
+        next(contents)
+
+
+def test_what_an_earlier_reader_prepared_is_not_reused(tmp_path, source, monkeypatch):
+    earlier = ensure_prepared(str(source), str(tmp_path / "cache"))
+    monkeypatch.setattr(preparation, "READING_REVISION", preparation.READING_REVISION + 1)
+    assert ensure_prepared(str(source), str(tmp_path / "cache")).location != earlier.location
 
 
 def test_a_folder_of_other_files_is_never_written_to(tmp_path, source):

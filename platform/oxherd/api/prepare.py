@@ -20,9 +20,16 @@ def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
     """Turn a labelled dataset into Arrow shards and a report. The settings are the flags of `oxherd prepare`."""
     given = {key.removeprefix("dataset."): value for key, value in flatten(settings).items()}
     options = build(PrepareOptions, given | {"out": out})
-    dataset_settings = DatasetConfig(**options.model_dump(exclude={"out"}))
+    dataset_settings = DatasetConfig(**options.model_dump(exclude={"out", "overwrite"}))
     with progress_bar("preparing") as bar:
-        return preparation.prepare(str(source), options.out, dataset_settings, progress=bar.show, parallel=_on_cluster)
+        return preparation.prepare(
+            str(source),
+            options.out,
+            dataset_settings,
+            progress=bar.show,
+            parallel=_on_cluster,
+            overwrite=options.overwrite,
+        )
 
 
 def require_source(data: str) -> None:

@@ -20,6 +20,8 @@ class StorageOptions(Group):
 class PrepareOptions(DatasetConfig):
     out: Location
     """Folder for the shards and the report; local or s3://."""
+    overwrite: bool = False
+    """Replace a dataset there that was prepared from another source."""
 
 
 class WritingOptions(StorageOptions):

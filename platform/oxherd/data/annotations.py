@@ -1,5 +1,6 @@
 """What every reader produces: images with their boxes, and one class list shared by name."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from oxherd.data.layout import plain_spelling
 from oxherd.data.problems import Problems
 from oxherd.data.source import Source
 from oxherd.errors import OxherdError
+from oxherd.text import valid_utf8
 
 MAX_BOXES_PER_IMAGE = 20_000
 
+Box = tuple[float, float, float, float]
 Row = tuple[float, float, float, float, int, bool, bool, float]
 """x1, y1, x2, y2, class index, crowd, difficult, and the recorded area or 0."""
 LABEL, CROWD, DIFFICULT, AREA = range(4, 8)
@@ -46,7 +49,7 @@ class Annotations:
 
     def class_index(self, name: str, category_id: int | None = None) -> int:
         """The name decides, so files may number their classes differently. The first id given for it is kept."""
-        name = plain_spelling(name).strip().encode(errors="replace").decode()
+        name = valid_utf8(plain_spelling(name).strip())
         if name not in self._indices:
             if category_id is None or category_id in self._taken_ids:
                 category_id = max(self._taken_ids, default=-1) + 1
@@ -108,10 +111,25 @@ def _valid_size(width: object, height: object) -> tuple[float, float] | None:
     return size if all(0 < side < np.inf for side in size) else None
 
 
-def enclosing_box(points: Sequence[float]) -> tuple[float, float, float, float]:
+def enclosing_box(points: Sequence[float]) -> Box:
     """`points` is x, y, x, y and so on."""
     xs, ys = points[0::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def turned_box(box: Box, degrees: str | float | None) -> Box | None:
+    """The upright box around one that is turned about its centre, as CVAT records it. None if it is not turned."""
+    try:
+        angle = math.radians(float(degrees or 0) % 360)
+    except (TypeError, ValueError):  # a user's own attribute of that name
+        return None
+    if not angle:
+        return None
+    x1, y1, x2, y2 = box
+    x, y, rx, ry = (x1 + x2) / 2, (y1 + y2) / 2, (x2 - x1) / 2, (y2 - y1) / 2
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    reach_x, reach_y = rx * cos + ry * sin, rx * sin + ry * cos
+    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
 
 
 def is_set(flag: object) -> bool:

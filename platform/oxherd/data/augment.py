@@ -16,9 +16,9 @@ from oxherd.config.schema import AugmentConfig
 from oxherd.data.dataset import Record
 from oxherd.data.decoded import DecodedImages
 from oxherd.data.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
+from oxherd.data.images import GREY, reduction_for
 from oxherd.data.order import SampleOrder
 
-GREY = 114
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
 
 Canvas = NDArray[np.uint8]  # [height, width, 3], BGR
@@ -52,9 +52,9 @@ class Augmenter:
         settings, side, extent = self.settings, max(canvas.shape), np.array(canvas.shape[1::-1])  # width, height
         # Every draw is made whether or not it is used, so that changing one setting leaves the others' draws alone.
         rng = np.random.default_rng([RANDOM_STREAM, self.seed, position])
-        mosaic, affine, mixup = (rng.random(3) < (settings.mosaic_prob, settings.affine_prob, settings.mixup_prob)) & (
-            not plain
-        )
+        mosaic = rng.random() < settings.mosaic_prob and not plain
+        affine = rng.random() < settings.affine_prob and not plain
+        mixup = rng.random() < settings.mixup_prob and not plain
         flip, flip_mixup = rng.random(2) < settings.flip_prob
         view = _random_view(rng, settings, extent)
         junction = rng.uniform(-extent / 2, extent / 2)
@@ -94,10 +94,9 @@ class Augmenter:
                 background = None
 
     def _reduction(self, tile: Tile) -> int:
-        """JPEGs decode faster at 1/2, 1/4 or 1/8. Detail is kept up to the nominal size, unless it is drawn smaller."""
+        """Detail is kept up to the nominal size, unless it is drawn smaller."""
         drawn_scale = math.hypot(tile.matrix[0, 0], tile.matrix[1, 0])
-        scale = min(drawn_scale, self.image_size / max(tile.record.width, tile.record.height))
-        return next((n for n in (8, 4, 2) if n * scale <= 1), 1)
+        return reduction_for(min(drawn_scale, self.image_size / max(tile.record.width, tile.record.height)))
 
 
 def _fit(record: Record, side: float, flip: bool) -> tuple[Matrix, NDArray[np.float64]]:

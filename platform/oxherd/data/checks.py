@@ -1,6 +1,5 @@
 """Checks on the dataset as a whole: what is worth pointing out, and what would make training meaningless."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -74,11 +73,9 @@ def refuse_misplaced_boxes(annotations: Annotations, cut: int, total: int) -> No
 
 
 def note_unlisted_images(annotations: Annotations) -> None:
-    """Images that no annotation file mentions, in folders where others are labelled."""
     used = {image.path for image in annotations.images}
-    folders = {posixpath.dirname(path) for path in used}
     for path in annotations.source.images():
-        if path not in used and posixpath.dirname(path) in folders:
+        if path not in used:
             annotations.problems.add("unlisted_image", annotations.source.name(path))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,14 @@ class ShardResult:
     cut_boxes: int = 0  # boxes with over a quarter of their area outside the image
 
 
+class _Usable(NamedTuple):
+    labels: LabelledImage
+    size: tuple[int, int]  # width and height, in the labels' frame
+    orientation: int
+    content: bytes
+    rows: np.ndarray  # the labels' rows, in pixels
+
+
 def digest_files(paths: list[str]) -> list[bytes]:
     return [_digest(content) for content in locations.read_each(paths)]
 
@@ -48,7 +57,7 @@ def _digest(content: bytes) -> bytes:
 
 def convert(job: ShardJob) -> ShardResult:
     result = ShardResult()
-    heads, contents, tables = [], [], []
+    usable = []
     for labels, content in zip(job.images, locations.read_each([image.path for image in job.images]), strict=True):
         try:
             image = to_plain(content)
@@ -64,29 +73,20 @@ def convert(job: ShardJob) -> ShardResult:
         (result.problems if scale else result.lost).extend(noted)
         if scale:
             x, y = scale
-            heads.append((labels.name, labels.image_id or 0, *size, orientation))
-            contents.append(np.frombuffer(image.content, np.uint8))
-            tables.append(labels.rows * (x, y, x, y, 1, 1, 1, x * y))
+            rows = labels.rows * (x, y, x, y, 1, 1, 1, x * y)
+            usable.append(_Usable(labels, size, orientation, image.content, rows))
             result.digests[labels.name] = _digest(content)
-    if heads:
-        _write(job, heads, contents, tables, result)
+    if usable:
+        _write(job, usable, result)
     return result
 
 
-def _write(
-    job: ShardJob,
-    heads: list[tuple[str, int, int, int, int]],
-    contents: list[np.ndarray],
-    tables: list[np.ndarray],
-    result: ShardResult,
-) -> None:
-    rows = np.concatenate(tables)
-    images = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    written_areas = _box_areas(rows)
-    keep = repair_boxes(
-        rows, images, np.array([head[2:4] for head in heads]), [head[0] for head in heads], result.problems
-    )
-    rows, per_image = rows[keep], np.bincount(images[keep], minlength=len(heads))
+def _write(job: ShardJob, images: list[_Usable], result: ShardResult) -> None:
+    rows = np.concatenate([image.rows for image in images])
+    image_of_row = np.repeat(np.arange(len(images)), [len(image.rows) for image in images])
+    sizes, written_areas = np.array([image.size for image in images]), _box_areas(rows)
+    keep = repair_boxes(rows, image_of_row, sizes, [image.labels.name for image in images], result.problems)
+    rows, per_image = rows[keep], np.bincount(image_of_row[keep], minlength=len(images))
     result.cut_boxes = int((_box_areas(rows) < 0.75 * written_areas[keep]).sum())
 
     boxes, labels = rows[:, :4].astype(np.float32), rows[:, LABEL].astype(np.int64)
@@ -95,8 +95,19 @@ def _write(
         slice(end - count, end) for end, count in zip(per_image.cumsum().tolist(), per_image.tolist(), strict=True)
     ]
     records = [
-        Record(*head, boxes[part], labels[part], crowd[part], difficult[part], areas[part], content)
-        for head, part, content in zip(heads, parts, contents, strict=True)
+        Record(
+            image.labels.name,
+            image.labels.image_id or 0,
+            *image.size,
+            image.orientation,
+            boxes[part],
+            labels[part],
+            crowd[part],
+            difficult[part],
+            areas[part],
+            np.frombuffer(image.content, np.uint8),
+        )
+        for image, part in zip(images, parts, strict=True)
     ]
     buffer = encode_shard(records)
     sha256 = hashlib.sha256(buffer).hexdigest()
@@ -108,7 +119,6 @@ def _write(
 
     with_boxes_first = sorted(records, key=lambda record: not len(record.labels))
     result.samples = [draw_sample(record, job.class_names) for record in with_boxes_first[: job.samples]]
-    sizes = np.array([(record.width, record.height) for record in records])
     size_bins = np.digitize(np.sqrt(_box_areas(rows)), SIZE_EDGES)
     result.counts = SplitInfo(
         images=len(records),

@@ -36,7 +36,6 @@ class Split:
         self.location = location
         self.shards = info.shards
         self.boxes = info.boxes
-        self.max_boxes = info.max_boxes
         self.frame = info.frame
         self.starts = list(itertools.accumulate((shard.rows for shard in info.shards), initial=0))
         """The first row of each shard, then the number of rows."""

@@ -9,6 +9,7 @@ import os
 import struct
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
@@ -61,18 +62,27 @@ class DecodedImages:
 @functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
 def _open(name: str) -> FileIO:
     """Through the descriptor of any process of this user's that has the file, or else a new one."""
-
-    def is_it(link: Path) -> bool:
-        return link.readlink() == Path(f"/memfd:{name} (deleted)") and link.stat().st_uid == os.getuid()
-
     with FileLock(Path(tempfile.gettempdir(), f"oxherd-decoded-{os.getuid()}.lock")):
-        for process in psutil.pids():
-            with suppress(OSError):
-                for link in Path(f"/proc/{process}/fd").iterdir():
-                    with suppress(OSError):  # it may have been closed meanwhile, or even reused
-                        if is_it(link) and is_it(Path(f"/proc/self/fd/{(file := FileIO(link, 'r+')).fileno()}")):
-                            return file
+        for link in _open_descriptors():
+            with suppress(OSError):  # it may have been closed meanwhile
+                if not _leads_to(link, name):
+                    continue
+                file = FileIO(link, "r+")
+                if _leads_to(Path(f"/proc/self/fd/{file.fileno()}"), name):  # or its number given to another file
+                    return file
+                file.close()
         return FileIO(os.memfd_create(name), "r+")
+
+
+def _open_descriptors() -> Iterator[Path]:
+    """Of every process that lets this one look."""
+    for process in psutil.pids():
+        with suppress(OSError):
+            yield from Path(f"/proc/{process}/fd").iterdir()
+
+
+def _leads_to(link: Path, name: str) -> bool:
+    return link.readlink() == Path(f"/memfd:{name} (deleted)") and link.stat().st_uid == os.getuid()
 
 
 def _memory(root: Path = Path("/")) -> int:

@@ -20,6 +20,15 @@ def require_free(out: str) -> None:
         raise OxherdError(f"{out} is not empty and is not a prepared dataset. Choose a new or empty folder for --out.")
 
 
+def require_same_source(out: str, source_key: str) -> None:
+    try:
+        earlier = read_manifest(out).source_key
+    except OxherdError:  # there is no dataset, or a damaged one that preparing again is meant to mend
+        return
+    if earlier and earlier != source_key:
+        raise OxherdError(f"{out} holds a dataset from another source. Choose another place, or pass --overwrite.")
+
+
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
     """One writer at a time on a disk. S3 has no locks, but two writers of one source write the same files."""

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Final
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import ExifTags, Image
 from oxherd.errors import OxherdError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+GREY: Final = 114  # what an image is padded with, as the released weights expect
 MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo
 
@@ -75,6 +77,11 @@ def decode_plain(content: bytes | np.ndarray, orientation: int = 1, reduction: i
     if pixels is None:
         raise OxherdError(_DAMAGED)
     return _turn(pixels, orientation)
+
+
+def reduction_for(scale: float) -> int:
+    """JPEGs decode faster at 1/2, 1/4 or 1/8. This is the smallest that keeps the detail of a drawing at `scale`."""
+    return max((reduction for reduction in _REDUCTION_FLAGS if reduction * scale <= 1), default=1)
 
 
 def _decode_or_mend(content: bytes, reduction: int) -> tuple[bytes, np.ndarray]:
@@ -164,7 +171,9 @@ def _to_8_bits(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint8:
         return np.ascontiguousarray(values)
     values = np.nan_to_num(values).clip(0, None)
-    if values.dtype.kind == "f" and values.max() <= 1:
-        return (values * 255).round().astype(np.uint8)
-    depth = next((depth for depth in _SENSOR_DEPTHS if float(values.max()) < 2**depth), _SENSOR_DEPTHS[-1])
+    # The median hides hot pixels, one of which would otherwise darken the whole frame.
+    peak = float(cv2.medianBlur(values.astype(np.float32), 3).max())
+    if values.dtype.kind == "f" and peak < 2:  # from 0 to 1, give or take the overshoot of resampling
+        return (values.clip(0, 1) * 255).round().astype(np.uint8)
+    depth = next((depth for depth in _SENSOR_DEPTHS if peak < 2**depth), _SENSOR_DEPTHS[-1])
     return (values // 2 ** (depth - 8)).clip(0, 255).astype(np.uint8)

@@ -20,16 +20,37 @@ _SPLIT_WORDS = {
 }
 # Folders named for the kind of file in them. Without these, a label's path and its image's path are the same.
 _KIND_FOLDER = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annots?|anns?|xmls?|txts?|\.{0,2}")
-_MASK_FOLDER = re.compile(r"/(segmentation(class|object)\w*|masks?)/[^/]+\.png$", re.IGNORECASE)
+# Words that say nothing of a name's subject, so that obj_Validation_data is as plain as `val`.
+_FILLER = re.compile(rf"{_KIND_FOLDER.pattern}|photos?|obj|data(set)?|set|split|instances|coco|json")
+_MASK = re.compile(r"/(segmentation(class|object)\w*|masks?)/[^/]+\.png$", re.IGNORECASE)
 
 Key = tuple[str, ...]
 
 
 def split_in(name: str) -> str | None:
     """`instances_val2017`, `obj_Train_data` and `trainImages` each name a split; `interval` does not."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    splits = [_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS]
+    splits = [_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS]
     return "train" if splits[-2:] == ["train", "val"] else splits[-1] if splits else None
+
+
+def _words(name: str) -> list[str]:
+    words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    return [word for word in words if not _FILLER.fullmatch(word)]
+
+
+def _plain_split(name: str) -> str | None:
+    """Of a name that says nothing else: `val2017` or `val_images`, but not `test_tube`."""
+    return whole_split(name) or (split_in(name) if set(_words(name)) <= _SPLIT_WORDS.keys() else None)
+
+
+def split_in_path(path: str) -> str | None:
+    """Of a file directly in a split's folder, such as val/1.jpg or val/images/1.jpg."""
+    folders = _folder_key(posixpath.dirname(path))
+    return _plain_split(folders[-1]) if folders else None
+
+
+def is_kind_folder(name: str) -> bool:
+    return bool(_KIND_FOLDER.fullmatch(name.lower()))
 
 
 def stem(path: str) -> str:
@@ -49,7 +70,26 @@ def _comparable(text: str) -> str:
 
 @functools.lru_cache(maxsize=2**16)
 def _folder_key(folder: str) -> Key:
-    return tuple(part for part in _comparable(folder).split("/") if not _KIND_FOLDER.fullmatch(part))
+    return tuple(part for part in _comparable(folder).split("/") if not is_kind_folder(part))
+
+
+def _masks(source: Source) -> set[str]:
+    """Segmentation masks are named after other images. Photos of people in mask/ and no_mask/ are not."""
+    images, by_folder = source.images(), defaultdict(list)
+    for path in images:
+        if _MASK.search(path, len(source.root)):
+            by_folder[posixpath.dirname(path)].append(path)
+    if not by_folder:
+        return set()
+    photos = {stem(path) for path in images if "mask" not in path.split("/")[-2].lower()}
+    labelled = {_folder_key(posixpath.dirname(file)) for file in source.with_suffix(".txt", ".xml")}
+    masks = set()
+    for folder, paths in by_folder.items():
+        twins = sum(re.sub(r"[_-]?(mask|seg|gt)\w*$", "", stem(path)) in photos for path in paths)
+        is_vocs = posixpath.basename(folder).lower().startswith("segmentation")
+        if is_vocs or (twins > len(paths) / 2 and _folder_key(folder) not in labelled):
+            masks.update(paths)
+    return masks
 
 
 class Layout:
@@ -57,7 +97,8 @@ class Layout:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.images = [path for path in source.images() if not _MASK_FOLDER.search(path, len(source.root))]
+        self.masks = _masks(source)
+        self.images = [path for path in source.images() if path not in self.masks]
         self._keys = {path: self._key(path) for path in self.images}
         self._by_ending: dict[int, dict[Key, list[str]]] = {}
         self._folder_splits: dict[str, str | None] = {}
@@ -68,8 +109,21 @@ class Layout:
         self._splits_with_images = {self._split_of_folder(folder) for folder in folders}
 
     def split_of(self, path: str) -> str | None:
-        """The split that the nearest folder names."""
+        """The split that the folders around a file name."""
         return self._split_of_folder(path.rpartition("/")[0])
+
+    def splits_of_label_files(self, files: Sequence[str]) -> dict[str, str | None]:
+        """From their names, or else their folders. A word that tells no file from another may be just the subject."""
+        names = {file: posixpath.basename(file).rpartition(".")[0] for file in files}
+        names_differ = len(set(map(split_in, names.values()))) > 1
+        splits = {}
+        for file, name in names.items():
+            words = _words(name) or [""]
+            if names_differ or _plain_split(name) or (len(files) == 1 and words[-1] in _SPLIT_WORDS):
+                splits[file] = split_in(name) or self.split_of(file)
+            else:  # val_small is a split, and covid_test_kits is not
+                splits[file] = self.split_of(file) or _SPLIT_WORDS.get(words[-1]) or _SPLIT_WORDS.get(words[0])
+        return splits
 
     def has_stem(self, name: str) -> bool:
         return (stem(name),) in self._endings(1)
@@ -159,10 +213,11 @@ class Layout:
 
     def _split_of_folder(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
-            parts = reversed(self.source.name(f"{folder}/.").split("/"))
+            parts = self.source.name(f"{folder}/.").split("/")[::-1]  # the nearest first
             # A folder around all the images, such as my_test_project, is not a split unless that is its whole name.
-            named = (whole_split(part) if part in self._shared_folders else split_in(part) for part in parts)
-            self._folder_splits[folder] = next(filter(None, named), self._own_split)
+            plain = [whole_split(part) if part in self._shared_folders else _plain_split(part) for part in parts]
+            hinted = [split_in(part) for part in parts if part not in self._shared_folders]
+            self._folder_splits[folder] = next(filter(None, plain + hinted), self._own_split)
         return self._folder_splits[folder]
 
     def _split_of_root(self) -> str | None:
@@ -175,7 +230,7 @@ class Layout:
 def dataset_folder(folder: str) -> str:
     """`pets` for pets/images/train and for pets/valid/images."""
     parent, name = posixpath.split(folder)
-    return dataset_folder(parent) if name and (split_in(name) or _KIND_FOLDER.fullmatch(name.lower())) else folder
+    return dataset_folder(parent) if name and (split_in(name) or is_kind_folder(name)) else folder
 
 
 def whole_split(name: str) -> str | None:

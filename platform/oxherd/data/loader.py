@@ -1,5 +1,6 @@
 """Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -54,7 +55,7 @@ class _PatientBatches(Dataset[Batch | OxherdError]):
 
     def __getitem__(self, request: BatchRequest) -> Batch | OxherdError:
         try:
-            return outlast(lambda: self.batches[request], self.outage_minutes)
+            return outlast(lambda: self.batches[request], self.outage_minutes, logging.getLogger(__name__).warning)
         except OxherdError as error:
             return error
 

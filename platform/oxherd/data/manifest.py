@@ -1,17 +1,16 @@
 """The file that makes a folder a prepared dataset. It is written last."""
 
-import json
-
 from pydantic import BaseModel, Field
 
 from oxherd import locations
+from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 
 FORMAT_VERSION = 1
 MANIFEST = "oxherd-dataset.json"
 UNFINISHED = "oxherd-unfinished"
 """Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
-REPORT_FILES = ("report.txt", "report.json", "samples.jpg")
+REPORT_FILES = REPORT_TEXT, REPORT_JSON, REPORT_PICTURE = ("report.txt", "report.json", "samples.jpg")
 SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
@@ -47,6 +46,8 @@ class ProblemInfo(BaseModel):
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     fingerprint: str
+    source_key: str = ""
+    """A hash of where the source was, to tell an update from a replacement by another dataset."""
     source_format: str
     classes: list[str]
     category_ids: list[int]
@@ -63,13 +64,4 @@ def read_manifest(folder: str) -> Manifest:
     path = f"{folder}/{MANIFEST}"
     if not is_prepared(folder):
         raise OxherdError(f"{folder} is not a prepared dataset: it has no {MANIFEST}. Make one with `oxherd prepare`.")
-    try:
-        fields = json.loads(locations.read(path))
-        if fields["format_version"] > FORMAT_VERSION:
-            raise OxherdError(
-                f"{path} has format version {fields['format_version']}, and this Oxherd reads up to {FORMAT_VERSION}. "
-                "Upgrade Oxherd, or prepare the dataset again."
-            )
-        return Manifest.model_validate(fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise OxherdError(f"{path} is damaged. Prepare the dataset again.") from error
+    return parse_versioned(Manifest, locations.read(path), path, "Prepare the dataset again.")

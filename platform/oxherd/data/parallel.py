@@ -19,8 +19,5 @@ def thread_map(
     """Reading, decoding and hashing all release the GIL, and threads need no start-up time."""
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(cores, MAX_THREADS), "oxherd-prepare")
-    try:
-        yield from pool.map(function, jobs)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(min(cores, MAX_THREADS), "oxherd-prepare") as pool:
+        yield from pool.map(function, jobs)  # which cancels the waiting jobs if it fails or is closed

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -17,7 +18,7 @@ from oxherd.data.annotations import Annotations, LabelledImage
 from oxherd.data.convert import ShardJob, ShardResult, convert, digest_files
 from oxherd.data.dataset import DEFAULT_SETTINGS, Dataset
 from oxherd.data.formats import read_source
-from oxherd.data.manifest import MANIFEST, UNFINISHED, Manifest, ProblemInfo, SplitInfo, is_prepared
+from oxherd.data.manifest import MANIFEST, REPORT_PICTURE, UNFINISHED, Manifest, ProblemInfo, SplitInfo, is_prepared
 from oxherd.data.parallel import ParallelMap, thread_map
 from oxherd.data.preview import SAMPLES, sample_grid
 from oxherd.data.problems import MEANINGS
@@ -29,6 +30,8 @@ from oxherd.errors import OxherdError
 Progress = Callable[[int, int], None]
 Splits = dict[str, list[LabelledImage]]
 
+READING_REVISION = 1
+"""Raise it when the same source would be read differently, so that what was prepared before is not reused."""
 TARGET_SHARDS = 64
 """Enough that a cache of a fraction of the dataset still holds several windows of several shards."""
 MIN_SHARD_BYTES, MAX_SHARD_BYTES = 2**17, 2**26
@@ -44,13 +47,17 @@ def prepare(
     *,
     progress: Progress | None = None,
     parallel: ParallelMap | None = None,
+    overwrite: bool = False,
 ) -> Dataset:
     """Either location may be on S3. `parallel` is called only for a source large enough to gain from it."""
     source, out = locations.absolute(source), locations.absolute(out)
     if is_prepared(source):
         raise OxherdError(f"{source} is already a prepared dataset. Give it to --data as it is.")
     destination.require_free(out)
-    source_format, annotations = read_source(_open_source(source, [out]), settings)
+    files = _open_source(source, [out])
+    if not overwrite:
+        destination.require_same_source(out, _source_key(files))
+    source_format, annotations = read_source(files, settings)
     with destination.locked(out):
         _build(source_format, annotations, out, progress, parallel)
     return Dataset.open(out, settings)
@@ -77,7 +84,8 @@ def ensure_prepared(
 
     def versioned() -> str:
         """Each version has a folder of its own, so a run on an earlier one is not disturbed."""
-        return f"{cache_root}/{name}-{_hash(data, settings.reading_key(), __version__, source.signature())[:16]}"
+        key = _hash(data, settings.reading_key(), __version__, READING_REVISION, source.signature())
+        return f"{cache_root}/{name}-{key[:16]}"
 
     def is_whole(out: str) -> bool:
         return is_prepared(out) and not Dataset.open(out).damaged_shards()
@@ -97,6 +105,11 @@ def _open_source(location: str, ignore: Sequence[str]) -> Source:
     if locations.exists(f"{location}/{UNFINISHED}"):
         raise OxherdError(f"{location} is an unfinished dataset: `oxherd prepare` was interrupted. Run it again.")
     return Source(location, ignore)
+
+
+def _source_key(source: Source) -> str:
+    """The same for a dataset's folder, its label file and a link to either."""
+    return _hash(source.root if locations.is_remote(source.root) else os.path.realpath(source.root))[:16]
 
 
 def _hash(*parts: object) -> str:
@@ -134,7 +147,7 @@ def _build(
         manifest = _conclude(source_format, annotations, results, needs_val)
         samples = [tile for split in results.values() for result in split for tile in result.samples]
         report = stored_report(manifest, annotations.problems)
-        destination.commit(out, manifest, report | ({"samples.jpg": sample_grid(samples)} if samples else {}))
+        destination.commit(out, manifest, report | ({REPORT_PICTURE: sample_grid(samples)} if samples else {}))
 
 
 def _digests_of_possible_twins(
@@ -200,6 +213,7 @@ def _conclude(
     contents = {split: [shard.sha256 for shard in info.shards] for split, info in splits.items()}
     return Manifest(
         fingerprint=_hash(classes, category_ids, contents)[:32],
+        source_key=_source_key(annotations.source),
         source_format=source_format,
         classes=classes,
         category_ids=category_ids,

@@ -13,6 +13,7 @@ MEANINGS = {
     "repeated_image": "listed more than once; kept once",
     "image_without_labels": "no label file; kept as background (--dataset.unlabelled skip leaves them out)",
     "unlabelled_image_skipped": "no label file; skipped, as --dataset.unlabelled asks",
+    "unlabelled_folder": "in a folder where no image has a label file; skipped (give one an empty file to keep them)",
     "size_mismatch_scaled": "the image is not the size that its labels record; boxes scaled to it",
     "size_mismatch_kept": "the image is not the size that its labels record; boxes kept as written",
     "size_mismatch_skipped": "the image is not the shape that its labels record; skipped (see --dataset.size-mismatch)",

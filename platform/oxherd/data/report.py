@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.manifest import SIZE_EDGES, Manifest
+from oxherd.data.manifest import REPORT_JSON, REPORT_PICTURE, REPORT_TEXT, SIZE_EDGES, Manifest
 from oxherd.data.problems import Problems
 from oxherd.text import printable
 
@@ -20,8 +20,8 @@ TERMINAL_CLASSES = 30
 
 
 def terminal_report(dataset: Dataset) -> RenderableType:
-    stored = _text(f"Every file name is in {dataset.location}/report.txt, and samples.jpg there shows boxes on images.")
-    return Group(*_sections(dataset.manifest, TERMINAL_CLASSES), stored)
+    more = f"Every file name is in {dataset.location}/{REPORT_TEXT}, and {REPORT_PICTURE} there shows boxes on images."
+    return Group(*_sections(dataset.manifest, TERMINAL_CLASSES), _text(more))
 
 
 def notices(dataset: Dataset) -> list[str]:
@@ -36,15 +36,17 @@ def stored_report(manifest: Manifest, problems: Problems) -> dict[str, bytes]:
     """Unlike the manifest, these name every file that has a problem."""
     text = io.StringIO()
     Console(file=text, width=120, color_system=None).print(*_sections(manifest, len(manifest.classes)), sep="\n")
-    fields = manifest.model_dump(exclude={"splits": {"__all__": {"shards"}}, "problems": {"__all__": {"examples"}}})
+    fields = manifest.model_dump(
+        exclude={"source_key": True, "splits": {"__all__": {"shards"}}, "problems": {"__all__": {"examples"}}}
+    )
     fields["box_size_edges"] = SIZE_EDGES
     for kind, problem in fields["problems"].items():
         problem["files"] = sorted(set(problems.places[kind]))
         text.write(f"\n{kind}\n")
         text.writelines(f"  {printable(place)}\n" for place in problem["files"])
     return {
-        "report.txt": text.getvalue().encode(),
-        "report.json": json.dumps(fields, indent=1, ensure_ascii=False).encode(errors="replace"),
+        REPORT_TEXT: text.getvalue().encode(),
+        REPORT_JSON: json.dumps(fields, indent=1, ensure_ascii=False).encode(errors="replace"),
     }
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,14 @@ from oxherd import locations
 from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.manifest import MANIFEST, UNFINISHED
 from oxherd.errors import OxherdError
+from oxherd.text import valid_utf8
 
 LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
 MAX_IMAGE_LABEL_BYTES = 16 * 2**20
 _DATASET_FOLDER = re.compile(r"annot|label|(jpeg)?image|img|train|val|test", re.IGNORECASE)
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules", "site-packages")
+
+Suffixes = tuple[str, ...]
 
 
 class File(NamedTuple):
@@ -51,8 +54,7 @@ class Source:
         if any(is_within(folder, listed) for listed in self.folders):
             return
         self.folders.append(folder)
-        with locations.explained("list", folder):
-            found = dict(self._list_remote(folder) if locations.is_remote(folder) else self._list_local(folder, ()))
+        found = list_files(folder, IMAGE_SUFFIXES + LABEL_SUFFIXES, self._ignore)
         self.files = dict(sorted((self.files | found).items()))
 
     def with_suffix(self, *suffixes: str) -> list[str]:
@@ -71,7 +73,7 @@ class Source:
         """A file as reports name it, the same wherever the dataset lives."""
         inside = path.startswith(self.root + "/")
         name = path[len(self.root) + 1 :] if inside else posixpath.relpath(path, self.root)
-        return name.encode(errors="replace").decode()
+        return valid_utf8(name)
 
     def read_each(self, paths: Sequence[str], limit: int = MAX_IMAGE_LABEL_BYTES) -> Iterator[tuple[str, bytes]]:
         for path in paths:
@@ -93,36 +95,46 @@ class Source:
         lines = (f"{path}\0{file.size}\0{file.version}" for path, file in self.files.items())
         return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()
 
-    def _list_local(self, folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, File]]:
-        real = os.path.realpath(folder)
-        if any(is_within(parent, real) for parent in above):  # a link back up the tree
-            return
-        try:
-            entries = [entry for entry in os.scandir(folder) if not _is_clutter(entry.name)]
-        except PermissionError:
-            if above and posixpath.basename(folder) == "lost+found":
-                return
-            raise
-        if above and (folder in self._ignore or any(entry.name in (MANIFEST, UNFINISHED) for entry in entries)):
-            return
-        for entry in entries:
-            if entry.is_dir():
-                yield from self._list_local(entry.path, (*above, real))
-            elif _is_relevant(entry.name):
-                # A broken link is listed, so that it is reported as unreadable.
-                status = entry.stat() if entry.is_file() else Path(entry.path).lstat()
-                yield entry.path, File(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
 
-    def _list_remote(self, folder: str) -> Iterator[tuple[str, File]]:
-        found = {
-            locations.S3 + key: info for key, info in locations.filesystem(folder).find(folder, detail=True).items()
-        }
-        ours = {posixpath.dirname(path) for path in found if posixpath.basename(path) in (MANIFEST, UNFINISHED)}
-        skipped = tuple(path + "/" for path in ours | self._ignore if not is_within(folder, path))
-        for path, info in found.items():
-            cluttered = any(_is_clutter(part) for part in path[len(folder) :].split("/"))
-            if _is_relevant(path) and not cluttered and not path.startswith(skipped):
-                yield path, File(info["size"], info.get("ETag", ""))
+def list_files(folder: str, suffixes: Suffixes, ignore: Set[str] = frozenset()) -> dict[str, File]:
+    """At any depth and through links, without hidden files, prepared datasets or the folders to `ignore`."""
+    with locations.explained("list", folder):
+        if locations.is_remote(folder):
+            return dict(_list_remote(folder, suffixes, ignore))
+        return dict(_list_local(folder, suffixes, ignore, ()))
+
+
+def _list_local(
+    folder: str, suffixes: Suffixes, ignore: Set[str], above: tuple[str, ...]
+) -> Iterator[tuple[str, File]]:
+    real = os.path.realpath(folder)
+    if any(is_within(parent, real) for parent in above):  # a link back up the tree
+        return
+    try:
+        entries = [entry for entry in os.scandir(folder) if not _is_clutter(entry.name)]
+    except PermissionError:
+        if above and posixpath.basename(folder) == "lost+found":
+            return
+        raise
+    if above and (folder in ignore or any(entry.name in (MANIFEST, UNFINISHED) for entry in entries)):
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _list_local(entry.path, suffixes, ignore, (*above, real))
+        elif entry.name.lower().endswith(suffixes):
+            # A broken link is listed, so that it is reported as unreadable.
+            status = entry.stat() if entry.is_file() else Path(entry.path).lstat()
+            yield entry.path, File(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def _list_remote(folder: str, suffixes: Suffixes, ignore: Set[str]) -> Iterator[tuple[str, File]]:
+    found = {locations.S3 + key: info for key, info in locations.filesystem(folder).find(folder, detail=True).items()}
+    ours = {posixpath.dirname(path) for path in found if posixpath.basename(path) in (MANIFEST, UNFINISHED)}
+    skipped = tuple(path + "/" for path in ours | ignore if not is_within(folder, path))
+    for path, info in found.items():
+        cluttered = any(_is_clutter(part) for part in path[len(folder) :].split("/"))
+        if path.lower().endswith(suffixes) and not cluttered and not path.startswith(skipped):
+            yield path, File(info["size"], info.get("ETag", ""))
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -139,7 +151,3 @@ def text_lines(content: bytes, file_name: str) -> list[str]:
 
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
-
-
-def _is_relevant(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES + LABEL_SUFFIXES)

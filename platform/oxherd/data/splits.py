@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data.annotations import AREA, CROWD, LABEL, Annotations, LabelledImage
+from oxherd.data.annotations import CROWD, DIFFICULT, LABEL, Annotations, LabelledImage
 from oxherd.data.layout import SPLITS
 from oxherd.errors import OxherdError
 
@@ -58,27 +58,34 @@ def hold_out(
     if len(with_boxes) < 2:
         return images, []
     wanted, held = max(round(settings.val_fraction * len(images)), 1), set[str]()
+
+    def can_spare(index: int) -> bool:
+        return all(groups_with[label] > 1 for label in classes[index])
+
+    def hold(index: int) -> None:
+        held.update(image.path for image in groups[index])
+        groups_with.subtract(classes[index])
+
     # Validation needs boxes, so its first group has some, and is the smallest such if all are too large.
-    first = min(
-        with_boxes, key=lambda i: (min(groups_with[label] for label in classes[i]) < 2, max(len(groups[i]), wanted))
-    )
-    for index in [first, *(index for index in range(len(groups)) if index != first)]:
-        spare = all(groups_with[label] > 1 for label in classes[index])
-        if index == first or (spare and len(held) + len(groups[index]) / 2 <= wanted):
-            held.update(image.path for image in groups[index])
-            groups_with.subtract(classes[index])
+    candidates = list(filter(can_spare, with_boxes)) or with_boxes
+    first = min(candidates, key=lambda index: max(len(groups[index]), wanted))
+    hold(first)
+    for index, group in enumerate(groups):
+        if index != first and can_spare(index) and len(held) + len(group) / 2 <= wanted:
+            hold(index)
     return [image for image in images if image.path not in held], [image for image in images if image.path in held]
 
 
-def shuffle_key(name: str, seed: int = 0) -> bytes:
+def shuffle_key(name: str, seed: int) -> bytes:
     """Sorting by this shuffles, and adding images leaves the others in the same order."""
     return hashlib.sha256(f"{seed} {name}".encode()).digest()
 
 
 def _trainable_labels(image: LabelledImage) -> list[float]:
-    return [
-        row[LABEL] for row in image.rows.tolist() if not any(row[CROWD:AREA]) and row[0] != row[2] and row[1] != row[3]
-    ]
+    rows = image.rows
+    is_ignored = (rows[:, CROWD] > 0) | (rows[:, DIFFICULT] > 0)
+    has_area = (rows[:, 0] != rows[:, 2]) & (rows[:, 1] != rows[:, 3])
+    return list(rows[has_area & ~is_ignored, LABEL])
 
 
 def _copies(images: list[LabelledImage], digests: Mapping[str, bytes]) -> list[list[LabelledImage]]:

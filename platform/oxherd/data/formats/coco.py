@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set
-from oxherd.data.layout import SPLITS, Layout, split_in
+from oxherd.data.annotations import Annotations, Box, Row, enclosing_box, is_set, turned_box
+from oxherd.data.layout import SPLITS, Layout
 from oxherd.data.source import Source
 from oxherd.errors import OxherdError
 
@@ -17,9 +17,7 @@ _COCO_START = re.compile(rb'[^\[{]*\{.*?"((images|annotations|licenses)"\s*:\s*\
 _COCO_NAME = re.compile(r"(instances|annotations|train|val|test)[^/]*$", re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
 
-
-Box = tuple[float, float, float, float]
-# Image id, category id, box, whether that came from a polygon, crowd, difficult, area. A plain tuple, which unlike a
+# Image id, category id, box, whether it was another shape, crowd, difficult, area. A plain tuple, which unlike a
 # named one the garbage collector stops visiting.
 _Annotation = tuple[Any, Any, Box | None, bool, bool, bool, float]
 
@@ -34,7 +32,7 @@ def recognise(source: Source) -> str | None:
 
 def read(annotations: Annotations) -> None:
     source, layout = annotations.source, Layout(annotations.source)
-    splits = {file: split_in(posixpath.basename(file)) or layout.split_of(file) for file in _coco_files(source)}
+    splits = layout.splits_of_label_files(_coco_files(source))
     if others := [source.name(file) for file in _other_tasks(source)]:
         annotations.notes.append(f"Boxes come from the instances files, so these were left out: {', '.join(others)}.")
     refusals = []
@@ -75,7 +73,7 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
     classes = annotations.declare_classes(_class_names(document, entries, file), file)
     images = _images_by_id(document, file)
     rows: defaultdict[Any, list[Row]] = defaultdict(list)
-    for image_id, category_id, box, from_polygon, crowd, difficult, area in entries:
+    for image_id, category_id, box, from_shape, crowd, difficult, area in entries:
         if image_id not in images:
             annotations.problems.add("orphan_labels", f"{name}: image id {image_id}")
         elif box is None:
@@ -84,7 +82,7 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
             annotations.problems.add("unknown_class", f"{name}: {images[image_id]['file_name']}, id {category_id}")
         else:
             rows[image_id].append((*box, classes[category_id], crowd, difficult, area))
-            if from_polygon:
+            if from_shape:
                 annotations.problems.add("shape_to_box", f"{name}: {images[image_id]['file_name']}")
     found = layout.find_each([(image["file_name"], split) for image in images.values()], file)
     for (image_id, image), matches in zip(images.items(), found, strict=True):
@@ -120,11 +118,14 @@ def _compact(entry: dict[str, Any]) -> Any:
     if "image_id" not in entry or "category_id" not in entry or "caption" in entry:
         return entry
     attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}  # CVAT's
+    box = _box(entry)
+    # CVAT writes a rotated box as it was before the turn. The box of a mask or a polygon is already around it.
+    turned = turned_box(box, attributes.get("rotation")) if box and not entry.get("segmentation") else None
     return (
         _identifier(entry["image_id"]),
         _identifier(entry["category_id"]),
-        _box(entry),
-        not entry.get("bbox"),
+        turned or box,
+        bool(turned) or not entry.get("bbox"),
         is_set(entry.get("iscrowd")),
         is_set(entry.get("ignore") or entry.get("difficult") or attributes.get("difficult")),
         _area(entry),

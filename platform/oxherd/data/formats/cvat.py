@@ -5,7 +5,7 @@ import posixpath
 import re
 from xml.etree.ElementTree import Element
 
-from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set
+from oxherd.data.annotations import Annotations, Box, Row, enclosing_box, is_set, turned_box
 from oxherd.data.formats.xml_text import parse_xml, root_tag
 from oxherd.data.layout import Layout, split_in, stem
 from oxherd.data.source import Source
@@ -21,7 +21,8 @@ def recognise(source: Source) -> str | None:
 
 def read(annotations: Annotations) -> None:
     source, layout = annotations.source, Layout(annotations.source)
-    for file, content in source.read_each(_cvat_files(source), MAX_XML_BYTES):
+    splits = layout.splits_of_label_files(_cvat_files(source))
+    for file, content in source.read_each(list(splits), MAX_XML_BYTES):
         root, name = parse_xml(content, file), source.name(file)
         if root.find("track") is not None:
             raise OxherdError(f"{file} holds video tracks. Export the task as 'CVAT for images 1.1'.")
@@ -30,10 +31,9 @@ def read(annotations: Annotations) -> None:
             if can_be_box and (class_name := label.findtext("name")):
                 annotations.class_index(class_name)
         file_subset = root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
-        file_split = split_in(posixpath.basename(file)) or layout.split_of(file)
         images = [(image, image.get("subset", file_subset)) for image in root.iterfind("image")]
         # A project's export keeps each subset's images in a folder of that name.
-        wanted = [(posixpath.join(subset, i.get("name", "")), split_in(subset) or file_split) for i, subset in images]
+        wanted = [(posixpath.join(subset, i.get("name", "")), split_in(subset) or splits[file]) for i, subset in images]
         for (image, _), (reference, split), matches in zip(images, wanted, layout.find_each(wanted, file), strict=True):
             if path := annotations.only_match(matches, f"{reference} (in {name})", split):
                 rows = _rows(image, f"{name}: {reference}", annotations)
@@ -72,7 +72,7 @@ def _rows(image: Element, place: str, annotations: Annotations) -> list[Row]:
     return rows
 
 
-def _box(shape: Element) -> tuple[tuple[float, float, float, float], bool]:
+def _box(shape: Element) -> tuple[Box, bool]:
     """The upright box around a shape, and whether the shape was that box already."""
 
     def numbers(*keys: str) -> list[float]:
@@ -83,15 +83,12 @@ def _box(shape: Element) -> tuple[tuple[float, float, float, float], bool]:
     if shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         return (left, top, left + width, top + height), False
-    angle = math.radians(float(shape.get("rotation", 0)))
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "ellipse":
         x, y, rx, ry = numbers("cx", "cy", "rx", "ry")
+        angle = math.radians(float(shape.get("rotation", 0)))
+        cos, sin = math.cos(angle), math.sin(angle)
         reach_x, reach_y = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
-    else:
-        x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-        if not angle:
-            return (x1, y1, x2, y2), True
-        x, y, rx, ry = (x1 + x2) / 2, (y1 + y2) / 2, (x2 - x1) / 2, (y2 - y1) / 2
-        reach_x, reach_y = rx * cos + ry * sin, rx * sin + ry * cos
-    return (x - reach_x, y - reach_y, x + reach_x, y + reach_y), False
+        return (x - reach_x, y - reach_y, x + reach_x, y + reach_y), False
+    x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
+    turned = turned_box((x1, y1, x2, y2), float(shape.get("rotation", 0)))
+    return turned or (x1, y1, x2, y2), not turned

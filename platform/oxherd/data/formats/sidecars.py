@@ -2,10 +2,11 @@
 
 import posixpath
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from oxherd.data.annotations import Annotations, Row
-from oxherd.data.layout import Layout
+from oxherd.data.layout import Layout, dataset_folder
 from oxherd.errors import OxherdError
 
 MAX_UNLABELLED_SHARE = 0.75
@@ -42,21 +43,26 @@ class Sidecars:
         self._unusable.update(matches)
         self.annotations.lost[self.layout.split_of(file) or "train"].add("unreadable_labels", cause)
 
-    def finish(self) -> None:
-        annotations = self.annotations
+    def finish(self, in_scope: Callable[[str], bool] = lambda image: True) -> None:
+        """`in_scope` tells this dataset's images from those of others in the same source."""
+        annotations, source = self.annotations, self.annotations.source
         listed_splits = {split for splits in self.listed.values() for split in splits}
-        labelled_folders = {posixpath.dirname(image) for image in self._labels}
+        expecting_labels = self._folders_expecting_labels()
+        for folder, count in sorted(Counter(map(posixpath.dirname, self.layout.masks)).items()):
+            annotations.notes.append(f"{source.name(folder)} was left out, as {count:,} segmentation mask(s).")
         unlabelled: list[tuple[str, str | None]] = []
-        for image in annotations.source.images():
-            if image in self._unusable:
+        for image in source.images():
+            if image in self._unusable or image in self.layout.masks:
                 continue
             splits: list[str | None] = list(self.listed.get(image, ()))
             if not splits:
-                if posixpath.dirname(image) not in labelled_folders:
-                    continue  # masks, previews and the like
+                if posixpath.dirname(image) not in expecting_labels:  # they may be previews, with objects in them
+                    if in_scope(image) or not source.chosen:
+                        annotations.problems.add("unlabelled_folder", source.name(image))
+                    continue
                 splits = [self.layout.split_of(image)]
                 if (splits[0] or "train") in listed_splits:
-                    annotations.problems.add("unlisted_image", annotations.source.name(image))
+                    annotations.problems.add("unlisted_image", source.name(image))
                     continue
             for split in splits:
                 for file, rows, size in self._labels.get(image, ()):
@@ -64,6 +70,14 @@ class Sidecars:
                 if image not in self._labels:
                     unlabelled.append((image, split))
         self._add_unlabelled(unlabelled)
+
+    def _folders_expecting_labels(self) -> set[str]:
+        """Those with a labelled image, and those of a train or val split beside them whose labels are all missing."""
+        split_of = {posixpath.dirname(image): self.layout.split_of(image) for image in self.layout.images}
+        labelled = {posixpath.dirname(image) for image in self._labels}
+        forgotten = {"train", "val"} - {split_of.get(folder) or "train" for folder in labelled}
+        datasets = set(map(dataset_folder, labelled))
+        return labelled | {f for f, split in split_of.items() if split in forgotten and dataset_folder(f) in datasets}
 
     def _add_unlabelled(self, images: list[tuple[str, str | None]]) -> None:
         annotations, policy = self.annotations, self.annotations.settings.unlabelled

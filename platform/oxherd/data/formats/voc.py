@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
-from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set
+from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set, turned_box
 from oxherd.data.formats.sidecars import Sidecar, Sidecars
 from oxherd.data.formats.xml_text import BrokenXmlError, parse_xml, root_tag
 from oxherd.data.layout import Layout, split_in, stem
@@ -54,6 +54,9 @@ def _rows(root: Element, name: str, annotations: Annotations) -> list[Row]:
         try:
             if item.find("bndbox") is not None:
                 x1, y1, x2, y2 = (_number(item.findtext(f"bndbox/{side}")) for side in ("xmin", "ymin", "xmax", "ymax"))
+                if turned := turned_box((x1, y1, x2, y2), item.findtext("attributes/*[name='rotation']/value")):
+                    x1, y1, x2, y2 = turned
+                    annotations.problems.add("shape_to_box", name)
             else:
                 points = item.iterfind("polygon//*")
                 x1, y1, x2, y2 = enclosing_box([_number(point.text) for point in points if point.tag[0] in "xy"])

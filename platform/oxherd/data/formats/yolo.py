@@ -1,5 +1,6 @@
 """YOLO text files, described by an Ultralytics or Roboflow YAML, by Darknet's lists, or by their folders alone."""
 
+import itertools
 import math
 import posixpath
 import re
@@ -39,33 +40,35 @@ def read(annotations: Annotations) -> None:
     layout = Layout(source)
     sidecars = Sidecars(annotations, layout, relative=True)
     for entry in entries:
-        for image in _members(entry, layout, annotations):
+        for image in _members(entry, entries, layout, annotations):
             sidecars.listed[image].append(entry.split)
     classes = _Classes(yaml_file, description, annotations)
-    # A YAML file may sit among several datasets, and describes only the one that it points to.
     scope = {dataset_folder(folder) for folder in {posixpath.dirname(image) for image in sidecars.listed}}
+
+    def in_scope(path: str) -> bool:
+        """A YAML file may sit among several datasets, and describes only the one that it points to."""
+        return not (yaml_file and scope) or any(is_within(path, folder) for folder in scope)
+
     for file, content in source.read_each(_label_files(layout, entries)):
         matches = layout.find(posixpath.basename(file)[:-4], file, layout.split_of(file))
-        in_scope = not (yaml_file and scope) or any(
-            is_within(path, folder) for path in (file, *matches) for folder in scope
-        )
-        if not in_scope or not (matches or _LABEL_ROW.match(content)):
+        if not any(map(in_scope, (file, *matches))) or not (matches or _LABEL_ROW.match(content)):
             continue
         try:
             sidecars.attach(Sidecar(file, _rows(file, content, classes, "kpt_shape" in description)), matches)
         except _NotLabelsError:
             sidecars.give_up(file, matches, f"{source.name(file)}: no line reads as `class x y width height`")
     classes.finish()
-    sidecars.finish()
+    sidecars.finish(in_scope)
 
 
 class _NotLabelsError(Exception):
     pass
 
 
-def _members(entry: Entry, layout: Layout, annotations: Annotations) -> list[str]:
-    if entry.lines is None:
-        return [image for image in layout.images if is_within(image, entry.path)]
+def _members(entry: Entry, entries: list[Entry], layout: Layout, annotations: Annotations) -> list[str]:
+    if entry.lines is None:  # with `train: images` and `val: images/val`, the inner folder is val alone
+        inner = tuple(f"{other.path}/" for other in entries if other.path.startswith(f"{entry.path}/"))
+        return [image for image in layout.images if is_within(image, entry.path) and not image.startswith(inner)]
     name, found = (
         annotations.source.name(entry.path),
         layout.find_each([(line, entry.split) for line in entry.lines], entry.path),
@@ -125,9 +128,17 @@ def _numbers(fields: list[str], has_keypoints: bool, file: str) -> list[float]:
             message = f"{file} holds oriented boxes in DOTA's format. Export the dataset with upright boxes."
             raise OxherdError(message) from None
         return []
-    if len(numbers) == 6 or has_keypoints:
+    if len(numbers) == 6 or has_keypoints or _are_keypoints(numbers[5:]):
         numbers = numbers[:5]  # what follows is a confidence, a track's id or keypoints
     return numbers if len(numbers) >= 5 and len(numbers) % 2 and math.isfinite(sum(numbers)) else []
+
+
+def _are_keypoints(values: list[float]) -> bool:
+    """Threes of x, y and a visibility of 0, 1 or 2, unless they could be a polygon that touches the image's edges."""
+    visibilities = set(values[2::3])
+    if len(values) % 3 or not visibilities <= {0, 1, 2}:
+        return False
+    return 2 in visibilities or len(values) % 2 == 1 or (len(values) > 3 and not any(values))
 
 
 def _fields(line: str) -> list[str]:
@@ -145,15 +156,16 @@ class _Classes:
     def __init__(self, yaml_file: str | None, description: dict[str, Any], annotations: Annotations) -> None:
         self.annotations = annotations
         source = annotations.source
+        self._by_line: dict[str, dict[int, str]] = {}  # the names, if blank lines had a number too
         if yaml_file and "names" in description:
             lists = {yaml_file: _yaml_names(yaml_file, description, annotations)}
         else:
             files = sorted(
                 filter(_is_names_file, source.files), key=lambda file: "train" not in source.name(file).lower()
             )
-            lists = {
-                file: dict(enumerate(filter(None, text_lines(text, file)))) for file, text in source.read_each(files)
-            }
+            for file, text in source.read_each(files):
+                self._by_line[file] = {number: name for number, name in enumerate(text_lines(text, file)) if name}
+            lists = {file: dict(enumerate(names.values())) for file, names in self._by_line.items()}
         self._indices = {file: annotations.declare_classes(names, file) for file, names in lists.items() if names}
         self._nearest: dict[str, str] = {}
         self._used: Counter[tuple[str, float]] = Counter()
@@ -176,6 +188,8 @@ class _Classes:
         return self._indices[self._nearest[folder]].get(int(number))
 
     def finish(self) -> None:
+        for file in self._by_line:
+            self._refuse_ambiguous_blank_lines(file)
         for file, indices in self._indices.items():
             if (
                 0 in indices
@@ -187,6 +201,18 @@ class _Classes:
                     f"The label files use class {len(indices)} and never class 0, but {file} names classes 0 to "
                     f"{len(indices) - 1}. YOLO counts from 0: subtract 1 from each class, or add the missing name."
                 )
+
+    def _refuse_ambiguous_blank_lines(self, file: str) -> None:
+        """Most tools pass over a blank line, but some give it a number."""
+        lines, used = list(self._by_line[file]), {int(n) for its_file, n in self._used if its_file == file}
+        fits_both_ways = used <= set(range(len(lines)))
+        is_evenly_spaced = len({second - first for first, second in itertools.pairwise(lines)}) <= 1
+        shifted = [number for number in used if lines[number : number + 1] != [number]]
+        if shifted and used <= set(lines) and not (fits_both_ways and is_evenly_spaced):
+            raise OxherdError(
+                f"{file} has a blank line above {self._by_line[file][min(shifted)]}, which may or may not be class "
+                f"{min(shifted)}. Remove the blank line, or write a name on it if it stands for a class."
+            )
 
     def _nearest_list(self, folder: str) -> str:
         def closeness(file: str) -> tuple[int, int]:

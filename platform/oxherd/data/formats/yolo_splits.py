@@ -8,7 +8,7 @@ from oxherd import locations
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.data.annotations import Annotations
 from oxherd.data.images import IMAGE_SUFFIXES
-from oxherd.data.layout import split_in, stem, whole_split
+from oxherd.data.layout import is_kind_folder, split_in, stem, whole_split
 from oxherd.data.source import Source, is_within, text_lines
 from oxherd.errors import OxherdError
 
@@ -93,7 +93,8 @@ def _locate(entry: str, base: str, folder: str, source: Source) -> str | None:
     parts = _named_parts(written)
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
     whole = max(len(parts) - (2 if entry.startswith("/") else len(_named_parts(entry))) + 1, 0)
-    options = [*endings[:whole], written, *(f"../{ending}" for ending in endings[:whole]), *endings[whole:]]
+    shortened = [endings[start] for start in range(whole, len(parts)) if _means_the_same(parts[:start], parts[start:])]
+    options = [*endings[:whole], written, *(f"../{ending}" for ending in endings[:whole]), *shortened]
     folders = {posixpath.dirname(path) for path in source.files}
     by_lower_case = {path.lower(): path for path in folders | {posixpath.dirname(path) for path in folders}}
     for option in options:
@@ -102,6 +103,13 @@ def _locate(entry: str, base: str, folder: str, source: Source) -> str | None:
         if path.lower() in by_lower_case:
             return by_lower_case[path.lower()]
     return None
+
+
+def _means_the_same(dropped: list[str], ending: list[str]) -> bool:
+    """`images` is not short for test/images, nor `photos` for valid/photos: each may hold every split."""
+    if any(map(split_in, ending)):
+        return True
+    return not all(map(is_kind_folder, ending)) and not any(map(whole_split, dropped[-1:]))
 
 
 def _entry(split: str, path: str, source: Source) -> Entry:
