@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from oxherd.data.prepare import prepare
-from oxherd.inference.analysis import NOTHING, analyse
+from oxherd.errors import OxherdError
+from oxherd.inference.analysis import NOTHING, analyse, read_analysis
 from oxherd.inference.metrics import ScoredImage
 from oxherd.inference.report import report_files
 
@@ -79,6 +80,12 @@ def test_the_curves_enclose_the_ap50_that_pycocotools_finds():
         analysis.scores.metrics["AP50"], abs=1e-4
     )
     assert 0.2 < analysis.scores.metrics["AP50"] < 0.9
+
+
+def test_an_analysis_in_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "analysis.json").write_text('{"format_version": 2}')
+    with pytest.raises(OxherdError, match="newer Oxherd"):
+        read_analysis(tmp_path)
 
 
 class Page(HTMLParser):

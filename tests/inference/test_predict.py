@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -12,6 +13,9 @@ from pycocotools.cocoeval import COCOeval
 import oxherd
 from oxherd import OxherdError, locations
 from oxherd.cli import main
+from oxherd.errors import Unavailable
+from oxherd.inference.media import find_media
+from oxherd.inference.prediction import Predictor
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 
 SMALL = {"image_size": 192}
@@ -139,6 +143,32 @@ def test_ids_come_from_an_annotation_file_that_must_list_every_image(reference_w
     for wrong, message in [(file, r"a\.png 0 times"), (photos / "notes.txt", "not a COCO JSON file")]:
         with pytest.raises(OxherdError, match=message):
             oxherd.predict(reference_weights, photos, tmp_path / "other", annotations=wrong)
+
+
+def test_an_image_does_not_take_the_id_of_its_namesake_in_another_split(reference_weights, photos, tmp_path):
+    locations.write(image := tmp_path / "val/1.jpg", (photos / "a.jpg").read_bytes())
+    labels = {"images": [{"id": 1, "file_name": "train/1.jpg"}], "categories": [{"id": 1, "name": "person"}]}
+    (tmp_path / "train.json").write_text(json.dumps(labels))
+    with pytest.raises(OxherdError, match=r"val/1\.jpg 0 times"):
+        oxherd.predict(reference_weights, image, tmp_path / "out", annotations=tmp_path / "train.json", **SMALL)
+
+
+def test_linked_folders_are_searched_and_clutter_is_not(tmp_path):
+    for name in ("elsewhere/a.jpg", "in/b.mp4", "in/@eaDir/thumbnail.jpg"):
+        locations.write(tmp_path / name, b"")
+    (tmp_path / "in/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    media = find_media([str(tmp_path / "in")], tmp_path / "out")
+    assert list(map(media.name, media.images + media.videos)) == ["linked/a.jpg", "b.mp4"]
+
+
+def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights, monkeypatch):
+    predictor = Predictor(oxherd.load(reference_weights, **SMALL), None, None)
+    down = Mock(side_effect=ConnectionRefusedError())
+    monkeypatch.setattr(locations, "filesystem", lambda location: Mock(cat_file=down, get_file=down))
+    for outcomes in (predictor.images(["s3://bucket/a.jpg"], False), predictor.video("s3://bucket/a.mp4", None)):
+        with pytest.raises(Unavailable):
+            list(outcomes)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from oxherd.api.inputs import open_job
 from oxherd.api.load import read_model
 from oxherd.inference import download
 from oxherd.inference.coco_classes import COCO_CATEGORY_IDS, COCO_CLASSES
-from oxherd.inference.model import save_model
+from oxherd.inference.model import Model, ModelInfo, save_model
 from oxherd_models.sizes import SIZES
 from oxherd_models.yolox import YOLOX
 
@@ -102,6 +102,23 @@ def test_a_model_folder_round_trips_and_a_newer_or_damaged_one_is_refused(nano, 
     (folder / "model.json").write_text('{"format_version": 2}')
     with pytest.raises(OxherdError, match="newer Oxherd"):
         read_model(folder, None)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"size": "tiny"}, "should hold YOLOX-tiny"),
+        ({"classes": ("cat",), "category_ids": (1,)}, r"differs at head\.cls_preds"),
+        ({"category_ids": (1,)}, "1 category_ids for 80 classes"),
+        ({"image_size": 100}, "image_size: .*multiple of 32"),
+        ({"score_threshold": 7.0}, "score_threshold"),
+    ],
+)
+def test_a_model_json_that_cannot_be_right_is_refused(nano, tmp_path, change, cause):
+    info = ModelInfo(size="nano", classes=COCO_CLASSES, category_ids=COCO_CATEGORY_IDS, image_size=416)
+    save_model(Model(info.model_copy(update=change), nano), tmp_path)
+    with pytest.raises(OxherdError, match=cause):
+        read_model(tmp_path, None)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """What happens to a run's best model once training ends."""
 
-from oxherd import locations
-from oxherd.inference.analysis import ANALYSIS_FILE, Analysis
+from oxherd.inference.analysis import read_analysis
 from oxherd.inference.model import Model, read_model_folder
 from oxherd.inference.report import report_files
 from oxherd.outages import outlast
@@ -37,7 +36,7 @@ def _publish(job: Job, store: Store, run_id: str) -> str | None:
 
 
 def _report(job: Job, best: Model) -> dict[str, bytes]:
-    analysis = Analysis.model_validate_json(locations.read(f"{job.best}/{ANALYSIS_FILE}"))
+    analysis = read_analysis(job.best)
     facts = {"step": str(best.info.step), "dataset": job.dataset.fingerprint[:12]}
     title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.image_size} px, on the val split"
     files = report_files(analysis, job.dataset.split("val"), title, facts)

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from oxherd import locations
 from oxherd.config.schema import Scorer
+from oxherd.data.versioned import parse_versioned
 from oxherd.inference.metrics import ScoredImage, Scores, score
 from oxherd.inference.model import DEFAULT_THRESHOLD
 from oxherd.inference.overlap import areas, ious, shares_inside
@@ -97,6 +99,11 @@ def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Score
             _mistake(row, images[row], i, threshold, is_miss=False) for _, row, i in sorted(false_alarms)[:WORST]
         ],
     )
+
+
+def read_analysis(folder: locations.Location) -> Analysis:
+    path = f"{folder}/{ANALYSIS_FILE}"
+    return parse_versioned(Analysis, locations.read(path), path, "`oxherd evaluate` makes the same report.")
 
 
 def _counts(image: ScoredImage) -> NDArray[np.bool_]:

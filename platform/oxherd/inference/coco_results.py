@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oxherd import locations
+from oxherd.data.layout import split_in_path
 from oxherd.errors import OxherdError
 from oxherd.inference.classes import match_classes
 from oxherd.inference.media import Media
@@ -58,14 +59,16 @@ def _ids_from_names(media: Media) -> dict[str, int | str]:
 
 
 def _listed_ids(media: Media, images: Sequence[tuple[str, int | str]], annotations: str) -> dict[str, int | str]:
-    """An image is the entry that shares the longest ending with its path."""
-    by_ending: dict[str, list[int | str]] = {}
+    """An image is the entry that shares the longest ending with its path, unless that is in another split."""
+    by_ending: dict[str, list[tuple[int | str, str | None]]] = {}
     for name, image_id in images:
         for ending in _endings(name):
-            by_ending.setdefault(ending, []).append(image_id)
+            by_ending.setdefault(ending, []).append((image_id, split_in_path(name)))
     ids = {}
     for image in media.images:
-        entries = next((by_ending[ending] for ending in _endings(image) if ending in by_ending), [])
+        split = split_in_path(image)
+        fitting = next((by_ending[ending] for ending in _endings(image) if ending in by_ending), [])
+        entries = [image_id for image_id, its_split in fitting if not split or its_split in (split, None)]
         if len(entries) != 1:
             raise OxherdError(f"{annotations} lists {image} {len(entries)} times. Give the images that it describes.")
         ids[image] = entries[0]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from oxherd.drawing import Pixels, colour_of, draw_boxes
 from oxherd.errors import OxherdError
-from oxherd.inference.drawing import Pixels, colour_of, draw_boxes
 from oxherd.inference.sources import ImageSource, as_pixels
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
+from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.inference import tiles
 from oxherd.inference.backends import onnx_backend, torch_backend
 from oxherd.inference.detections import Detections
-from oxherd.inference.drawing import Pixels
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.sources import ImageSource, as_pixels, is_one_image
@@ -50,6 +50,7 @@ class Detector:
                 places = tiles.windows(image.shape[0], image.shape[1], tile)
                 parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold)
                 yield tiles.join(list(parts), places)
+            return
         while batch := list(islice(remaining, self._batch_size)):
             yield from self._detect_batch(batch, threshold)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oxherd import locations
 from oxherd.data.images import IMAGE_SUFFIXES
-from oxherd.data.source import is_within
+from oxherd.data.source import is_within, list_files
 from oxherd.errors import OxherdError
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
@@ -51,9 +51,8 @@ def _files(given: str) -> list[str]:
         if system.isfile(location):
             return [location]
         if system.exists(location):
-            files = [scheme + file for file in system.find(location)]
-            files = [file for file in files if "/." not in file.removeprefix(location)]
-        elif scheme:  # a prefix need not end at a slash
+            return list(list_files(location, IMAGE_SUFFIXES + VIDEO_SUFFIXES))
+        if scheme:  # a prefix need not end at a slash
             files = [scheme + file for file in system.glob(location if glob.has_magic(location) else f"{location}*")]
         else:  # relative to the working folder, whose own name is no pattern
             files = list(map(locations.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207

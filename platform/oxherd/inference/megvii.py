@@ -10,9 +10,8 @@ import torch
 
 from oxherd.errors import OxherdError
 from oxherd.inference.coco_classes import COCO_CATEGORY_IDS, COCO_CLASSES
-from oxherd.inference.model import INFO_KEY, Model, ModelInfo, parse_info
+from oxherd.inference.model import INFO_KEY, Model, ModelInfo, checked_model, parse_info
 from oxherd_models.sizes import SIZES
-from oxherd_models.yolox import YOLOX
 
 # Megvii's trainer stores `best_ap` as a NumPy scalar, whose constructor moved between NumPy 1 and 2.
 _make_scalar = np.float64().__reduce__()[0]
@@ -35,14 +34,8 @@ def read_megvii_checkpoint(path: Path) -> Model:
     if size is None or class_count == 0:
         raise OxherdError(f"{path} does not hold YOLOX weights under Megvii's names, in one of the six sizes.")
 
-    with torch.device("meta"):
-        expected = YOLOX(size, class_count).state_dict()
-    for key in sorted(expected.keys() | tensors.keys()):
-        if key not in expected or key not in tensors or tensors[key].shape != expected[key].shape:
-            raise OxherdError(f"{path} is as wide as YOLOX-{size} but is another network: it differs at {key}.")
-
     if INFO_KEY in content:  # written by `oxherd export`
-        return Model(parse_info(content[INFO_KEY], path), tensors)
+        return checked_model(parse_info(content[INFO_KEY], path), tensors, path)
     is_coco = class_count == len(COCO_CLASSES)
     info = ModelInfo(
         size=size,
@@ -50,7 +43,7 @@ def read_megvii_checkpoint(path: Path) -> Model:
         category_ids=COCO_CATEGORY_IDS if is_coco else tuple(range(class_count)),
         image_size=SIZES[size].image_size,
     )
-    return Model(info, tensors)
+    return checked_model(info, tensors, path)
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

@@ -1,16 +1,17 @@
 """A model is one folder: `model.safetensors`, and `model.json` with everything else that using it takes."""
 
-import json
 from dataclasses import dataclass
 from typing import Literal
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
 from oxherd import locations
+from oxherd.data.images import GREY
+from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 from oxherd.locations import Location
 from oxherd_models.deploy import Deployed
@@ -30,7 +31,7 @@ class Preprocessing(BaseModel):
     channels: Literal["BGR"] = "BGR"
     pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
     resize: Literal["bilinear to fit, top left"] = "bilinear to fit, top left"
-    pad_value: Literal[114] = 114
+    pad_value: Literal[114] = GREY
 
 
 class ModelInfo(BaseModel):
@@ -38,15 +39,21 @@ class ModelInfo(BaseModel):
 
     format_version: int = FORMAT_VERSION
     size: SizeName
-    classes: tuple[str, ...]
+    classes: tuple[str, ...] = Field(min_length=1)
     category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
-    image_size: int
+    image_size: int = Field(gt=0, multiple_of=32)
     preprocessing: Preprocessing = Preprocessing()
-    score_threshold: float = DEFAULT_THRESHOLD  # for prediction; after training, the one with the best F1
-    nms_iou: float = 0.65
+    score_threshold: float = Field(default=DEFAULT_THRESHOLD, ge=0, le=1)  # after training, the one with the best F1
+    nms_iou: float = Field(default=0.65, ge=0, le=1)
     step: int = 0
     metrics: dict[str, float] = {}  # on the validation split, at that step
     lineage: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _one_id_for_each_class(self) -> "ModelInfo":
+        if len(self.category_ids) != len(self.classes):
+            raise ValueError(f"{len(self.category_ids)} category_ids for {len(self.classes)} classes")
+        return self
 
 
 @dataclass(frozen=True)
@@ -74,10 +81,24 @@ def save_model(model: Model, folder: Location) -> None:
 
 
 def read_model_folder(folder: Location) -> Model:
+    info = read_model_info(folder)
     try:
-        return Model(read_model_info(folder), safetensors.torch.load(_read_part(folder, WEIGHTS_FILE)))
+        tensors = safetensors.torch.load(_read_part(folder, WEIGHTS_FILE))
     except SafetensorError as error:
-        raise _damaged(folder, error) from error
+        raise OxherdError(f"{folder}/{WEIGHTS_FILE} is damaged ({error}). Copy it again.") from error
+    return checked_model(info, tensors, folder)
+
+
+def checked_model(info: ModelInfo, tensors: dict[str, Tensor], source: Location) -> Model:
+    with torch.device("meta"):
+        expected = YOLOX(info.size, len(info.classes)).state_dict()
+    for key in sorted(expected.keys() | tensors.keys()):
+        if key not in expected or key not in tensors or tensors[key].shape != expected[key].shape:
+            raise OxherdError(
+                f"{source} should hold YOLOX-{info.size} with {len(info.classes)} classes, but its weights are of "
+                f"another network: it differs at {key}."
+            )
+    return Model(info, tensors)
 
 
 def read_model_info(folder: Location) -> ModelInfo:
@@ -91,14 +112,4 @@ def _read_part(folder: Location, name: str) -> bytes:
 
 
 def parse_info(text: str | bytes, source: Location) -> ModelInfo:
-    try:
-        fields = json.loads(text)
-        if fields["format_version"] > FORMAT_VERSION:
-            raise OxherdError(f"{source} was saved by a newer Oxherd, in format {fields['format_version']}. Upgrade.")
-        return ModelInfo.model_validate(fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(source, error) from error
-
-
-def _damaged(source: Location, error: Exception) -> OxherdError:
-    return OxherdError(f"The model in {source} is damaged: {str(error).splitlines()[0]}. Copy it again.")
+    return parse_versioned(ModelInfo, text, source, "Copy the model again.")

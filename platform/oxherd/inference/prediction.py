@@ -13,10 +13,11 @@ import cv2
 
 from oxherd import locations
 from oxherd.data.images import decode_image
-from oxherd.errors import OxherdError
+from oxherd.drawing import Pixels, as_jpeg
+from oxherd.errors import OxherdError, Unavailable
 from oxherd.inference.detections import Detections
 from oxherd.inference.detector import Detector
-from oxherd.inference.drawing import Pixels, as_jpeg
+from oxherd.text import valid_utf8
 
 READERS = 4  # images being read and decoded while the network runs
 WHOLE_VIDEO = 0.9  # of the frames that its header promises, which is only an estimate
@@ -61,6 +62,8 @@ class Predictor:
         with ExitStack() as stack:
             try:
                 capture = _open_video(location, stack)
+            except Unavailable:
+                raise
             except OxherdError as error:
                 yield Failure(location, str(error))
                 return
@@ -87,6 +90,8 @@ def _read_ahead(sources: Iterable[str]) -> Iterator[tuple[str, Pixels] | Failure
     def read(location: str) -> tuple[str, Pixels] | Failure:
         try:
             return location, decode_image(locations.read(location))
+        except Unavailable:  # no fault of this file's, and every later one would fail too
+            raise
         except OxherdError as error:
             return Failure(location, str(error))
 
@@ -113,7 +118,7 @@ def _open_video(location: str, stack: ExitStack) -> Any:
 
 
 def _for_opencv(path: str) -> str:
-    if path.encode(errors="replace").decode() != path:  # it would crash the process
+    if valid_utf8(path) != path:  # it would crash the process
         raise OxherdError("a video's path must be valid UTF-8. Rename it")
     return path
 

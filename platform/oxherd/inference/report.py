@@ -13,8 +13,8 @@ import jinja2
 import numpy as np
 
 from oxherd.data.dataset import Split
+from oxherd.drawing import as_jpeg, draw_boxes
 from oxherd.inference.analysis import LEVELS, MATCH_IOU, NOTHING, Analysis, Mistake
-from oxherd.inference.drawing import as_jpeg, draw_boxes
 
 MOST_CURVES = 8
 MOST_CONFUSED = 20  # classes in the matrix

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from oxherd.data.images import decode_image
+from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
-from oxherd.inference.drawing import Pixels
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Pixels
 

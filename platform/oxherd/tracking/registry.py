@@ -41,7 +41,7 @@ def log_model(store: Store, run_id: str, model: Model) -> str:
             if (logged := store.client.get_logged_model(output.model_id)).status == "READY":
                 return logged.model_uri
         save_model(model, folder := Path(scratch, "best"))
-        grey = cv2.imencode(".png", np.full((32, 32, 3), 114, np.uint8))[1].tobytes()
+        grey = cv2.imencode(".png", np.full((32, 32, 3), info.preprocessing.pad_value, np.uint8))[1].tobytes()
         # Left to itself, MLflow would file the model under whichever experiment is active in this process.
         created = store.client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, params=run.data.params)
         logged = mlflow.models.Model.log(

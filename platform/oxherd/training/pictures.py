@@ -10,7 +10,7 @@ from oxherd.data.augment import Augmenter
 from oxherd.data.dataset import Dataset
 from oxherd.data.loader import Batch, Batches, BatchRequest
 from oxherd.data.order import SampleOrder
-from oxherd.inference.drawing import Pixels, as_jpeg, colour_of, draw_boxes
+from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side
 from oxherd.inference.model import Model
 from oxherd.training.job import Job
 from oxherd_models.boxes import PADDING, Targets
@@ -29,7 +29,7 @@ def augmented_batch(job: Job) -> bytes:
         names = [job.dataset.classes[label] for label in labels[is_box]]
         boxes = boxes[is_box] * AUGMENTED_SIDE / job.config.image_size
         tiles.append(draw_boxes(_resized(image, AUGMENTED_SIDE), boxes, map(colour_of, labels[is_box]), names))
-    return _grid(tiles, columns=4)
+    return as_jpeg(side_by_side(tiles, columns=4))
 
 
 @torch.inference_mode()
@@ -49,7 +49,7 @@ def assignment(job: Job, model: Model) -> bytes:
             centre = round((column + 0.5) * stride * scale), round((row + 0.5) * stride * scale)
             cv2.circle(tile, centre, 2 + int(stride) // 4, colour_of(match[cell]), cv2.FILLED, cv2.LINE_AA)
         tiles.append(tile)
-    return _grid(tiles, columns=ASSIGNED)
+    return as_jpeg(side_by_side(tiles, columns=ASSIGNED))
 
 
 def _first_samples(job: Job, count: int, plain: bool) -> Batch:
@@ -64,8 +64,3 @@ def _first_samples(job: Job, count: int, plain: bool) -> Batch:
 def _resized(image: Pixels, side: int) -> Any:
     scale = side / max(image.shape)
     return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-
-
-def _grid(tiles: list[Pixels], columns: int) -> bytes:
-    framed = [np.pad(tile, ((2, 2), (2, 2), (0, 0)), constant_values=255) for tile in tiles]
-    return as_jpeg(np.vstack([np.hstack(framed[first : first + columns]) for first in range(0, len(tiles), columns)]))
