@@ -23,7 +23,6 @@ def main() -> None:
     parser.add_argument("--weights", required=True, help="Megvii's yolox_nano.pth, or none")
     parser.add_argument("--epochs", type=int, nargs="+", default=[5, 30], help="the lengths of our runs")
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--peer-seeds", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the peer's results, which take long, to use them again")
     arguments = parser.parse_args()
     use_one_core()
@@ -42,11 +41,9 @@ def main() -> None:
         print(f"{'':<24}{'AP':>7}{'gain':>8}{'seconds':>9}{'share':>7}   AP of each seed")
         peer, first = "ultralytics" if arguments.weights == "none" else "megvii", None
         for side, epochs in [(peer, PEER_EPOCHS), *(("ours", epochs) for epochs in arguments.epochs)]:
-            results = [
-                result(side, epochs, seed)
-                for seed in range(arguments.seeds if side == "ours" else arguments.peer_seeds)
-            ]
-            ap, seconds = (statistics.mean(result[key] for result in results) for key in ("AP", "seconds"))
+            results = [result(side, epochs, seed) for seed in range(arguments.seeds)]
+            ap = statistics.mean(result["AP"] for result in results)
+            seconds = min(result["seconds"] for result in results)  # seeds do equal work, and disturbance only adds
             peers_ap, peers_seconds = first = first or (ap, seconds)
             figures = f"{ap:>7.3f}{ap - peers_ap:>+8.3f}{seconds:>9.0f}{seconds / peers_seconds:>7.3f}"
             seeds = " ".join(f"{result['AP']:.3f}" for result in results)

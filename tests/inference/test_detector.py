@@ -5,14 +5,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import batched_nms
 
 import oxherd
 from oxherd import OxherdError
 from oxherd.api.load import read_model
 from oxherd.inference import tiles
 from oxherd.inference.detections import Detections
+from oxherd.inference.detector import suppress
 from oxherd.inference.overlap import ious
-from oxherd_models.decode import decode
+from oxherd_models.decode import Decoded, decode
 from oxherd_models.grid import make_grid
 
 
@@ -39,6 +41,19 @@ def test_the_folded_network_gives_what_the_trained_one_does(reference_weights):
         expected = decode(model.network().eval()(images), make_grid(416, 416).cells)
         torch.testing.assert_close(deployed(images)[:2], expected[:2], rtol=1e-3, atol=1e-2)
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in deployed.modules())
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5, 1])
+@pytest.mark.parametrize("nms_iou", [0, 0.65, 1])
+def test_nms_keeps_the_boxes_that_torchvisions_does(threshold, nms_iou):
+    generator = torch.Generator().manual_seed(0)
+    corners, sizes = 60 * torch.rand(500, 2, generator=generator) - 20, 30 + 9 * torch.rand(500, 2, generator=generator)
+    scores, classes = torch.rand(500, generator=generator), torch.randint(4, (500,), generator=generator)
+    decoded = Decoded(torch.cat([corners, corners + sizes], 1), scores, classes)
+
+    sure = [field[scores > threshold] for field in decoded]
+    kept = batched_nms(*sure, nms_iou)
+    torch.testing.assert_close(suppress(decoded, threshold, nms_iou), [field[kept] for field in sure], rtol=0, atol=0)
 
 
 def test_a_pil_image_is_read_as_its_file_is_whatever_its_mode_or_rotation(detector, photo, shared_data, tmp_path):

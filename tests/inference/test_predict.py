@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 from pathlib import Path
-from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -12,7 +11,11 @@ from pycocotools.cocoeval import COCOeval
 
 import oxherd
 from oxherd import OxherdError, locations
+from oxherd.api.load import read_model
 from oxherd.cli import main
+from oxherd.cluster.connect import connect
+from oxherd.cluster.predict import predict_on_cluster
+from oxherd.config.verbs import PredictOptions
 from oxherd.errors import Unavailable
 from oxherd.inference.media import find_media
 from oxherd.inference.prediction import Predictor
@@ -162,15 +165,6 @@ def test_linked_folders_are_searched_and_clutter_is_not(tmp_path):
     assert list(map(media.name, media.images + media.videos)) == ["linked/a.jpg", "b.mp4"]
 
 
-def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights, monkeypatch):
-    predictor = Predictor(oxherd.load(reference_weights, **SMALL), None, None)
-    down = Mock(side_effect=ConnectionRefusedError())
-    monkeypatch.setattr(locations, "filesystem", lambda location: Mock(cat_file=down, get_file=down))
-    for outcomes in (predictor.images(["s3://bucket/a.jpg"], False), predictor.video("s3://bucket/a.mp4", None)):
-        with pytest.raises(Unavailable):
-            list(outcomes)
-
-
 @pytest.mark.slow
 def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, photos, video, s3_bucket, tmp_path):  # noqa: F811
     shutil.copy(video, photos)
@@ -191,3 +185,13 @@ def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, pho
     assert outcome("ray", f"{s3_bucket}/in/", workers=2) == expected
     for number, pattern in enumerate(["a", "a.*"]):
         assert outcome(f"some{number}", f"{s3_bucket}/in/{pattern}")[0] == expected[0][64:66]
+
+
+@pytest.mark.slow
+def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights, s3_server, s3_bucket):  # noqa: F811
+    predictor, image = Predictor(oxherd.load(reference_weights, **SMALL), None, None), [f"{s3_bucket}/a.jpg"]
+    on_ray = predict_on_cluster(read_model(reference_weights, None), image, PredictOptions(out="unused"))
+    with s3_server.down(), connect():
+        for outcomes in (predictor.images(image, False), predictor.video(f"{s3_bucket}/a.mp4", None), on_ray):
+            with pytest.raises(Unavailable, match=r"^Cannot read"):
+                list(outcomes)

@@ -41,7 +41,11 @@ class _Actor:
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         locations = [self._work.locations[index] for index in batch["id"]]
-        outcomes = self._predictor.images(locations, self._work.options.annotate)
+        outcomes: list[Found | Failure | OxherdError] = []
+        try:
+            outcomes += self._predictor.images(locations, self._work.options.annotate)
+        except OxherdError as error:  # returned, because Ray would wrap a raised one in a traceback
+            outcomes.append(error)
         return {"outcome": np.array([pickle.dumps(outcome) for outcome in outcomes], object)}
 
 
@@ -77,4 +81,6 @@ def predict_on_cluster(
         label_selector=on_nodes(cpus),
     )
     for row in outcomes.iter_rows():
-        yield pickle.loads(row["outcome"])
+        if isinstance(outcome := pickle.loads(row["outcome"]), OxherdError):
+            raise outcome
+        yield outcome

@@ -6,7 +6,6 @@ from itertools import islice
 import cv2
 import numpy as np
 import torch
-from torchvision.ops import batched_nms
 
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
@@ -83,10 +82,16 @@ class Detector:
 
 def suppress(decoded: Decoded, threshold: float, nms_iou: float) -> Decoded:
     """One image's boxes that score above the threshold and survive NMS within their class, the surest first."""
-    boxes, scores, classes = decoded
-    kept = (scores > threshold).nonzero()[:, 0]
-    kept = kept[batched_nms(boxes[kept], scores[kept], classes[kept], nms_iou)]
-    return Decoded(boxes[kept], scores[kept], classes[kept])
+    # OpenCV's NMS is as fast as torchvision's, whose import alone doubles the time that a command takes to start.
+    boxes, scores, classes = (field.numpy() for field in decoded)
+    is_candidate, survives = scores > threshold, np.zeros(len(scores), bool)
+    for members in (np.flatnonzero(is_candidate & (classes == index)) for index in np.unique(classes[is_candidate])):
+        low, high = np.hsplit(boxes[members].astype(np.float64), 2)
+        chosen = cv2.dnn.NMSBoxes(np.hstack([low, high - low]), scores[members], 0, nms_iou)  # type: ignore[arg-type]
+        survives[members[chosen]] = True
+    kept = np.flatnonzero(survives)
+    surest_first = torch.from_numpy(kept[np.argsort(-scores[kept], kind="stable")])
+    return Decoded(*(field[surest_first] for field in decoded))
 
 
 def _fit(image: Pixels, canvas: Pixels) -> float:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy import stats
+from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 
@@ -39,7 +39,7 @@ def paired_gain(
     spread = margin = None
     if len(pairs) > 1:
         spread = statistics.stdev(ours - theirs for ours, theirs in pairs)
-        quantile = stats.t.ppf(1 - (1 - CONFIDENCE) / 2 / comparisons, len(pairs) - 1)
+        quantile = stdtrit(len(pairs) - 1, 1 - (1 - CONFIDENCE) / 2 / comparisons)  # scipy.stats is slow to import
         margin = float(quantile) * spread / math.sqrt(len(pairs))
     gain = mean - baseline_mean
     within_noise = margin is None or abs(gain) <= margin

@@ -28,7 +28,6 @@ REQUIREMENTS = (
     "pydantic",
     "safetensors",
     "torch",
-    "torchvision",
 )
 
 
