@@ -5,7 +5,7 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1] / root) for root in ("platform", "models")]
 
-from oxherd.cli import main
+from oxherd.cli import program
 
 if __name__ == "__main__":
-    main(["prepare", *sys.argv[1:]])
+    program("prepare")

@@ -1,3 +1,3 @@
-from oxherd.cli import main
+from oxherd.cli import program
 
-main()
+program()

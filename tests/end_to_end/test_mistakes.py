@@ -70,3 +70,9 @@ def test_a_read_only_folder(message_for, command, shapes_source, tmp_path):
     finally:
         subprocess.run(["umount", folder], capture_output=True)
     assert re.search("(read-only|Read-only|Permission denied).*(Pass another|Choose)", message)
+
+
+def test_no_verb_shows_the_help(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([])
+    assert "Train a detector" in capsys.readouterr().out

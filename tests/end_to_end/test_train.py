@@ -144,7 +144,7 @@ def test_the_registered_model_predicts_in_a_new_process_from_its_own_copy_of_the
     assert not list((trained.folder / "runs").rglob("*.pkl"))
 
 
-@pytest.mark.parametrize("model", ["{model}", "models:/shapes/1", "runs:/{run_id}/model"])
+@pytest.mark.parametrize("model", ["{model}", "models:/shapes/1", "models:/shapes", "runs:/{run_id}/model"])
 def test_every_way_to_name_the_model_scores_what_training_reported(trained, model):
     scores = oxherd.evaluate(model.format(**trained.result), trained.data, storage=trained.folder / "runs")
     assert scores.metrics == pytest.approx(trained.result["metrics"], abs=1e-4)

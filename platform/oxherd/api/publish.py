@@ -4,7 +4,7 @@ from oxherd.inference.analysis import read_analysis
 from oxherd.inference.model import Model, read_model_folder
 from oxherd.inference.report import report_files
 from oxherd.outages import outlast
-from oxherd.terminal.console import warn
+from oxherd.terminal.console import spinner, warn
 from oxherd.tracking.registry import log_model
 from oxherd.tracking.run import log_files
 from oxherd.tracking.store import Store
@@ -20,7 +20,8 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
 
     Calling it again completes whatever failed, and repeats nothing.
     """
-    return outlast(lambda: _publish(job, store, run_id), job.config.outage_minutes, warn)
+    with spinner("logging the model"):
+        return outlast(lambda: _publish(job, store, run_id), job.config.outage_minutes, warn)
 
 
 def _publish(job: Job, store: Store, run_id: str) -> str | None:

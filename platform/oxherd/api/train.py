@@ -1,5 +1,6 @@
 """`oxherd train`: check all that can be checked, then start Ray, and keep MLflow and the terminal informed."""
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from oxherd.config.resolve import chosen_settings, resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.inference.model import read_model_info
 from oxherd.outages import outlast
-from oxherd.terminal.console import progress_bar, say, warn
+from oxherd.terminal.console import say, warn
 from oxherd.terminal.training import TrainingView, announce, conclude
 from oxherd.tracking.metrics import MetricLog
 from oxherd.tracking.run import describe_run, lineage, report_files, running
@@ -73,7 +74,7 @@ def _run(tracked: Tracked) -> int:
     """Returns the step that it started from. The run counts as finished only once MLflow has all of its metrics."""
     job, store, outbox = tracked.job, tracked.store, tracked.outbox
     config = _place_here(job.config) if will_embed() else job.config
-    with progress_bar("starting") as bar, connect(least_cpus=config.workers or 1) as cluster:
+    with closing(TrainingView(config)) as view, connect(least_cpus=config.workers or 1) as cluster:
         config = config if cluster.scratch else place(config, hardware())
         tracked.require_shared(config.device)
         run_id = tracked.run_id()
@@ -82,7 +83,7 @@ def _run(tracked: Tracked) -> int:
 
         with running(store, outbox, run_id):
             outbox.put(describe_run, store, run_id, config, job.dataset, report_files(job.dataset))
-            log, view = MetricLog(store, outbox, lambda: run_id, job.dataset.classes), TrainingView(config, bar)
+            log = MetricLog(store, outbox, lambda: run_id, job.dataset.classes)
 
             def on_event(event: Event) -> None:
                 tracked.still_held()

@@ -1,5 +1,6 @@
 """Flags in, one library call, output out. A verb imports what it needs only when it runs, so `--help` is instant."""
 
+import gc
 import json
 import logging
 import sys
@@ -10,9 +11,18 @@ from oxherd.cli.parser import make_parser
 from oxherd.errors import OxherdError
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def program(*verb: str) -> None:
+    """A process that is nothing but this command. Collecting torch's million objects would add seconds to it."""
+    gc.set_threshold(50_000)
     try:
-        given = split_arguments(make_parser(), arguments)
+        main([*verb, *sys.argv[1:]])
+    finally:
+        gc.freeze()
+
+
+def main(arguments: Sequence[str]) -> None:
+    try:
+        given = split_arguments(make_parser(), arguments or ["--help"])
         run, as_json = given.pop("run"), given.pop("json", False)
         if given.pop("verbose", False):
             logging.basicConfig()

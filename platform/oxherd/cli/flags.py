@@ -15,7 +15,11 @@ COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
     *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "force", "port", "storage"),
 )
-HINTS = {"data": "PATH", "out": "PATH", "storage": "PATH", "weights": "MODEL", "space": "FILE", "batch_size": "N|auto"}
+HINTS = {
+    **dict.fromkeys(("data", "out", "storage"), "PATH"),
+    **dict.fromkeys(("name", "register", "experiment"), "NAME"),
+    **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -53,7 +57,7 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
     return sections["common flags"], sections["more flags"]
 
 
-def split_arguments(parser: Parser, arguments: Sequence[str] | None) -> Settings:
+def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
     """Flags that argparse does not know become settings too: `--batch_size` works, and a typo gets a suggestion."""
     known, leftovers = parser.parse_known_args(arguments)
     settings = vars(known)

@@ -1,6 +1,6 @@
 """Joining the user's Ray cluster, or starting a private one that talks to nobody.
 
-Every use of Ray's private modules is in this file.
+Every use of Ray's private parts is in this file.
 """
 
 import logging
@@ -71,6 +71,16 @@ def allow_time_to_save(tune_controller: Any) -> None:
     """At the end of a sweep, Tune kills an actor that has been stopping for 10 s, too soon for a large save."""
     assert tune_controller._actor_force_cleanup_timeout
     tune_controller._actor_force_cleanup_timeout = 300
+
+
+def spare_idle_helpers(trainer: Any, cluster: Cluster) -> None:
+    """Ray Train starts an actor that serves Ray Data, which is not used here, and one that watches its controller.
+
+    Each takes seconds of CPU. The second needs the API server, and without one it holds up a run's end for 12 s.
+    """
+    idle = ["DatasetsCallback", *["PlacementGroupCleanerCallback"] * bool(cluster.scratch)]
+    kept = [callback for callback in trainer._create_default_callbacks() if type(callback).__name__ not in idle]
+    trainer._create_default_callbacks = lambda: kept
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, 
 from ray.train.torch import TorchTrainer
 
 from oxherd.cluster.backend import SharedGpusConfig
-from oxherd.cluster.connect import Cluster
+from oxherd.cluster.connect import Cluster, spare_idle_helpers
 from oxherd.cluster.mailbox import Mailbox
 from oxherd.cluster.nodes import on_this_node
 from oxherd.cluster.process import WORKER_DIED, WorkerLost
@@ -38,7 +38,7 @@ class WorkerGroup:
         scaling = ScalingConfig(
             num_workers=job.config.workers or 1, use_gpu=job.config.device == "cuda", resources_per_worker=resources
         )
-        self._start = lambda: _in_background(_trainer(arguments, scaling, self._scratch.name).fit)
+        self._start = lambda: _in_background(_trainer(arguments, scaling, self._scratch.name, cluster).fit)
         self._fit = self._start()
 
     def poll(self) -> list[Event]:
@@ -72,16 +72,18 @@ class WorkerGroup:
         self._scratch.cleanup()
 
 
-def _trainer(arguments: dict[str, Any], scaling: ScalingConfig, scratch: str) -> TorchTrainer:
+def _trainer(arguments: dict[str, Any], scaling: ScalingConfig, scratch: str, cluster: Cluster) -> TorchTrainer:
     """Only Ray's controller uses the storage path, and that runs on this node."""
     no_retries = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
-    return TorchTrainer(
+    trainer = TorchTrainer(
         run_worker,
         train_loop_config=arguments,
         torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
         scaling_config=scaling,
         run_config=RunConfig(name=uuid.uuid4().hex, storage_path=scratch, failure_config=no_retries),
     )
+    spare_idle_helpers(trainer, cluster)
+    return trainer
 
 
 def _cause(error: WorkerGroupError) -> Exception:

@@ -64,7 +64,9 @@ class Model:
     def network(self) -> YOLOX:
         with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
             network = YOLOX(self.info.size, len(self.info.classes))
-        network.to_empty(device="cpu").load_state_dict(self.tensors)
+        types = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+        copies = {key: tensor.to("cpu", types[key], copy=True).contiguous() for key, tensor in self.tensors.items()}
+        network.load_state_dict(copies, assign=True)  # `to_empty` would spend a second importing sympy
         return network
 
     def deployed(self) -> Deployed:

@@ -1,7 +1,7 @@
 """The console, and its progress bar."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -15,6 +15,11 @@ def say(text: str, style: str | None = None) -> None:
 
 def warn(text: str) -> None:
     say(text, "yellow")
+
+
+def spinner(description: str) -> AbstractContextManager[object]:
+    """For a wait of unknown length. Like a bar, it draws nothing unless stderr is a terminal."""
+    return console.status(description) if console.is_terminal else nullcontext()
 
 
 class Bar:

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.inference.model import ModelInfo
 from oxherd.locations import Location
-from oxherd.terminal.console import Bar, console, say, warn
+from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, warn
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.job import Job
 
@@ -53,8 +54,11 @@ def _figures(metrics: dict[str, float]) -> str:
 
 
 class TrainingView:
-    def __init__(self, config: Config, bar: Bar) -> None:
-        self._epochs, self._bar = config.epochs, bar
+    _bar: Bar
+
+    def __init__(self, config: Config) -> None:
+        self._epochs, self._drawn = config.epochs, ExitStack()
+        self._drawn.enter_context(spinner("starting the workers"))
         self.started = Started(0, 0)
         self.first_step: int | None = None  # where this command began, before any restart
         self._started_at = self._spoke_at = time.monotonic()
@@ -66,6 +70,8 @@ class TrainingView:
                 self.started = event
                 self.first_step = event.step if self.first_step is None else self.first_step
                 self._started_at = self._spoke_at = time.monotonic()
+                self._drawn.close()
+                self._bar = self._drawn.enter_context(progress_bar("training"))
                 self._bar.restart_at(event.step, event.total_steps)
                 if event.step:
                     say(f"Continuing from step {event.step} of {event.total_steps}.")
@@ -79,6 +85,9 @@ class TrainingView:
                 warn(event.text)
             case Finished(stopped_early=True):
                 say("Stopped early: the validation AP is no longer rising.")
+
+    def close(self) -> None:
+        self._drawn.close()
 
     def _show_step(self, event: Stepped) -> None:
         if metrics := event.metrics:

@@ -1,5 +1,6 @@
 """Logging a model folder as an MLflow model, and getting it back."""
 
+import re
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,9 @@ from oxherd.errors import OxherdError
 from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
 from oxherd.tracking.store import Store
+from oxherd.tracking.versions import CHAMPION
 
+BARE_NAME = re.compile(r"models:/(?!m-[0-9a-f]{32})[^/@]+")  # with no version or alias, and not a logged model's id
 MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it
 # All that predicting imports. MLflow's own inference of this list is slow, and misses some.
 REQUIREMENTS = (
@@ -62,6 +65,9 @@ def log_model(store: Store, run_id: str, model: Model) -> str:
 
 
 def download_model(store: Store, uri: str) -> Model:
+    """`models:/NAME` alone is its champion."""
+    if BARE_NAME.fullmatch(uri):
+        uri += f"@{CHAMPION}"
     with tempfile.TemporaryDirectory() as folder, store.errors(f"find {uri}"), store.as_default():
         downloaded = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
         info_files = list(downloaded.rglob(INFO_FILE))
