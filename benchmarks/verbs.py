@@ -27,13 +27,13 @@ def calls(data: Path, folder: Path, size: str) -> dict[str, Call]:
     return {
         "prepare": ("prepare", [data], {"out": folder / "prepared"}),
         "train": ("train", [], training | {"register": "timed"}),
-        "tune": ("tune", [], training | {"trials": 2}),
+        "tune": ("tune", [], training | {"trials": 2, "register": "timed"}),
         "evaluate": ("evaluate", [model], storage | {"data": folder / "prepared"}),
         "predict": ("predict", [model, data / "val2017"], storage | {"out": folder / "found"}),
         "export": ("export", [data.parent / size], {"out": folder / "model.onnx"}),
         "models list": ("models.versions", [], storage),
         "models pull": ("models.pull", ["timed"], storage | {"out": folder / "pulled"}),
-        "models promote": ("models.promote", ["timed/1"], storage),
+        "models promote": ("models.promote", ["timed"], storage),
     }
 
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
 import torch
@@ -139,8 +139,9 @@ def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
     stack.enter_context(patch.object(services, "ConsolePopen", in_group))
     stack.callback(ray.shutdown)
     # Even without a dashboard or usage statistics, Ray's API server probes cloud metadata addresses as it starts, and
-    # no setting prevents that. Nothing here needs it, nor the autoscaler, and leaving both out saves seconds.
-    with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
+    # no setting prevents that. Nothing here needs it, the autoscaler or unread logs, and without them it starts sooner.
+    left_out = ["start_api_server", "start_monitor", *["start_log_monitor"] * (not options["log_to_driver"])]
+    with patch.multiple(node.Node, **dict.fromkeys(left_out, DEFAULT)):
         ray.init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=str(scratch), **options)
     return Cluster(scratch)
 
