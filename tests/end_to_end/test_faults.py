@@ -5,8 +5,12 @@ import signal
 from pathlib import Path
 
 import pytest
+import ray
 from mlflow import MlflowClient
 
+import oxherd
+from oxherd.cluster import worker_group
+from oxherd.cluster.connect import connect
 from tests.commands import Command, assert_all_end, assert_same_weights, logged_steps
 from tests.training.runs import final_tensors_and_events, in_workers
 
@@ -44,3 +48,23 @@ def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, sh
     assert (run.info.run_id, run.info.status) == (result["run_id"], "FINISHED")
     assert logged_steps(client, run.info.run_id) == sorted({*range(3, 31, 3), 10, 20})
     assert logged_steps(client, run.info.run_id, "val/AP") == [*range(6, 31, 6)]
+
+
+def test_a_run_waits_for_room_for_longer_than_ray_train_would(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "2")
+    attempts, make_trainer = [], worker_group._trainer
+
+    def release_once_ray_has_given_up(*arguments):
+        attempts.append(arguments)
+        if len(attempts) == 2:
+            ray.util.remove_placement_group(occupied)
+            monkeypatch.delenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S")
+        return make_trainer(*arguments)
+
+    monkeypatch.setattr(worker_group, "_trainer", release_once_ray_has_given_up)
+    with connect():
+        occupied = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+        assert occupied.wait(60)
+        settings = {"weights": "none", "image_size": 64, "epochs": 1, "max_restarts": 0, "storage": tmp_path}
+        assert oxherd.train(data=shapes.location, **settings).steps == 2
+    assert len(attempts) >= 2

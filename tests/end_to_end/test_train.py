@@ -26,7 +26,7 @@ from oxherd.cluster.connect import connect
 from oxherd.cluster.process import set_up_process
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
-from tests.commands import assert_all_end
+from tests.commands import assert_all_end, flags, logged_steps
 
 pytestmark = pytest.mark.slow
 
@@ -57,18 +57,7 @@ def trained(shapes_source, tmp_path_factory):
     command += ["--image-size", "128", "--optim.warmup-steps", "2", "--augment.plain-epochs", "12"]
     command += ["--workers", "2", "--name", "first", "--register", "shapes", "--json"]
     trace = home.parent / "sockets.trace"
-    tracer = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-e",
-        "trace=connect,bind,sendto,sendmmsg",
-        "-s",
-        "0",
-        "-o",
-        str(trace),
-    ]
+    tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "--trace=connect,bind,sendto,sendmmsg", f"-o{trace}"]
     # Without the switches that this test suite sets, since the product must be quiet by itself.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "GLOO_"))}
     options = {"cwd": folder, "env": environment | {"HOME": str(home)}, "capture_output": True, "text": True}
@@ -167,6 +156,17 @@ def test_repeating_a_finished_run_changes_nothing_and_other_settings_are_refused
     )
 
 
+def test_a_store_that_lacks_the_run_gets_a_new_one_with_every_metric(trained, tmp_path):
+    uri, options = f"sqlite:///{tmp_path}/other.db", trained.options
+    again = subprocess.run(trained.command, **options | {"env": options["env"] | {"MLFLOW_TRACKING_URI": uri}})
+    result, first = last_json(again.stdout), trained.result
+    assert "does not have this run" in again.stderr and result["run_id"] != first["run_id"]
+    assert (result["metrics"], result["registered"]) == (first["metrics"], "models:/shapes/1")
+    for key in ("loss/total", "val/AP", "best/AP"):
+        expected = logged_steps(trained.client, first["run_id"], key)
+        assert logged_steps(MlflowClient(uri), result["run_id"], key) == expected != []
+
+
 def test_the_ui_serves_the_runs_on_loopback_and_a_busy_port_is_refused(trained):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -191,19 +191,8 @@ def test_the_ui_serves_the_runs_on_loopback_and_a_busy_port_is_refused(trained):
 
 def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_the_run(shapes, tmp_path):
     terminal, program_side = pty.openpty()
-    command = [
-        *OXHERD,
-        "train",
-        "--data",
-        shapes.location,
-        *SMALL,
-        "--epochs",
-        "10",
-        "--name",
-        "x",
-        "--storage",
-        tmp_path,
-    ]
+    command = [*OXHERD, "train", *SMALL, *flags({"data": shapes.location, "epochs": 10, "name": "x"})]
+    command += ["--storage", tmp_path]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     driver = psutil.Popen(command, stdout=program_side, stderr=program_side, env=environment, start_new_session=True)
     os.close(program_side)
@@ -217,7 +206,7 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
             shown += chunk
 
     assert driver.wait() == 130
-    assert b"ETA" in shown and b"--name x" in shown and b"Traceback" not in shown
+    assert b"starting the workers" in shown and b"ETA" in shown and b"--name x" in shown and b"Traceback" not in shown
     assert_all_end(processes)
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     (interrupted,) = client.search_runs([client.get_experiment_by_name("oxherd").experiment_id])

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import oxherd
-from oxherd import OxherdError
+from oxherd import OxherdError, locations
 from oxherd.api.load import read_model
 from oxherd.inference.model import Model, save_model
 from oxherd.inference.onnx_model import open_session
+from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,12 @@ def test_an_onnx_file_with_nms_gives_final_boxes_to_onnx_runtime_alone(with_nms,
         np.testing.assert_allclose(boxes[own].clip(0, SIDE), expected.boxes, atol=0.05)
     assert len(boxes) > 10 and b"oxherd_models/" not in content
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_model_files_load_from_s3(with_nms, reference_weights, photos, s3_bucket):  # noqa: F811
+    for file in (Path(with_nms), reference_weights):
+        locations.write(remote := f"{s3_bucket}/my models/{file.name}", file.read_bytes())
+        assert_same(*(oxherd.load(model, image_size=SIDE).predict(photos, 0.05) for model in (remote, file)))
 
 
 def test_it_loads_as_a_model_and_refuses_what_is_built_in(with_nms, folder, photos):
