@@ -38,6 +38,12 @@ def test_the_cache_changes_no_sample_and_what_loader_processes_decode_serves_eve
     torch.testing.assert_close(batches(shapes, cache), expected, rtol=0, atol=0)
 
 
+def test_it_works_on_a_python_that_was_built_without_memfd_create(shapes, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    record = shapes.split("train")[0]
+    assert (new_cache().decode(record, 1) == record.decode(1)).all()
+
+
 def test_an_unrelated_process_finds_the_same_cache(shapes):
     cache, record = new_cache(), shapes.split("train")[5]
     cache.decode(record, 2)

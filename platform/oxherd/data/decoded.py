@@ -4,6 +4,7 @@ The file has no name on any disk, so the kernel frees it with the last process t
 It is sparse: each image has a slot of its own, and only the pixels take memory.
 """
 
+import ctypes
 import functools
 import os
 import struct
@@ -22,6 +23,7 @@ from filelock import FileLock
 from oxherd.data.dataset import Dataset
 from oxherd.data.shards import Record
 
+CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 SLOT_BYTES = 2**26
 SLOTS_IN_A_ROW = 4  # for the reductions 1, 2, 4 and 8
 HEADER = struct.Struct("<?3xII4x")  # ready, height, width
@@ -71,7 +73,8 @@ def _open(name: str) -> FileIO:
                 if _leads_to(Path(f"/proc/self/fd/{file.fileno()}"), name):  # or its number given to another file
                     return file
                 file.close()
-        return FileIO(os.memfd_create(name), "r+")
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        return FileIO(ctypes.CDLL(None).memfd_create(name.encode(), CLOSE_ON_EXEC), "r+")
 
 
 def _open_descriptors() -> Iterator[Path]:

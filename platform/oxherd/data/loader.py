@@ -1,6 +1,7 @@
 """Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -65,7 +66,12 @@ def load_batches(
 ) -> Iterator[Batch]:
     cv2.setNumThreads(1)  # its thread pool would fight torch's for the cores, and does not survive a fork
     source = _PatientBatches(Batches(augmenter), outage_minutes)
-    return map(_raising, DataLoader(source, batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin))
+    # From Python 3.14 a process is no longer forked by default, and would take seconds to import everything again.
+    start = "fork" if processes and sys.platform == "linux" else None
+    loader = DataLoader(
+        source, batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin, multiprocessing_context=start
+    )
+    return map(_raising, loader)
 
 
 def _raising(batch: Batch | OxherdError) -> Batch:
