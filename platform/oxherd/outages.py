@@ -1,5 +1,6 @@
 """Waiting for a service to come back."""
 
+import logging
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import TypeVar
 from oxherd.errors import StorageFailure, Unavailable
 
 T = TypeVar("T")
+_LOG = logging.getLogger(__name__)
 
 LONGEST_PAUSE_SECONDS = 5.0
 # In the names of exceptions, so that none of Python's, botocore's, aiohttp's, requests' or SQLAlchemy's is imported.
@@ -43,7 +45,7 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def outlast(action: Callable[[], T], minutes: float, notify: Callable[[str], None] = lambda text: None) -> T:
+def outlast(action: Callable[[], T], minutes: float, notify: Callable[[str], None] = _LOG.warning) -> T:
     """Repeat the action for as long as it is `Unavailable`, up to that many minutes."""
     deadline, pause = None, 0.25
     while True:

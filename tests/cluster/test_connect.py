@@ -1,7 +1,10 @@
+import pytest
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 
-from oxherd.cluster.connect import Cluster, spare_idle_helpers
+from oxherd import OxherdError
+from oxherd.cluster.connect import Cluster, connect, spare_idle_helpers
+from oxherd.cluster.nodes import ask_nodes, live_nodes
 
 
 def test_ray_train_starts_only_the_helpers_that_have_work(tmp_path):
@@ -13,3 +16,9 @@ def test_ray_train_starts_only_the_helpers_that_have_work(tmp_path):
 
     assert left_out(Cluster(None)) == {"DatasetsCallback"}
     assert left_out(Cluster(tmp_path)) == {"DatasetsCallback", "PlacementGroupCleanerCallback"}
+
+
+@pytest.mark.slow
+def test_a_node_that_cannot_run_the_code_is_named_rather_than_taken_for_lost():
+    with connect(), pytest.raises(OxherdError, match=r"cannot run on the node .*No module named 'absent'"):
+        ask_nodes(live_nodes(), lambda: __import__("absent"))

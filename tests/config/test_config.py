@@ -55,8 +55,29 @@ def test_no_weights_means_from_scratch_however_it_is_written(from_file):
     assert in_python.weights == from_file("weights: null").weights == from_flags("--weights", "None").weights == "none"
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "m a b --out o --annotate --score-threshold 0.5",
+        "m --annotate a b --score_threshold 0.5 --out=o",
+        "--score_threshold 0.5 m --out o --annotate true a b",
+        "--annotate --out o --score-threshold=0.5 -- m a b",
+    ],
+)
+def test_flags_and_inputs_may_come_in_any_order(words):
+    given = split_arguments(make_parser(), ["predict", *words.split()])
+    del given["run"]
+    assert given == {"model": "m", "input": ["a", "b"], "out": "o", "annotate": "true", "score_threshold": "0.5"}
+
+
+def test_every_setting_that_is_a_place_takes_a_path(tmp_path):
+    keys = ("data", "weights", "storage", "dataset.cache_dir")
+    assert as_settings(resolve(dict.fromkeys(keys, tmp_path))).items() >= dict.fromkeys(keys, str(tmp_path)).items()
+
+
 def test_choices_may_be_capitalised():
     assert from_flags("--optim.name", "AdamW", "--model", "S") == from_flags("--optim.name", "adamw", "--model", "s")
+    assert from_flags("--weights", "COCO").weights == "coco"
 
 
 def test_the_demo_needs_no_download():
@@ -113,7 +134,7 @@ def test_a_misspelt_key_is_an_error_with_a_suggestion_wherever_it_is_given(from_
         (["--register", "a/b"], "register cannot be"),
         (["--batch-size", "8", "--workers", "3"], "multiple of 3"),
         (["--augment.scale-min", "2"], "above augment.scale_max"),
-        (["epochs=3"], "such as --epochs 3"),
+        (["epochs=3"], "Write it as --epochs 3"),
         (["--config", "missing.yaml"], "Cannot read the config file .*missing.yaml: it does not exist"),
     ],
 )

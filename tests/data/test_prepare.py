@@ -15,7 +15,9 @@ import pytest
 
 import oxherd
 from oxherd import locations
+from oxherd.api.prepare import open_data
 from oxherd.config.dataset import DatasetConfig
+from oxherd.config.storage import Storage
 from oxherd.data import prepare as preparation
 from oxherd.data.dataset import Dataset
 from oxherd.data.manifest import MANIFEST
@@ -86,6 +88,21 @@ def test_only_a_dataset_from_another_source_needs_overwrite(tmp_path, source):
     with pytest.raises(OxherdError, match=r"another source.*--overwrite"):
         oxherd.prepare(other, out)
     assert oxherd.prepare(other, out, overwrite=True).manifest.source_format == "voc"
+
+
+def test_two_label_files_in_one_folder_are_two_sources(tmp_path):
+    first, second = sorted(write_coco(tmp_path / "coco", TWO_SPLITS).rglob("*.json"))
+    oxherd.prepare(first, tmp_path / "out")
+    with pytest.raises(OxherdError, match="another source"):
+        oxherd.prepare(second, tmp_path / "out")
+
+
+def test_reading_settings_are_said_to_have_no_effect_on_a_prepared_dataset(tmp_path, source, capsys):
+    storage, settings = Storage.at(tmp_path / "runs"), DatasetConfig(split_seed=1, cache_gb=1)
+    prepared = open_data(str(source), storage, settings)
+    assert "no effect" not in capsys.readouterr().err
+    open_data(prepared.location, storage, settings)
+    assert "--dataset.split-seed=1 has no effect" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("code", [errno.EACCES, errno.EIO])

@@ -26,6 +26,7 @@ from oxherd.cluster.connect import connect
 from oxherd.cluster.process import set_up_process
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
+from oxherd.terminal.training import show_next_steps
 from tests.commands import assert_all_end, flags, logged_steps
 
 pytestmark = pytest.mark.slow
@@ -235,6 +236,11 @@ def test_an_environment_that_ray_cannot_start_in_is_named(variable, value, messa
     monkeypatch.setenv(variable, value or str(tmp_path))
     with pytest.raises(oxherd.OxherdError, match=message), connect():
         pass
+
+
+def test_the_suggested_evaluation_holds_out_the_images_that_training_did(make_job, capsys):
+    show_next_steps(make_job(**{"dataset.split_seed": 3}), None)
+    assert re.search(r"oxherd evaluate .* --dataset.split-seed=3", capsys.readouterr().err)
 
 
 def test_a_worker_that_cannot_see_the_drivers_storage_refuses_to_train(make_job):

@@ -101,5 +101,5 @@ def test_a_path_bytes_and_an_array_give_the_same_boxes_in_the_originals_pixels(s
     for found in [*same, *detector.predict(str(path))]:
         np.testing.assert_allclose(found.boxes, same[0].boxes, atol=0.01)
     np.testing.assert_allclose(larger.boxes[0], 2 * same[0].boxes[0], atol=0.02 * max(doubled.shape))
-    with pytest.raises(OxherdError, match=r"Cannot read the image missing\.jpg"):
+    with pytest.raises(OxherdError, match=r"Cannot read .*missing\.jpg: it does not exist"):
         detector.predict(["missing.jpg"])

@@ -195,3 +195,16 @@ def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights
         for outcomes in (predictor.images(image, False), predictor.video(f"{s3_bucket}/a.mp4", None), on_ray):
             with pytest.raises(Unavailable, match=r"^Cannot read"):
                 list(outcomes)
+
+
+def test_each_way_to_predict_points_to_the_other_for_what_it_does_not_take(reference_weights, photos, tmp_path):
+    with pytest.raises(OxherdError, match=r"oxherd\.load\(model\)\.predict"):
+        oxherd.predict(reference_weights, np.zeros((8, 8, 3), np.uint8), tmp_path / "out")
+    with pytest.raises(OxherdError, match=r"is a folder.*oxherd\.predict"):
+        oxherd.load(reference_weights).predict(photos)
+
+
+def test_results_that_overwriting_leaves_behind_are_pointed_out(reference_weights, photos, tmp_path, capsys):
+    oxherd.predict(reference_weights, photos / "a.jpg", tmp_path / "out", annotate=True, **SMALL)
+    oxherd.predict(reference_weights, photos / "a.jpg", tmp_path / "out", overwrite=True, **SMALL)
+    assert "annotated is from an earlier command" in capsys.readouterr().err

@@ -54,6 +54,11 @@ def predict(
     outputs = [DETECTIONS, SUMMARY, *[COCO_RESULTS] * as_coco, *[ANNOTATED] * options.annotate]
     require_free(*(folder / name for name in outputs), overwrite=options.overwrite)
     inputs = [input] if isinstance(input, str | Path) else input
+    if not all(isinstance(entry, str | Path) for entry in inputs):
+        raise OxherdError("oxherd.predict takes paths. For images in memory, use oxherd.load(model).predict.")
+    for name in {COCO_RESULTS, ANNOTATED} - set(outputs):
+        if (folder / name).exists():
+            warn(f"{folder / name} is from an earlier command, and stays as it is.")
     media = find_media(list(map(str, inputs)), leave_out=folder / ANNOTATED)
     loaded = runnable_model(model, options)
     ids = coco_ids(media, loaded.info, options.annotations) if as_coco else None

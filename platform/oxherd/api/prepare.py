@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
@@ -42,6 +43,8 @@ def open_data(data: str, storage: Storage, settings: DatasetConfig) -> Dataset:
         dataset = preparation.ensure_prepared(
             data, storage.datasets, settings, progress=bar.show, parallel=_on_cluster, ignore=[storage.root]
         )
+    if settings.reading_flags() and locations.absolute(data).startswith(dataset.location):
+        warn(f"{' '.join(settings.reading_flags())} has no effect on a prepared dataset. Give it to `oxherd prepare`.")
     for notice in notices(dataset):
         warn(notice)
     return dataset

@@ -1,15 +1,19 @@
 """A flag for every setting. Values stay text, and are checked by the same code as those from YAML or Python."""
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from oxherd.config.group import Group
-from oxherd.config.keys import Settings, fields
+from oxherd.config.keys import Settings, fields, flag_for
 from oxherd.errors import OxherdError
 
+VALUELESS = ("-h", "--help", "--version", "--json", "--verbose")
+TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 SHORT_FLAGS = {"dataset.format": ["--format"]}
 COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
@@ -32,6 +36,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
         )
+        self.switches: set[str] = set()  # the flags that need no value, of every verb
 
     def error(self, message: str) -> NoReturn:
         raise OxherdError(f"{message}. See `{self.prog} --help`.")
@@ -46,31 +51,51 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
         if title not in sections:
             sections[title] = parser.add_argument_group(title)
         sections[title].add_argument(
-            f"--{key.replace('_', '-')}",
+            flag_for(key),
             *SHORT_FLAGS.get(key, []),
             dest=key,
             metavar=value_hint(key, field),
             required=field.is_required(),
             help=_help(field),
-            **({"nargs": "?", "const": "true"} if field.annotation is bool else {}),
+            nargs="?" if field.annotation is bool else None,
         )
     return sections["common flags"], sections["more flags"]
 
 
 def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
-    """Flags that argparse does not know become settings too: `--batch_size` works, and a typo gets a suggestion."""
-    known, leftovers = parser.parse_known_args(arguments)
+    """A flag that argparse does not know becomes a setting too, so that a typo gets the validator's suggestion."""
+    known, leftovers = parser.parse_known_args(_with_values_attached(arguments, parser.switches))
     settings = vars(known)
-    while leftovers:
-        word = leftovers.pop(0)
-        if not word.startswith("--"):
-            example = f"--{word.replace('=', ' ', 1)}" if "=" in word else "--data PATH"
-            raise OxherdError(f"Unexpected argument {word}. Settings are given as flags, such as {example}.")
-        key, has_value, value = word[2:].partition("=")
-        if not has_value:
-            value = leftovers.pop(0) if leftovers and not leftovers[0].startswith("--") else "true"
-        settings[key.replace("-", "_")] = value
+    for word in leftovers:
+        flag, has_value, value = word.partition("=")
+        if not flag.startswith("-"):
+            advice = (
+                f"Write it as --{flag} {value}" if has_value else "A flag takes one value, and a value needs its flag"
+            )
+            raise OxherdError(f"Unexpected argument {word}. {advice}.")
+        if (key := flag.lstrip("-").replace("-", "_")) in settings:
+            raise OxherdError(f"There is no flag {flag} here. --help shows the usage.")
+        settings[key] = value if has_value else "true"
     return settings
+
+
+def _with_values_attached(arguments: Sequence[str], switches: set[str]) -> Iterator[str]:
+    """As `--flag=value`. Otherwise argparse takes an input for a switch's value, and a typo's value for an input."""
+    words = deque(arguments)
+    while words and words[0] != "--":
+        word = words.popleft()
+        if not re.match(r"--?[A-Za-z]", word) or word in VALUELESS:
+            yield word
+            continue
+        flag, has_value, value = word.partition("=")
+        flag, following = flag.replace("_", "-"), words[0] if words and not words[0].startswith("--") else None
+        if has_value:
+            yield f"{flag}={value}"
+        elif flag in switches and str(following).lower() not in TRUTH_VALUES:
+            yield f"{flag}=true"
+        else:
+            yield flag if following is None else f"{flag}={words.popleft()}"
+    yield from words
 
 
 def value_hint(key: str, field: FieldInfo) -> str:

@@ -9,7 +9,7 @@ from oxherd.cli import verbs
 from oxherd.cli.flags import Parser, add_settings
 from oxherd.config import verbs as options
 from oxherd.config.group import Group
-from oxherd.config.keys import Settings
+from oxherd.config.keys import Settings, fields, flag_for
 from oxherd.config.schema import Config
 from oxherd.config.sweep import SweepOptions
 
@@ -119,6 +119,8 @@ def make_parser() -> Parser:
     models = choices.add_parser("models", help=summary, description=summary)
     models.add_argument("-h", "--help", action="help", help="Show this.")
     _add_verbs(models, MODELS_VERBS)
+    schemas = {schema for verb in (*VERBS.values(), *MODELS_VERBS.values()) for schema in verb.schemas}
+    parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if info.annotation is bool}
     return parser
 
 
@@ -134,7 +136,8 @@ def _add_verbs(parser: Parser, table: dict[str, Verb]) -> Any:
         common, more = add_settings(sub, *verb.schemas)
         for argument, details in verb.arguments.items():
             (common if argument.startswith("-") else sub).add_argument(argument, **details)  # type: ignore[arg-type]
-        common.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
+        if verb.run is not verbs.ui:
+            common.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
         more.add_argument("--verbose", action="store_true", help="Show the logs of Ray and MLflow.")
         more.add_argument("-h", "--help", action="help", help="Show this.")
     return choices

@@ -1,10 +1,11 @@
 """Pinning work to nodes, and asking them questions."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import ray
+
+from oxherd.errors import OxherdError
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ def other_nodes(resource: str) -> list[str]:
 
 
 def ask_nodes(node_ids: Iterable[str], question: Callable[..., T], *arguments: Any) -> dict[str, T]:
-    """Runs the function on each. A node that fails or stays silent is on its way out, and is left out."""
+    """Runs the function on each. A node that is lost or stays silent is left out."""
     task: Any = ray.remote(num_cpus=0, max_retries=0)(question)
     asked = {task.options(label_selector=on_nodes([node])).remote(*arguments): node for node in node_ids}
     answered, silent = ray.wait(list(asked), num_returns=len(asked), timeout=SECONDS_FOR_AN_ANSWER)
@@ -39,6 +40,11 @@ def ask_nodes(node_ids: Iterable[str], question: Callable[..., T], *arguments: A
         ray.cancel(reference)
     answers = {}
     for reference in answered:
-        with suppress(ray.exceptions.RayError):
+        try:
             answers[asked[reference]] = ray.get(reference)
+        except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise OxherdError(f"Oxherd cannot run on the node {asked[reference][:8]}: {cause}") from error
+        except ray.exceptions.RayError:
+            continue
     return answers

@@ -19,7 +19,8 @@ from oxherd.training.events import Event, Finished, Notice, Started
 from oxherd.training.job import Job
 from oxherd.training.meter import Diverged
 
-USUAL_START_SECONDS = 90
+USUAL_SILENCE_SECONDS = 90
+SILENT = "No step for a while: the workers are evaluating, compiling or waiting for S3. --verbose shows their logs."
 SECONDS_TO_FIND_ROOM = 5  # which includes Ray taking back the resources of the group before
 
 
@@ -59,22 +60,24 @@ class _Supervisor:
         count = self._count_with_room()
         job = replace(self._job, config=resized(self._job.config, count))
         finished, spares, stopping = None, None, False
-        explain_at = time.monotonic() + USUAL_START_SECONDS
+        explain_at = time.monotonic() + USUAL_SILENCE_SECONDS
         with ExitStack() as stack:
             workers = WorkerGroup(job, self._cluster, self._resources, patient=count == self._counts[0])
             stack.callback(workers.close)
             while not workers.ended:
                 for event in workers.poll():
                     self._note(event, count)
+                    explain_at = time.monotonic() + USUAL_SILENCE_SECONDS
                     if isinstance(event, Started):  # not before, or they would take the group's own room
                         spares = stack.enter_context(closing(Spares(self._counts[-1] - count, self._resources)))
                     finished = event if isinstance(event, Finished) else finished
+                if time.monotonic() > explain_at:
+                    unstarted = f"Still waiting for {count} x {job.config.device}. See `ray status`."
+                    self._on_event(Notice(SILENT if spares else unstarted))
+                    explain_at = math.inf
                 if spares is None:
                     if self._interrupted.is_set():  # nothing to save yet
                         return None
-                    if time.monotonic() > explain_at:
-                        self._on_event(Notice(f"Still waiting for {count} x {job.config.device}. See `ray status`."))
-                        explain_at = math.inf
                 elif not stopping and not finished and (reason := self._reason_to_stop(count, spares)):
                     self._on_event(Notice(reason))
                     workers.request_stop()

@@ -1,8 +1,8 @@
 """Every node must see the storage and the data, or a run's results would be scattered over disks that vanish."""
 
+import os
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import ray
@@ -72,7 +72,7 @@ def cpus_that_see(paths: Sequence[str]) -> dict[str, float]:
 
 
 def _all_exist(paths: Sequence[str]) -> bool:
-    return all(Path(path).exists() for path in paths)
+    return all(map(os.path.exists, paths))  # unlike pathlib, it takes a forbidden path for a missing one
 
 
 def _problem(sights: list[Sight]) -> str | None:

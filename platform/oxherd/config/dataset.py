@@ -4,7 +4,10 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from oxherd.config.group import Group
+from oxherd.config.group import Group, PathText
+from oxherd.config.keys import flag_for
+
+CACHE_KEYS = {"cache_gb", "cache_dir"}
 
 
 class DatasetConfig(Group):
@@ -22,9 +25,14 @@ class DatasetConfig(Group):
     """Seed of that split."""
     cache_gb: PositiveFloat = 50.0
     """Disk space on each node for shards fetched from S3, in GB."""
-    cache_dir: str = ""
+    cache_dir: PathText = ""
     """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
 
     def reading_key(self) -> str:
         """The settings that decide what `prepare` writes, as text."""
-        return self.model_dump_json(exclude={"cache_gb", "cache_dir"})
+        return self.model_dump_json(exclude=CACHE_KEYS)
+
+    def reading_flags(self) -> list[str]:
+        """Those of them that differ from the defaults, as they would be typed."""
+        changed = self.model_dump(exclude=CACHE_KEYS, exclude_defaults=True)
+        return [f"{flag_for(f'dataset.{key}')}={value}" for key, value in changed.items()]

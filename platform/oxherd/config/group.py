@@ -1,9 +1,17 @@
 """What every group of settings has in common."""
 
-from typing import Annotated
+import os
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+PathText = Annotated[str, BeforeValidator(_path_as_text)]
+Location = Annotated[PathText, Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -1,6 +1,5 @@
 """Settings as flat dotted keys, the form shared by flags, YAML, Python keywords and MLflow."""
 
-import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,9 +8,9 @@ from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails
 
 from oxherd import locations
+from oxherd.config.advice import explain, suggest
 from oxherd.config.group import Group
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.errors import OxherdError
@@ -25,11 +24,6 @@ PLACEMENT_KEYS = (
     *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "image_cache"),
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
-OTHER_TRAINERS_KEYS = {
-    **{"imgsz": "image_size", "batch": "batch_size", "lr0": "optim.lr", "project": "storage", "resume": "name"},
-    **{"conf": "score_threshold", "iou": "nms_iou", "optimizer": "optim.name", "close_mosaic": "augment.plain_epochs"},
-    **{"max_epoch": "epochs", "input_size": "image_size", "ckpt": "weights", "devices": "workers", "gpus": "workers"},
-}
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -39,6 +33,10 @@ def fields(schema: type[Group], prefix: str = "") -> Iterator[tuple[str, FieldIn
             yield from fields(type(field.default), f"{prefix}{name}.")
         else:
             yield prefix + (field.alias or name), field
+
+
+def flag_for(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
 
 
 def as_settings(config: Group) -> Settings:
@@ -99,32 +97,12 @@ def build(schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -
     for key, value in settings.items():
         if key not in known:
             raise OxherdError(f"Unknown setting {key}. {suggest(key, [*known, *also_known])}")
-        if isinstance(value, str) and get_origin(known[key].annotation) is Literal:
+        is_choice = get_origin(known[key].annotation) is Literal or (key == "weights" and value == "COCO")
+        if isinstance(value, str) and is_choice:
             value = value.lower()  # AdamW, SGD, COCO
         group, _, name = key.rpartition(".")
         (tree.setdefault(group, {}) if group else tree)[name] = value
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        raise OxherdError("\n".join(map(_explain, error.errors()))) from None
-
-
-def suggest(key: str, known: list[str]) -> str:
-    name = key.rpartition(".")[2]
-    last_word = {other.rpartition(".")[2]: other for other in reversed(known)}
-    close = (
-        [other for other in known if OTHER_TRAINERS_KEYS.get(key) == other]
-        or [other for other in known if other.rpartition(".")[2] == name or other.startswith(f"{key}.")]
-        or difflib.get_close_matches(key, known, n=1, cutoff=0.8)
-        or [last_word[word] for word in difflib.get_close_matches(name, last_word, n=1)]
-    )
-    return f"Did you mean {' or '.join(close[:3])}?" if close else "--help lists them all."
-
-
-def _explain(error: ErrorDetails) -> str:
-    value = error["input"]
-    shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
-    problem = error["msg"].replace("Input should", "it should").replace("String should", "it should")
-    if error["type"] == "string_pattern_mismatch":
-        problem = "it should start with a letter or digit, and hold only those, spaces and . _ -"
-    return f"{'.'.join(map(str, error['loc']))} cannot be {shown}: {problem}."
+        raise OxherdError("\n".join(map(explain, error.errors()))) from None

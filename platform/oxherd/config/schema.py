@@ -1,21 +1,15 @@
 """Every setting of a training run. Defaults here are those of a long fine-tuning run; `recipes.py` holds the rest."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from oxherd.config.dataset import DatasetConfig
-from oxherd.config.group import Group, Probability
+from oxherd.config.group import Group, Location, Probability
 from oxherd.config.storage import default_storage
 from oxherd_models.sizes import SizeName
 
-
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-Location = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Name = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
 ImageSize = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
 Device = Literal["auto", "cpu", "cuda"]

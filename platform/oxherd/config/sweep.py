@@ -2,8 +2,7 @@
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from oxherd.config.group import Group
-from oxherd.config.schema import Location
+from oxherd.config.group import Group, Location
 
 
 class SweepOptions(Group):

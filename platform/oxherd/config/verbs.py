@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from oxherd.config.dataset import DatasetConfig
-from oxherd.config.group import Group, Probability
-from oxherd.config.schema import Device, ImageSize, Location, Scorer
+from oxherd.config.group import Group, Location, Probability
+from oxherd.config.schema import Device, ImageSize, Scorer
 from oxherd.config.storage import default_storage
 
 Threshold = Annotated[float, Field(ge=0, lt=1)]
@@ -29,7 +29,7 @@ class WritingOptions(StorageOptions):
     """Replace the files of an earlier command."""
 
 
-class ModelOptions(WritingOptions):
+class ModelOptions(StorageOptions):
     image_size: ImageSize | None = None
     """Side of the square input. By default, the one that the model was trained at."""
     nms_iou: Probability | None = None
@@ -43,7 +43,7 @@ class LoadOptions(ModelOptions):
     """auto is torch, except for an .onnx file. onnxruntime is faster on a CPU, after some seconds of exporting."""
 
 
-class EvaluateOptions(LoadOptions):
+class EvaluateOptions(LoadOptions, WritingOptions):
     data: Location
     """A dataset as exported, or a prepared folder; local or s3://."""
     split: str = "val"
@@ -57,7 +57,7 @@ class EvaluateOptions(LoadOptions):
     dataset: DatasetConfig = DatasetConfig()
 
 
-class PredictOptions(LoadOptions):
+class PredictOptions(LoadOptions, WritingOptions):
     out: Location
     """Folder for detections.jsonl and the rest."""
     score_threshold: Threshold | None = None
@@ -74,7 +74,7 @@ class PredictOptions(LoadOptions):
     """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
 
 
-class ExportOptions(ModelOptions):
+class ExportOptions(ModelOptions, WritingOptions):
     out: Location
     """The file to write."""
     format: Literal["onnx", "pt2", "megvii"] | None = None

@@ -1,6 +1,5 @@
 """Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
 
-import logging
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -56,7 +55,7 @@ class _PatientBatches(Dataset[Batch | OxherdError]):
 
     def __getitem__(self, request: BatchRequest) -> Batch | OxherdError:
         try:
-            return outlast(lambda: self.batches[request], self.outage_minutes, logging.getLogger(__name__).warning)
+            return outlast(lambda: self.batches[request], self.outage_minutes)
         except OxherdError as error:
             return error
 

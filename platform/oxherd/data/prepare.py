@@ -108,8 +108,9 @@ def _open_source(location: str, ignore: Sequence[str]) -> Source:
 
 
 def _source_key(source: Source) -> str:
-    """The same for a dataset's folder, its label file and a link to either."""
-    return _hash(source.root if locations.is_remote(source.root) else os.path.realpath(source.root))[:16]
+    """The same for a dataset's folder, its YAML file and a link to either. A COCO or CVAT file is its own dataset."""
+    place = source.chosen if source.chosen and source.chosen.lower().endswith((".json", ".xml")) else source.root
+    return _hash(place if locations.is_remote(place) else os.path.realpath(place))[:16]
 
 
 def _hash(*parts: object) -> str:

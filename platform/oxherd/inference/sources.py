@@ -2,11 +2,11 @@
 
 import io
 import os
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from oxherd import locations
 from oxherd.data.images import decode_image
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
@@ -20,10 +20,13 @@ def is_one_image(given: object) -> bool:
 
 def as_pixels(source: ImageSource) -> Pixels:
     if isinstance(source, str | os.PathLike):
+        if os.path.isdir(source):  # noqa: PTH112 - pathlib raises for a forbidden path
+            raise OxherdError(f"{source} is a folder. Give its files, or use oxherd.predict(model, folder, out).")
+        content = locations.read(locations.absolute(source))
         try:
-            return decode_image(Path(source).expanduser().read_bytes())
-        except (OSError, OxherdError) as error:
-            raise OxherdError(f"Cannot read the image {source}: {getattr(error, 'strerror', error)}") from error
+            return decode_image(content)
+        except OxherdError as error:
+            raise OxherdError(f"Cannot read the image {source}: {error}") from error
     if isinstance(source, bytes):
         return decode_image(source)
     if isinstance(source, Image.Image):

@@ -7,6 +7,7 @@ from functools import partial
 from pydantic import BaseModel
 
 from oxherd import locations
+from oxherd.data.versioned import parse_versioned
 from oxherd.outages import outlast
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.tracking.metrics import MetricLog
@@ -21,7 +22,7 @@ SECONDS_FOR_A_RUN_ID = 5  # after that the trial starts, and its model does not 
 class Ending(BaseModel):
     """All that MLflow is told of a run that has ended. It is stored, in case MLflow misses some."""
 
-    format_version: int = FORMAT_VERSION  # the sweep folder's, which its run.json is checked for
+    format_version: int = FORMAT_VERSION  # the sweep folder's
     number: int
     seed: int | None
     state: str
@@ -113,7 +114,8 @@ def settle_child_runs(sweep: Sweep) -> dict[str, str]:
     ended = {file.removesuffix(".json") for file in locations.contents_of(sweep.endings) if file.endswith(".json")}
     for name in sorted(ended):
         if name not in known or known[name].state in ("running", "paused"):
-            ending = Ending.model_validate_json(locations.read(f"{sweep.endings}/{name}.json"))
+            file = f"{sweep.endings}/{name}.json"
+            ending = parse_versioned(Ending, locations.read(file), file, "Delete it, and repeat the command.")
             ChildRun(sweep, ending.number, ending.seed).replay(ending)
     for name, child in known.items():
         if child.state == "running" and name not in ended:

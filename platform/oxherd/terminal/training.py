@@ -40,7 +40,8 @@ def show_next_steps(job: Job, registered: str | None, *more_commands: list[str])
     data = str(without_secrets(job.config.data or short_path(storage.demo_source)))
     say(f"Model: {model}" + (f", registered as {registered}" if registered else ""))
     say("Next:", "bold")
-    for command in (["oxherd", "ui"], ["oxherd", "evaluate", model, "--data", data], *more_commands):
+    evaluate = ["oxherd", "evaluate", model, "--data", data, *job.config.dataset.reading_flags()]
+    for command in (["oxherd", "ui"], evaluate, *more_commands):
         say("  " + shlex.join([*command, *flag]))
     say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")
 

@@ -1,9 +1,10 @@
 """A run's folder remembers what it was started with, so that its name can continue it and can never overwrite it."""
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from oxherd import locations
 from oxherd.config.keys import PLACEMENT_KEYS, Settings
+from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 from oxherd.training.events import Finished
 
@@ -28,12 +29,7 @@ class RunRecord(BaseModel):
 def read_record(folder: str) -> RunRecord | None:
     if not locations.exists(file := f"{folder}/{RECORD_FILE}"):
         return None
-    try:
-        record = RunRecord.model_validate_json(locations.read(file))
-    except ValidationError as error:
-        raise OxherdError(f"{file} is damaged. Choose another --name.") from error
-    if record.format_version > FORMAT_VERSION:
-        raise OxherdError(f"{folder} was started by a newer Oxherd. Upgrade to continue it.")
+    record = parse_versioned(RunRecord, locations.read(file), file, "Choose another --name.")
     if record.format_version < FORMAT_VERSION:  # it has no checkpoint that this can read, and would be overwritten
         raise OxherdError(f"{folder} is in an unreleased format. Its models still load. Choose another --name.")
     return record
