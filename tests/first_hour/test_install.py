@@ -32,7 +32,7 @@ def test_an_installed_copy_trains_tunes_and_predicts(source, shapes_source, tmp_
     assert len(list(tmp_path.glob("env/lib/*/site-packages/oxherd*/py.typed"))) == 2
 
     def oxherd(*arguments):
-        return json.loads(run(programs / "oxherd", *arguments, "--json", cwd=tmp_path).stdout)
+        return json.loads(run(programs / "oxherd", *arguments, "--json", cwd=tmp_path).stdout.splitlines()[-1])
 
     tiny = flags({"data": shapes_source, "weights": "none", "image_size": 64, "epochs": 1})
     for verb, model in [("train", oxherd("train", *tiny)), ("tune", oxherd("tune", *tiny, "--trials", 2))]:
