@@ -229,6 +229,40 @@ def test_a_box_rotated_in_cvat_is_turned_in_its_coco_and_voc_exports_too(tmp_pat
         assert problems(dataset)["shape_to_box"] == 1
 
 
+def test_an_lvis_image_is_found_by_the_end_of_its_url(tmp_path):
+    def with_urls(document):
+        for image in document["images"]:
+            image["coco_url"] = f"http://images.example.org/val2017/{image.pop('file_name')}"
+
+    root = write_coco(tmp_path / "source", TWO_SPLITS)
+    edit_json(root / "annotations/instances_val2017.json", with_urls)
+    assert boxes_of(prepared(root)) == expected(TWO_SPLITS)
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        "<x1>1</x1><y1>2</y1><x2>9</x2><y2>4</y2><x3>6</x3><y3>8</y3>",
+        "<username>a</username><pt><x>1</x><y>2</y></pt><pt><x>9</x><y>4</y></pt><pt><x>6</x><y>8</y></pt>",
+    ],
+    ids=["roboflow", "labelme"],
+)
+def test_a_voc_polygon_becomes_its_box(tmp_path, points):
+    file = write_voc(tmp_path / "source", {"val": [Photo("a.jpg")]}) / "Annotations/a.xml"
+    shape = f"<object><name>dog</name><polygon>{points}</polygon></object></annotation>"
+    put(file, file.read_text().replace("</annotation>", shape))
+    dataset = prepared(tmp_path / "source")
+    assert all_boxes(dataset) == {"a.jpg": [("dog", 1, 2, 9, 8)]}
+    assert problems(dataset) == {"shape_to_box": 1}
+
+
+def test_cvat_video_tracks_are_refused_with_the_export_to_use(tmp_path):
+    file = write_cvat(tmp_path / "source", {"val": [Photo("a.jpg")]}) / "annotations.xml"
+    put(file, file.read_text().replace("</annotations>", '<track id="0" label="cat"/></annotations>'))
+    with pytest.raises(OxherdError, match=r"video tracks.*CVAT for images"):
+        prepared(tmp_path / "source")
+
+
 def test_a_class_count_that_disagrees_with_the_names_loses_to_them(tmp_path):
     root = write_yolo(tmp_path / "source", TWO_SPLITS)
     put(root / "data.yaml", "nc: 80\nnames:\n  1: dog\n  0: cat\n")
