@@ -7,10 +7,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from oxherd.config.group import Group, PathText
 from oxherd.config.keys import flag_for
 
-CACHE_KEYS = {"cache_gb", "cache_dir"}
 
+class ReadingConfig(Group):
+    """The settings that decide what `prepare` writes."""
 
-class DatasetConfig(Group):
     format: Literal["auto", "coco", "voc", "yolo", "cvat"] = "auto"
     """Format of the source; auto recognises it from the layout."""
     exif: Literal["auto", "displayed", "stored"] = "auto"
@@ -23,16 +23,18 @@ class DatasetConfig(Group):
     """Share of the training images held out when the source has no validation split."""
     split_seed: NonNegativeInt = 0
     """Seed of that split."""
+
+    def reading_key(self) -> str:
+        return self.model_dump_json(include=set(ReadingConfig.model_fields))
+
+    def reading_flags(self) -> list[str]:
+        """Those that differ from the defaults, as they would be typed."""
+        changed = self.model_dump(include=set(ReadingConfig.model_fields), exclude_defaults=True)
+        return [f"{flag_for(f'dataset.{key}')}={value}" for key, value in changed.items()]
+
+
+class DatasetConfig(ReadingConfig):
     cache_gb: PositiveFloat = 50.0
     """Disk space on each node for shards fetched from S3, in GB."""
     cache_dir: PathText = ""
     """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
-
-    def reading_key(self) -> str:
-        """The settings that decide what `prepare` writes, as text."""
-        return self.model_dump_json(exclude=CACHE_KEYS)
-
-    def reading_flags(self) -> list[str]:
-        """Those of them that differ from the defaults, as they would be typed."""
-        changed = self.model_dump(exclude=CACHE_KEYS, exclude_defaults=True)
-        return [f"{flag_for(f'dataset.{key}')}={value}" for key, value in changed.items()]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from oxherd.config.dataset import DatasetConfig
+from oxherd.config.dataset import DatasetConfig, ReadingConfig
 from oxherd.config.group import Group, Location, Probability
 from oxherd.config.schema import Device, ImageSize, Scorer
 from oxherd.config.storage import default_storage
@@ -17,7 +17,7 @@ class StorageOptions(Group):
     """Folder or s3:// address of the runs and prepared data. By default $OXHERD_STORAGE, or ./runs."""
 
 
-class PrepareOptions(DatasetConfig):
+class PrepareOptions(ReadingConfig):
     out: Location
     """Folder for the shards and the report; local or s3://."""
     overwrite: bool = False
