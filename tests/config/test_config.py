@@ -7,7 +7,7 @@ from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import make_parser
 from oxherd.config.keys import as_settings, fields, settings_yaml
 from oxherd.config.recipes import RECIPES
-from oxherd.config.resolve import chosen_settings, resolve
+from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.tracking.store import open_store
@@ -61,6 +61,7 @@ def test_no_weights_means_from_scratch_however_it_is_written(from_file):
         "m a b --out o --annotate --score-threshold 0.5",
         "m --annotate a b --score_threshold 0.5 --out=o",
         "--score_threshold 0.5 m --out o --annotate true a b",
+        "m a --out o --score-threshold 0.5 --annotate b",
         "--annotate --out o --score-threshold=0.5 -- m a b",
     ],
 )
@@ -68,6 +69,14 @@ def test_flags_and_inputs_may_come_in_any_order(words):
     given = split_arguments(make_parser(), ["predict", *words.split()])
     del given["run"]
     assert given == {"model": "m", "input": ["a", "b"], "out": "o", "annotate": "true", "score_threshold": "0.5"}
+
+
+def test_a_config_file_may_hold_a_sweeps_own_settings_which_train_refuses(tmp_path):
+    (file := tmp_path / "sweep.yaml").write_text("data: pets\ntrials: 5\nconfirm: 2\nepochs: 3")
+    options, baseline = chosen_for_a_sweep(file, {"confirm": 4, "seed": 1})
+    assert (options.trials, options.confirm, baseline) == (5, 4, {"data": "pets", "epochs": "3", "seed": 1})
+    with pytest.raises(OxherdError, match=r"trials.*oxherd tune"):
+        resolve(chosen_settings(file, {}))
 
 
 def test_every_setting_that_is_a_place_takes_a_path(tmp_path):

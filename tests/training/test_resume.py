@@ -224,13 +224,13 @@ def test_a_name_is_refused_while_in_use_or_for_other_settings_or_data(make_job):
         pass
     with claim(job.folder):
         open_record(job.folder, as_settings(job.config), "data").save(job.folder)
-    moved = as_settings(make_job(workers=2, register="x", outage_minutes=1).config)
+    moved = as_settings(make_job(workers=2, register="x", outage_minutes=1, **{"dataset.cache_gb": 1}).config)
     assert open_record(job.folder, moved, "data").settings == as_settings(job.config)
     with pytest.raises(OxherdError, match="dataset's content changed; seed was 0 and is now 3"):
         open_record(job.folder, as_settings(make_job(seed=3).config), "other data")
 
 
-@pytest.mark.parametrize(("version", "message"), [(1, "unreleased format"), (3, "newer Oxherd")])
+@pytest.mark.parametrize(("version", "message"), [(1, "older format"), (3, "newer Oxherd")])
 def test_a_run_folder_of_another_format_is_never_overwritten(tmp_path, version, message):
     RunRecord(format_version=version, settings={}, fingerprint="data").save(str(tmp_path))
     with pytest.raises(OxherdError, match=message):

@@ -68,6 +68,9 @@ def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
     settings = vars(known)
     for word in leftovers:
         flag, has_value, value = word.partition("=")
+        if not flag.startswith("-") and "input" in settings and not has_value:
+            settings["input"].append(word)  # argparse takes only one unbroken run of them
+            continue
         if not flag.startswith("-"):
             advice = (
                 f"Write it as --{flag} {value}" if has_value else "A flag takes one value, and a value needs its flag"

@@ -5,6 +5,8 @@ import re
 
 from pydantic_core import ErrorDetails
 
+from oxherd.config.sweep import SweepOptions
+
 NAMES_ELSEWHERE = {  # in Ultralytics, MMDetection and Megvii's YOLOX
     "image_size": ("imgsz", "input_size"),
     "batch_size": ("batch", "b"),
@@ -34,6 +36,8 @@ VALUES_ELSEWHERE = [  # a key, a pattern for its value, and what to do instead
 def suggest(key: str, known: list[str]) -> str:
     if key == "resume" and "name" in known:
         return "To continue a run, repeat its command with its --name."
+    if key in SweepOptions.model_fields:
+        return "It is one of `oxherd tune`'s own."
     name = key.rpartition(".")[2]
     last_word = {other.rpartition(".")[2]: other for other in reversed(known)}
     close = (

@@ -12,7 +12,7 @@ from oxherd_models.sizes import SIZES
 
 def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     """What the user asked for."""
-    chosen = (read_settings(file) if file else {}) | flatten(flags)
+    chosen = _merged(file, flags)
     if ":" in str(chosen.get("workers")):
         chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
     return chosen if "data" in chosen else DEMO | chosen
@@ -20,9 +20,13 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
 
 def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepOptions, Settings]:
     """The sweep's own options, and its baseline's settings."""
-    given, baseline_keys = flatten(flags), dict(fields(Config))
+    given, baseline_keys = _merged(file, flags), dict(fields(Config))
     for_baseline = {key: given.pop(key) for key in baseline_keys if key in given}
-    return build(SweepOptions, given, also_known=baseline_keys), chosen_settings(file, for_baseline)
+    return build(SweepOptions, given, also_known=baseline_keys), chosen_settings(None, for_baseline)
+
+
+def _merged(file: str | Path | None, flags: Settings) -> Settings:
+    return (read_settings(file) if file else {}) | flatten(flags)
 
 
 def wants_auto_batch(chosen: Settings) -> bool:

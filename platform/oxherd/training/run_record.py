@@ -12,7 +12,15 @@ FORMAT_VERSION = 2
 RECORD_FILE = "run.json"
 
 # A run may continue on other hardware. Its data may move too, and is compared by its fingerprint.
-MAY_CHANGE = {*PLACEMENT_KEYS, "precision", "optim.accumulate", "log_every", "data", "dataset.format"}
+MAY_CHANGE = {
+    *PLACEMENT_KEYS,
+    "precision",
+    "optim.accumulate",
+    "dataset.cache_gb",
+    "log_every",
+    "data",
+    "dataset.format",
+}
 
 
 class RunRecord(BaseModel):
@@ -31,7 +39,7 @@ def read_record(folder: str) -> RunRecord | None:
         return None
     record = parse_versioned(RunRecord, locations.read(file), file, "Choose another --name.")
     if record.format_version < FORMAT_VERSION:  # it has no checkpoint that this can read, and would be overwritten
-        raise OxherdError(f"{folder} is in an unreleased format. Its models still load. Choose another --name.")
+        raise OxherdError(f"{folder} is in an older format. Its models still load. Choose another --name.")
     return record
 
 
