@@ -120,6 +120,16 @@ def test_an_export_that_differs_from_its_source_is_not_written(folder, tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_an_export_with_its_classes_in_another_order_is_not_written(folder, tmp_path, monkeypatch):
+    def reversed_classes(self, correct=Model.deployed):
+        rows = {key: tensor.flip(0) for key, tensor in self.tensors.items() if key.startswith("head.cls_preds.")}
+        return correct(replace(self, tensors=self.tensors | rows))
+
+    monkeypatch.setattr(Model, "deployed", reversed_classes)
+    with pytest.raises(OxherdError, match="its classes differ"):
+        oxherd.export(folder, tmp_path / "m.pth")
+
+
 def test_mistakes_are_refused_before_any_work(reference_weights, tmp_path):
     (tmp_path / "old.onnx").write_text("precious")
     for out, settings, message in [

@@ -137,14 +137,16 @@ def _check(model: Model, run: Callable[[Tensor], Sequence[Decoded]]) -> None:
     """Every cell's answer, against the network as it was trained."""
     side = model.info.image_size
     images = _probe(side)
-    expected = decode(model.network().eval()(images), make_grid(side, side).cells)
+    predictions = model.network().eval()(images)
+    expected = decode(predictions, make_grid(side, side).cells)
     found = Decoded(*map(torch.stack, zip(*run(images), strict=True)))
     sizes = (expected.boxes[..., 2:] - expected.boxes[..., :2]).amax(2, keepdim=True)
     if not ((found.boxes - expected.boxes).abs() <= TOLERANCE * sizes.clamp(min=8)).all():
         raise _mismatch("its boxes differ")
     if not torch.allclose(found.scores, expected.scores, rtol=TOLERANCE, atol=1e-6):
         raise _mismatch("its scores differ")
-    if (found.classes == expected.classes).float().mean() < 0.99:  # rounding decides between two equal classes
+    chosen = predictions.classes.gather(2, found.classes[..., None])[..., 0]
+    if not (predictions.classes.amax(2) - chosen <= TOLERANCE).all():  # rounding decides between two equal classes
         raise _mismatch("its classes differ")
 
 
