@@ -115,8 +115,13 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     }
     assert client.get_model_version("tuned", "1").run_id == resumed["best"]["run_id"]
     written = read_settings(sweep.config)
-    assert {key: float(written[key]) for key in sweep.best.params} == sweep.best.params
+    changes = {key: float(written[key]) for key in sweep.best.params if key in written}
+    assert changes == (sweep.best.params if sweep.best.number else {})
     assert open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone"})).config.epochs == 3
+
+    again = oxherd.tune(**settings, register="confirmed", storage=tmp_path / "runs")
+    assert (again.trials, again.best, again.confirmation) == (sweep.trials, sweep.best, sweep.confirmation)
+    assert client.get_model_version("confirmed", "1").run_id == sweep.best.run_id
 
 
 def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):
@@ -164,6 +169,7 @@ def test_diverged_trials_are_recorded_and_killed_ones_go_on_and_the_clock_pauses
     assert [trial.state for trial in paused.trials] == ["finished", "unfinished"]
     assert [trial.state for trial in result.trials] == ["finished", "failed", "failed", "failed"]
     assert all("diverged" in trial.error for trial in result.trials[1:]) and result.best.number == 0
+    assert "loss.box_weight" not in read_settings(result.config)  # the baseline's is the recipe's, not a choice
     runs = children(MlflowClient(result.tracking_uri), result.run_id)
     assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FAILED", "FAILED"]
 

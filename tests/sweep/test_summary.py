@@ -77,4 +77,4 @@ def test_text_stays_text_in_the_leaderboard_and_the_plots():
     rows = list(csv.DictReader(leaderboard_csv(trials, ["weights"]).splitlines()))
     assert (rows[1]["weights"], rows[1]["error"], rows[1]["AP"]) == (f"'{odd}", "'@cmd", "")
     pictures = plots.history(trials), plots.parallel_coordinates(trials, {"weights": Range("choice", (odd,))})
-    assert all(picture.startswith(b"\x89PNG") for picture in (*pictures, plots.importance({})))
+    assert all(picture.startswith(b"\x89PNG") for picture in (*pictures, plots.importance({}, trials)))

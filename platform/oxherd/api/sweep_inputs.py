@@ -59,6 +59,8 @@ def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     # Named after what it computes, so that the same command finds the same sweep.
     weights_hash = _hash(*(to_safetensors(model.tensors) for model in starts.values() if model))
     asked_for = identity_of(baseline.config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
+    defaults = as_settings(Config())  # left out, so that the name outlives a release that adds a setting
+    asked_for = {key: value for key, value in asked_for.items() if value != defaults.get(key)}
     digest = _hash(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode())
     stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
     name = config.name or f"{stem}-{digest}"

@@ -17,7 +17,7 @@ from oxherd.cluster.study import Study, Trial
 from oxherd.cluster.tune import Slots, run_plan
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_for_a_sweep, resolve
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep import LASTING_OPTIONS, SweepOptions
 from oxherd.sweep.child_run import settle_child_runs
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
@@ -53,7 +53,7 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
 
     with open_tracked(inputs.baseline, inputs.identity) as tracked, _open_sweep(tracked, inputs, options) as sweep:
         view = SweepView(sweep)
-        if unfinished_trials(sweep) or len(sweep.study.trials()) < options.trials or missing_reruns(sweep):
+        if unfinished_trials(sweep) or len(sweep.study.trials()) < sweep.options.trials or missing_reruns(sweep):
             _run(tracked, sweep, inputs, view)
         run_ids = settle_child_runs(sweep)
         sweep.tidy()
@@ -62,7 +62,8 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
         gains = confirmed_gains(sweep)
         best = winner(trials, gains)
         summary, job = summary_lines(trials, gains, best), sweep.job(best.number)
-        choices = {key: value for key, value in as_settings(job.config).items() if key in chosen | best.params}
+        changes = sweep.study.params(best.number)
+        choices = {key: value for key, value in as_settings(job.config).items() if key in chosen | changes}
         best_config = report(sweep, trials, best, gains, summary, choices)
         sweep.outbox.drain()
         assert best.run_id
@@ -96,7 +97,7 @@ def _open_sweep(tracked: Tracked, inputs: SweepInputs, options: SweepOptions) ->
         outbox.put(describe_run, store, run_id, config, dataset, report_files(dataset))
         sweep = Sweep(
             folder,
-            options,
+            _with_earlier(options, study),
             inputs.space,
             study,
             store,
@@ -111,6 +112,16 @@ def _open_sweep(tracked: Tracked, inputs: SweepInputs, options: SweepOptions) ->
         except BaseException:
             outbox.put(pause_running_children, store, tracked.experiment_id, run_id)
             raise
+
+
+def _with_earlier(options: SweepOptions, study: Study) -> SweepOptions:
+    """A command that leaves one out must not undo a confirmation, or delete the models that were to be kept."""
+    earlier = study.recall("options")
+    given = options.model_dump(include=LASTING_OPTIONS, exclude_unset=True)
+    study.remember("options", lasting := (earlier or {}) | given)
+    if earlier not in (None, lasting):
+        study.save()
+    return options.model_copy(update=lasting)
 
 
 def _run(tracked: Tracked, sweep: Sweep, inputs: SweepInputs, view: SweepView) -> None:

@@ -4,6 +4,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from oxherd.config.group import Group, Location
 
+LASTING_OPTIONS = {"trials", "confirm", "leaders", "keep"}  # they hold for a sweep until they are given again
+
 
 class SweepOptions(Group):
     trials: PositiveInt = 20

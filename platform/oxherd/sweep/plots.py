@@ -15,6 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from oxherd.cluster.study import BASELINE, Trial
 from oxherd.config.space import Range, Space
 
+TRIALS_FOR_A_SETTING = 3  # a rule of thumb
+COLOURS = colormaps["viridis_r"]  # the best trials are the darkest
 STYLES: dict[str, dict[str, Any]] = {
     "finished": {"color": "tab:blue", "marker": "o"},
     "pruned": {"color": "tab:gray", "marker": "v"},
@@ -46,12 +48,15 @@ def history(trials: Sequence[Trial]) -> bytes:
     return _png(figure)
 
 
-def importance(importances: dict[str, float]) -> bytes:
+def importance(importances: dict[str, float], trials: Sequence[Trial]) -> bytes:
     figure = Figure((7.5, 1.6 + 0.28 * len(importances)), layout="constrained")
     axes = figure.subplots()
     if importances:
         axes.bar_label(axes.barh(list(importances), list(importances.values())), fmt="%.2f", padding=3)
-        axes.set(xlabel="importance (PED-ANOVA)", title="What set the best third apart, at the first evaluation")
+        count = sum(bool(trial.curve) for trial in trials)
+        caveat = ": too few to rely on" * (count < TRIALS_FOR_A_SETTING * len(importances))
+        axes.set_xlabel(f"importance (PED-ANOVA), from {count} trials{caveat}")
+        axes.set_title("What set the best third apart, at the first evaluation")
         axes.margins(x=0.1)
         axes.invert_yaxis()
     else:
@@ -70,7 +75,7 @@ def parallel_coordinates(trials: Sequence[Trial], space: Space) -> bytes:
         width, alpha = (2.2, 1) if trial.state == "finished" else (1, 0.55)
         axes.plot(
             heights,
-            color=colormaps["viridis"](heights[-1]),
+            color=COLOURS(heights[-1]),
             linestyle="--" if trial.number == BASELINE else "-",
             lw=width,
             alpha=alpha,
@@ -91,7 +96,7 @@ def parallel_coordinates(trials: Sequence[Trial], space: Space) -> bytes:
             )
     axes.set_xticks(range(len(space) + 1), [*space, "AP"], rotation=35, ha="right")
     axes.set(yticks=[], ylim=(-0.08, 1.08), title="A line a trial: thick if it finished, dashed for the baseline")
-    figure.colorbar(ScalarMappable(scale, "viridis"), ax=axes, label="best validation AP", pad=0.01, shrink=0.87)
+    figure.colorbar(ScalarMappable(scale, COLOURS), ax=axes, label="best validation AP", pad=0.01, shrink=0.87)
     return _png(figure)
 
 

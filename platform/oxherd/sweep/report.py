@@ -28,10 +28,11 @@ def report(
         "leaderboard.csv": leaderboard_csv(trials, list(sweep.space)),
         "summary.txt": "".join(f"{line}\n" for line in summary),
         "space.yaml": "".join(f"{key}: {values}\n" for key, values in sweep.space.items()),
-    } | ({"confirmation.json": json.dumps([asdict(gain) for gain in gains], indent=2)} if gains else {})
+        "confirmation.json": json.dumps([asdict(gain) for gain in gains], indent=2),
+    }
     files = {name: text.encode() for name, text in texts.items()} | {
         "plots/history.png": plots.history(trials),
-        "plots/importance.png": plots.importance(sweep.study.importances()),
+        "plots/importance.png": plots.importance(sweep.study.importances(), trials),
         "plots/parallel_coordinates.png": plots.parallel_coordinates(trials, sweep.space),
     }
     for name, content in files.items():
