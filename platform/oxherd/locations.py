@@ -140,8 +140,12 @@ def write(location: Location, content: bytes | memoryview, durable: bool = True)
                     file.flush()
                     os.fsync(file.fileno())
             partial.replace(location)
+        except OSError as error:
+            error.filename = None  # the message then names the file that was asked for
+            raise
         finally:
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                partial.unlink()
 
 
 def remove(location: str) -> None:

@@ -1,4 +1,4 @@
-"""Showing text that came from users' files."""
+"""Making text fit to show."""
 
 
 def printable(text: str) -> str:
@@ -9,3 +9,8 @@ def printable(text: str) -> str:
 def valid_utf8(text: str) -> str:
     """A file name in another encoding reaches Python with characters that cannot be written. Each becomes `?`."""
     return text.encode(errors="replace").decode()
+
+
+def counted(count: int, thing: str) -> str:
+    ending = "" if count == 1 else "es" if thing.endswith("s") else "s"
+    return f"{count:,} {thing}{ending}"

@@ -1,8 +1,7 @@
 """The usual mistakes each end in a few lines that name the cause and the fix, before Ray starts."""
 
-import os
 import re
-import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ from oxherd.cli import main
 from oxherd.inference import onnx_model
 from oxherd.inference.model import save_model
 from oxherd.training.state import State
+from tests.read_only import read_only
 from tests.training.runs import ALONE
 
 
@@ -28,6 +28,11 @@ def message_for(tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def model(make_job, tmp_path):
+    save_model(State(make_job(), ALONE.device).model(), tmp_path / "model")
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -41,6 +46,9 @@ def message_for(tmp_path, monkeypatch):
         ("train --assign.centre-radius 2", "Did you mean assign.center_radius"),
         ("train -b 8", "Unknown setting b. Did you mean batch_size"),
         ("train --num_workers 4", "Did you mean loader_processes"),
+        ("train --imgsz 640 --batch 8 --lr0 1", r"image_size.*\n.*batch_size.*\n.*optim.lr"),
+        ("tune --iterations 3", "Did you mean trials"),
+        ("predict m a.jpg --out o --save", "Did you mean annotate"),
         ("train --resume", "repeat its command with its --name"),
         ("train --device 0", "Pass --device cuda, and choose the GPUs"),
         ("train --model yolox_s.pth", "given with --weights"),
@@ -54,8 +62,8 @@ def message_for(tmp_path, monkeypatch):
         ("predict m --conf 0.5 a.jpg --out o", "Did you mean score_threshold"),
         ("train --image-size 500", "image_size cannot be '500': it should be a multiple of 32"),
         ("train --batch-size 10 --workers 4", "does not divide among 4 workers.*Make it a multiple of 4"),
-        ("train --device cuda --workers 16", r"16 worker\(s\) can never fit .* GPU\(s\)\. (Check the GPU|Lower)"),
-        ("train --workers 1024 --batch-size 1024", r"CPU core\(s\). Lower --workers"),
+        ("train --device cuda --workers 16", r"16 workers can never fit .* GPUs?\. (Check the GPU|Lower)"),
+        ("train --workers 1024 --batch-size 1024", r"CPU cores?. Lower --workers"),
         ("train --storage /dev/null/runs", "Cannot create .*Pass another --storage"),
         ("train --storage my%20runs", "MLflow would misread %20"),
     ],
@@ -64,25 +72,36 @@ def test_a_mistake_in_the_command(message_for, command, message):
     assert re.search(message, message_for(command))
 
 
-def test_a_missing_extra(message_for, make_job, monkeypatch):
-    save_model(State(make_job(), ALONE.device).model(), "model")
+def test_a_datasets_yaml_given_as_the_config(message_for):
+    Path("data.yaml").write_text("train: images/train\nval: images/val\nnames: {0: cat}")
+    assert "data.yaml describes a dataset. Give it with --data" in message_for("train --config data.yaml")
+
+
+def test_a_wrong_input(message_for, model):
+    assert "No images or videos at phots. Give" in message_for("predict model phots --out found")
+
+
+def test_a_missing_extra(message_for, model, monkeypatch):
     monkeypatch.setattr(onnx_model, "find_spec", lambda name: None)
     assert "[onnx] extra, or pip install onnx" in message_for("export model --out a.onnx")
 
 
 @pytest.mark.parametrize(
-    "command", ["train --storage {}", "train --storage {}/runs", "prepare {source} --out {}/shards"]
+    "command",
+    [
+        "train --storage {}",
+        "train --storage {}/runs",
+        "prepare {source} --out {}/shards",
+        "export model --out {}/a.pth",
+        "evaluate model --data {source} --report {}/a.html",
+    ],
 )
-def test_a_read_only_folder(message_for, command, shapes_source, tmp_path):
-    (folder := tmp_path / "locked").mkdir(mode=0o555)
-    # Root may write anywhere, except to a file system that is mounted read-only.
-    if os.geteuid() == 0 and subprocess.run(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", folder]).returncode:
-        pytest.skip("needs the right to mount a tmpfs")
-    try:
+def test_a_read_only_folder(message_for, command, model, shapes_source, tmp_path):
+    (folder := tmp_path / "locked").mkdir()
+    with read_only(folder):
         message = message_for(command.format(folder, source=shapes_source))
-    finally:
-        subprocess.run(["umount", folder], capture_output=True)
     assert re.search("(read-only|Read-only|Permission denied).*(Pass another|Choose)", message)
+    assert "partial" not in message
 
 
 def test_no_verb_shows_the_help(capsys):

@@ -32,6 +32,7 @@ from oxherd.inference.analysis import analyse
 from oxherd.inference.metrics import ScoredImage
 from oxherd.inference.model import read_model_folder, save_model
 from oxherd.tracking.store import open_store
+from tests.read_only import read_only
 from tests.training.runs import run
 
 pytestmark = pytest.mark.slow
@@ -227,3 +228,10 @@ def test_promotion_scores_both_on_the_same_data_and_believes_no_stored_score(tra
 def test_a_version_that_cannot_be_promoted_is_a_short_error(trained, reference, message):
     with pytest.raises(OxherdError, match=message):
         oxherd.models.promote(reference, storage=trained.storage)
+
+
+def test_a_read_only_storage_can_be_listed_loaded_and_evaluated(trained):
+    with read_only(trained.storage):
+        assert oxherd.models.versions("bccd", storage=trained.storage)[0].version == 1
+        scores = oxherd.evaluate(trained.uri, trained.data, storage=trained.storage)
+    assert scores.report is None and scores.metrics["AP"] == pytest.approx(trained.info.metrics["AP"], abs=1e-4)

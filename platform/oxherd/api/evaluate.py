@@ -42,8 +42,14 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     title = f"YOLOX-{info.size} at {info.image_size} px, on the {options.split} split of {Path(options.data).name}"
     facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
     made = report_files(analysis, dataset.split(options.split), title, facts)
-    for suffix, content in made.items():
-        locations.write(page.with_suffix(suffix), content)
+    try:
+        for suffix, content in made.items():
+            locations.write(page.with_suffix(suffix), content)
+    except OxherdError as error:
+        if options.report:
+            raise
+        warn(f"{error} --report gives the report a place of its own.")  # nobody asked for it, and the scores stand
+        return analysis.scores
     if run_id := info.lineage.get("run_id"):
         _log_report(storage, run_id, {f"reports/{page.stem}{suffix}": content for suffix, content in made.items()})
     return replace(analysis.scores, report=str(page))

@@ -78,7 +78,7 @@ def read_model(reference: str | Path, storage: str | Path | None) -> Model:
 
 def _existing(reference: str | Path) -> str:
     if not locations.exists(location := locations.absolute(reference)):
-        raise OxherdError(f"No model at {location}. Give a model folder, a Megvii .pth, or a models:/ or runs:/ URI.")
+        raise OxherdError(f"No model at {location}. Give a model folder, a Megvii .pth, or a URI like models:/NAME.")
     return location
 
 

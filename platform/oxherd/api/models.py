@@ -31,7 +31,8 @@ class Promotion:
     former_champion: int | None
     promoted: bool
     scores: dict[int, Scores]  # of both versions, on the same data; empty if they were not compared
-    data: str | None
+    data: str | None = None
+    split: str | None = None
 
 
 def versions(name: str | None = None, **settings: Any) -> list[Version]:
@@ -68,7 +69,7 @@ def promote(model: str, **settings: Any) -> Promotion:
         raise OxherdError(f"{candidate.uri} is the champion already. Name another version.")
     if champion is None or options.force:
         registry.make_champion(store, candidate)
-        return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {}, None)
+        return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {})
 
     # Stored scores may come from other data or other settings, so both are scored again.
     chosen = {key: value for key, value in given.items() if key != "force"}
@@ -84,7 +85,9 @@ def promote(model: str, **settings: Any) -> Promotion:
         if now is None or now.version != champion.version:
             raise OxherdError(f"{candidate.name}@{CHAMPION} moved while the two were scored. Repeat the command.")
         registry.make_champion(store, candidate)
-    return Promotion(candidate.name, candidate.version, champion.version, is_better, scores, scoring.data)
+    return Promotion(
+        candidate.name, candidate.version, champion.version, is_better, scores, scoring.data, scoring.split
+    )
 
 
 def _store(options: StorageOptions) -> Store:

@@ -11,6 +11,7 @@ from oxherd.cluster.nodes import live_nodes
 from oxherd.config.schema import Config
 from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
+from oxherd.text import counted
 
 HARDWARE_KEYS = {"device", "workers", "threads", "loader_processes"}
 MOST_CORES_FOR_A_WORKER = 16  # beyond this, one worker's threads or loaders gain little
@@ -129,9 +130,9 @@ def _on_gpu(config: Config, available: Hardware) -> bool:
 def _require(workers: int, places: int, on_gpu: bool, available: Hardware, flags: str = "--workers") -> None:
     if workers <= places:
         return
-    has = f"{available.most_gpus} GPU(s)" if on_gpu else f"{available.most_cpus} CPU core(s)"
+    has = counted(available.most_gpus, "GPU") if on_gpu else counted(available.most_cpus, "CPU core")
     fix = "Check the GPU driver, or pass --device cpu" if on_gpu and not places else f"Lower {flags}"
-    raise OxherdError(f"{workers} worker(s) can never fit on {available.name}, which has {has}. {fix}.")
+    raise OxherdError(f"{counted(workers, 'worker')} can never fit on {available.name}, which has {has}. {fix}.")
 
 
 def _cores_each(nodes: list[Node], workers: int, on_gpu: bool) -> int:

@@ -20,6 +20,7 @@ from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
 from oxherd.locations import is_remote
+from oxherd.text import counted
 from oxherd.verbosity import is_verbose
 
 IMAGES_IN_A_TASK = 64
@@ -60,8 +61,8 @@ def predict_on_cluster(
     places = int(gpus if on_gpu else sum(cpus.values()))
     if places < (options.workers or 1):
         raise OxherdError(
-            f"The nodes that can read these images have {places} {'GPU' if on_gpu else 'core'}(s), too few for "
-            f"{options.workers or 1} worker(s). Lower --workers, or put the images on S3 or a shared disk."
+            f"The nodes that can read these images have {counted(places, 'GPU' if on_gpu else 'core')}, too few for "
+            f"{counted(options.workers or 1, 'worker')}. Lower --workers, or put the images on S3 or a shared disk."
         )
 
     tasks = -(-len(locations) // IMAGES_IN_A_TASK)

@@ -19,6 +19,8 @@ NAMES_ELSEWHERE = {  # in Ultralytics, MMDetection and Megvii's YOLOX
     "image_cache": ("cache",),
     "score_threshold": ("conf",),
     "nms_iou": ("iou",),
+    "annotate": ("save", "save_result"),
+    "trials": ("iterations",),
     "optim.lr": ("lr0",),
     "optim.name": ("optimizer",),
     "augment.rotation": ("degrees",),
@@ -44,7 +46,7 @@ def suggest(key: str, known: list[str]) -> str:
         [other for other in known if key in NAMES_ELSEWHERE.get(other, ())]
         or [other for other in known if other.rpartition(".")[2] == name or other.startswith(f"{key}.")]
         or difflib.get_close_matches(key, known, n=1, cutoff=0.8)
-        or [last_word[word] for word in difflib.get_close_matches(name, last_word, n=1)]
+        or [last_word[word] for word in difflib.get_close_matches(name, last_word, n=1, cutoff=0.75)]
     )
     return f"Did you mean {' or '.join(close[:3])}?" if close else "--help lists them all."
 

@@ -24,6 +24,7 @@ PLACEMENT_KEYS = (
     *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "image_cache"),
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
+MOST_UNKNOWN_SHOWN = 5
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -86,17 +87,19 @@ def read_tree(path: str | Path, what: str, example: str) -> Settings:
 
 
 def read_settings(path: str | Path) -> Settings:
-    settings = flatten(read_tree(path, "config file", "`epochs: 10`"))
-    return {key: value for key, value in settings.items() if value not in YAML_NULLS}
+    tree = read_tree(path, "config file", "`epochs: 10`")
+    if "names" in tree and "train" in tree:
+        raise OxherdError(f"{path} describes a dataset. Give it with --data.")
+    return {key: value for key, value in flatten(tree).items() if value not in YAML_NULLS}
 
 
 def build(schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -> G:
     """Check and convert the values, which may still be text. A misspelt key may have meant one of `also_known`."""
     known = dict(fields(schema))
+    if unknown := [key for key in settings if key not in known][:MOST_UNKNOWN_SHOWN]:
+        raise OxherdError("\n".join(f"Unknown setting {key}. {suggest(key, [*known, *also_known])}" for key in unknown))
     tree: Settings = {}
     for key, value in settings.items():
-        if key not in known:
-            raise OxherdError(f"Unknown setting {key}. {suggest(key, [*known, *also_known])}")
         is_choice = get_origin(known[key].annotation) is Literal or (key == "weights" and value == "COCO")
         if isinstance(value, str) and is_choice:
             value = value.lower()  # AdamW, SGD, COCO

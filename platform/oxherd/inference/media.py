@@ -26,15 +26,12 @@ def find_media(inputs: list[str], leave_out: Path) -> Media:
     """`leave_out` is where annotated copies go."""
     ours, found = str(leave_out.resolve()), set()
     for given in inputs:
-        files = [
-            file
-            for file in _files(given)
-            if locations.is_remote(file) or not is_within(str(Path(file).resolve()), ours)
-        ]
+        named = _files(given)
+        files = [file for file in named if locations.is_remote(file) or not is_within(str(Path(file).resolve()), ours)]
         if not files:
+            where = given + f", outside {leave_out}" * bool(named)
             raise OxherdError(
-                f"No images or videos at {given}, outside {leave_out}. Give a file, a folder, a quoted glob or an "
-                "s3:// prefix."
+                f"No images or videos at {where}. Give a file, a folder, a quoted glob or an s3:// prefix."
             )
         found.update(files)
     ordered = sorted(found)

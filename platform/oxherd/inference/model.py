@@ -109,7 +109,10 @@ def read_model_info(folder: Location) -> ModelInfo:
 
 def _read_part(folder: Location, name: str) -> bytes:
     if not locations.exists(f"{folder}/{name}"):
-        raise OxherdError(f"{folder} is not a model folder: it has no {name}. A run keeps its model in best/.")
+        raise OxherdError(
+            f"{folder} is not a model folder: it has no {name}. "
+            "A run keeps its model in best/, and a sweep in trials/NAME/best/."
+        )
     return locations.read(f"{folder}/{name}")
 
 

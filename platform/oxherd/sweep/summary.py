@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from oxherd.cluster.study import BASELINE, Trial
 from oxherd.errors import OxherdError
 from oxherd.sweep.gains import CONFIDENCE, Gain
+from oxherd.text import counted
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -34,7 +35,7 @@ def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
 
 def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -> list[str]:
     states, baseline = Counter(trial.state for trial in trials), trials[BASELINE]
-    lines = [f"{len(trials)} trials: {', '.join(f'{count} {state}' for state, count in states.items())}."]
+    lines = [f"{counted(len(trials), 'trial')}: {', '.join(f'{count} {state}' for state, count in states.items())}."]
     if states["pruned"] and baseline.state == "finished":
         share = sum(trial.steps for trial in trials) / (len(trials) * baseline.steps)
         lines[0] += f" They took {share:.1%} of the steps of as many full-length trials."
@@ -54,7 +55,7 @@ def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -
 
 
 def _describe(gain: Gain) -> str:
-    line = f"Trial {gain.trial} on {gain.split}, {gain.seeds} fresh seed(s): "
+    line = f"Trial {gain.trial} on {gain.split}, {counted(gain.seeds, 'fresh seed')}: "
     line += f"{gain.mean:.4f} against the baseline's {gain.baseline_mean:.4f}, gain {gain.gain:+.4f}"
     if gain.margin is None:
         line += ". One seed has no spread, so this cannot be told from noise."

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from oxherd.text import printable
+from oxherd.text import counted, printable
 
 if TYPE_CHECKING:
     from oxherd.api.models import Promotion
@@ -16,12 +16,11 @@ if TYPE_CHECKING:
 
 
 def print_prediction(result: "Prediction") -> None:
-    counts = {"images": result.images, "frames": result.frames}
-    where = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    failed = f" {len(result.failed):,} files failed." if result.failed else ""
-    print(
-        f"{result.detections:,} objects above {result.score_threshold} in {where}, in {result.seconds:.1f} s.{failed}"
-    )
+    counts = {"image": result.images, "frame": result.frames}
+    where = " and ".join(counted(count, kind) for kind, count in counts.items() if count)
+    failed = f" {counted(len(result.failed), 'file')} failed." if result.failed else ""
+    found = counted(result.detections, "object")
+    print(f"{found} above {result.score_threshold} in {where}, in {result.seconds:.1f} s.{failed}")
     print(f"Results are in {printable(result.out)}")
 
 
@@ -49,7 +48,7 @@ def print_promotion(result: "Promotion") -> None:
     for number, scores in result.scores.items():
         role = "candidate" if number == result.candidate else "champion"
         metric = "AP_dense" if "AP_dense" in scores.metrics else "AP"
-        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on {result.data}")
+        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on the {result.split} split of {result.data}")
     if result.promoted:
         before = f", in place of version {result.former_champion}" if result.former_champion else ""
         print(f"{result.name}@champion is now version {result.candidate}{before}.")

@@ -13,7 +13,8 @@ from oxherd.sweep.confirmation import Outcome
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.summary import ranked
 from oxherd.terminal.console import console, say
-from oxherd.terminal.training import short_path, show_next_steps
+from oxherd.terminal.training import placement, short_path, show_next_steps
+from oxherd.text import counted
 from oxherd.training.job import Job
 
 ROWS = 12
@@ -69,11 +70,16 @@ class SweepView:
 
 def announce(sweep: Sweep, slots: Slots) -> None:
     config = slots.placed
-    say(f"Sweep {sweep.name}: {sweep.options.trials} trials over {len(sweep.space)} settings", "bold")
     say(
-        f"YOLOX-{config.model}, {config.image_size} px, up to {config.epochs} epochs; "
-        f"{slots.concurrency} at a time, each on {config.workers} x {config.device}"
+        f"Sweep {sweep.name}: {counted(sweep.options.trials, 'trial')} over {counted(len(sweep.space), 'setting')}",
+        "bold",
     )
+    say(
+        f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
+        f"{slots.concurrency} at a time, each on {placement(config)}"
+    )
+    if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
+        say(f"Continuing, with {counted(ended, 'trial')} ended.")
 
 
 def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: str, registered: str | None) -> None:

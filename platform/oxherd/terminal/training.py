@@ -12,6 +12,7 @@ from oxherd.config.storage import Storage
 from oxherd.inference.model import ModelInfo
 from oxherd.locations import Location
 from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, warn
+from oxherd.text import counted
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.job import Job
 
@@ -24,9 +25,15 @@ def announce(job: Job) -> None:
     say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
     say(
         f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
-        f"{len(dataset.classes)} classes; {config.image_size} px, batch {config.batch_size}, "
-        f"{config.workers} x {config.device}; saving to {short_path(job.folder)}"
+        f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
+        f"{placement(config)}; saving to {short_path(job.folder)}"
     )
+
+
+def placement(config: Config) -> str:
+    """On a CPU the threads change how sums round, and so a little of the result."""
+    threads = f" with {counted(config.threads or 1, 'thread')}" * (config.device == "cpu")
+    return f"{config.workers} x {config.device}{threads}"
 
 
 def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:

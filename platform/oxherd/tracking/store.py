@@ -88,7 +88,8 @@ def open_store(storage: Storage, create: bool = False) -> Store:
     if create and (file := _sqlite_file(uri)):
         require_lasting(file, "Set MLFLOW_TRACKING_URI to an MLflow server, or unset it.")
     # Processes that meet a fresh database together crash in its migrations.
-    with _errors(uri, "open"), _local_lock(storage) if create or not users_uri() else nullcontext(), quiet():
+    may_migrate = create or (not users_uri() and os.access(storage.local, os.W_OK))
+    with _errors(uri, "open"), _local_lock(storage) if may_migrate else nullcontext(), quiet():
         return Store(storage, uri, MlflowClient(uri))
 
 

@@ -33,6 +33,7 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
         "MLFLOW_BACKEND_STORE_URI": store.uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_LOGGING_LEVEL": level.upper(),
+        "PYTHONWARNINGS": "default" if is_verbose() else "ignore",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--artifacts-destination", storage.mlflow_artifacts, "--uvicorn-opts", f"--log-level {level}"]

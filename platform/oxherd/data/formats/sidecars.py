@@ -8,6 +8,7 @@ from typing import NamedTuple
 from oxherd.data.annotations import Annotations, Row
 from oxherd.data.layout import Layout, dataset_folder
 from oxherd.errors import OxherdError
+from oxherd.text import counted
 
 MAX_UNLABELLED_SHARE = 0.75
 
@@ -49,7 +50,7 @@ class Sidecars:
         listed_splits = {split for splits in self.listed.values() for split in splits}
         expecting_labels = self._folders_expecting_labels()
         for folder, count in sorted(Counter(map(posixpath.dirname, self.layout.masks)).items()):
-            annotations.notes.append(f"{source.name(folder)} was left out, as {count:,} segmentation mask(s).")
+            annotations.notes.append(f"{source.name(folder)} was left out, as {counted(count, 'segmentation mask')}.")
         unlabelled: list[tuple[str, str | None]] = []
         for image in source.images():
             if image in self._unusable or image in self.layout.masks:
