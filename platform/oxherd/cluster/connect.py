@@ -13,13 +13,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
+import psutil
 import ray
 import torch
 from ray._private import node, ray_constants, services, state, utils
@@ -135,15 +136,29 @@ def _start_embedded(stack: ExitStack, **options: Any) -> Cluster:
     # Ray read this one from the environment when it was imported, perhaps long ago.
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # In a process group of their own, a SIGTERM for ours, as `timeout` sends, leaves the workers time to save.
-    in_group = partial(subprocess.Popen, process_group=stack.enter_context(_janitor(scratch)))
+    group = stack.enter_context(_janitor(scratch))
+    in_group = partial(subprocess.Popen, process_group=group)
     stack.enter_context(patch.object(services, "ConsolePopen", in_group))
-    stack.callback(ray.shutdown)
+    stack.callback(_shut_down, group)
     # Even without a dashboard or usage statistics, Ray's API server probes cloud metadata addresses as it starts, and
     # no setting prevents that. Nothing here needs it, the autoscaler or unread logs, and without them it starts sooner.
     left_out = ["start_api_server", "start_monitor", *["start_log_monitor"] * (not options["log_to_driver"])]
     with patch.multiple(node.Node, **dict.fromkeys(left_out, DEFAULT)):
         ray.init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=str(scratch), **options)
     return Cluster(scratch)
+
+
+def _shut_down(group: int) -> None:
+    """Ray's workers leave the process group, and now and then one hangs on its way out."""
+    descendants = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error, ProcessLookupError):
+            if os.getpgid(child.pid) == group:
+                descendants += child.children(recursive=True)
+    ray.shutdown()
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 @contextmanager
