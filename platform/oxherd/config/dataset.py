@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from oxherd.config.group import Group, PathText
+from oxherd.config.group import Group, Location, PathText, PixelRange
 from oxherd.config.keys import flag_for
 
 
@@ -13,6 +13,10 @@ class ReadingConfig(Group):
 
     format: Literal["auto", "coco", "voc", "yolo", "cvat"] = "auto"
     """Format of the source; auto recognises it from the layout."""
+    images: Location | None = None
+    """The folder of the images, if they lie apart from their labels."""
+    pixel_range: PixelRange | None = None
+    """The values in 16-bit and float images that become black and white. By default they follow from the data."""
     exif: Literal["auto", "displayed", "stored"] = "auto"
     """Whether labels refer to a photo as displayed, after its EXIF rotation, or to its stored pixels."""
     size_mismatch: Literal["auto", "scale", "keep"] = "auto"
@@ -30,7 +34,7 @@ class ReadingConfig(Group):
     def reading_flags(self) -> list[str]:
         """Those that differ from the defaults, as they would be typed."""
         changed = self.model_dump(include=set(ReadingConfig.model_fields), exclude_defaults=True)
-        return [f"{flag_for(f'dataset.{key}')}={value}" for key, value in changed.items()]
+        return [f"{flag_for(f'dataset.{key}')}={_as_typed(value)}" for key, value in changed.items()]
 
 
 class DatasetConfig(ReadingConfig):
@@ -38,3 +42,7 @@ class DatasetConfig(ReadingConfig):
     """Disk space on each node for shards fetched from S3, in GB."""
     cache_dir: PathText = ""
     """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
+
+
+def _as_typed(value: object) -> str:
+    return ":".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _path_as_text(value: Any) -> Any:
@@ -13,6 +13,20 @@ def _path_as_text(value: Any) -> Any:
 PathText = Annotated[str, BeforeValidator(_path_as_text)]
 Location = Annotated[PathText, Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def _as_pair(value: Any) -> Any:
+    return value.strip("[]() ").replace(",", ":").split(":") if isinstance(value, str) else value
+
+
+def _as_rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("LOW must be below HIGH")
+    return pair
+
+
+PixelRange = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_as_rising)]
+"""The values of a deep image that become 0 and 255."""
 
 
 class Group(BaseModel):

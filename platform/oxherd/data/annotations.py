@@ -40,6 +40,8 @@ class Annotations:
         self.settings = settings
         self.images: list[LabelledImage] = []
         self.category_ids: dict[str, int] = {}
+        self.has_class_names = True
+        """False if the source numbers its classes and names none."""
         self.problems = Problems()
         self.lost: defaultdict[str, Problems] = defaultdict(Problems)
         """By split, the problems that cost a whole image."""

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from oxherd.data.annotations import Annotations
 from oxherd.data.manifest import SplitInfo
 from oxherd.data.problems import MEANINGS, Problems
-from oxherd.data.splits import original_photo
 from oxherd.errors import OxherdError
 
 MAX_LOST_SHARE = 0.25
@@ -77,14 +76,6 @@ def note_unlisted_images(annotations: Annotations) -> None:
     for path in annotations.source.images():
         if path not in used:
             annotations.problems.add("unlisted_image", annotations.source.name(path))
-
-
-def note_leakage(train: Mapping[str, bytes], val: Mapping[str, bytes], problems: Problems) -> None:
-    """Each maps image names to content hashes."""
-    twins = {key: name for name, digest in train.items() for key in (digest, original_photo(name)) if key}
-    for name, digest in val.items():
-        if twin := twins.get(digest) or twins.get(original_photo(name) or ""):
-            problems.add("train_val_leakage", f"{name} and {twin}")
 
 
 def note_classes(classes: list[str], splits: Mapping[str, SplitInfo], problems: Problems) -> None:

@@ -10,12 +10,11 @@ from PIL import ExifTags, Image
 
 from oxherd.errors import OxherdError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 GREY: Final = 114  # what an image is padded with, as the released weights expect
 MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "JPEG2000", "PPM")
 _REDUCTION_FLAGS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -138,7 +137,7 @@ def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
 
 def _is_plain(image: Image.Image, content: bytes) -> bool:
     return (
-        image.format not in ("BMP", "TIFF")
+        image.format in ("JPEG", "MPO", "PNG", "WEBP")
         and image.mode in ("RGB", "L", "P", "1")
         and not image.has_transparency_data
         and (image.format == "MPO" or not getattr(image, "is_animated", False))  # MPO: a JPEG with extra views

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from oxherd import locations
-from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.source import Source
+from oxherd.data.suffixes import IMAGE_SUFFIXES
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {

@@ -50,6 +50,8 @@ class Manifest(BaseModel):
     """A hash of where the source was, to tell an update from a replacement by another dataset."""
     source_format: str
     classes: list[str]
+    has_class_names: bool = True
+    """False if the source only numbers its classes, so that "0" and "1" say nothing of what they show."""
     category_ids: list[int]
     splits: dict[str, SplitInfo]
     problems: dict[str, ProblemInfo]

@@ -22,9 +22,10 @@ from oxherd.data.manifest import MANIFEST, REPORT_PICTURE, UNFINISHED, Manifest,
 from oxherd.data.parallel import ParallelMap, thread_map
 from oxherd.data.preview import SAMPLES, sample_grid
 from oxherd.data.problems import MEANINGS
+from oxherd.data.repeats import by_split
 from oxherd.data.report import stored_report
 from oxherd.data.source import Source
-from oxherd.data.splits import by_split, hold_out, shuffle_key
+from oxherd.data.splits import hold_out, shuffle_key
 from oxherd.errors import OxherdError
 
 Progress = Callable[[int, int], None]
@@ -54,7 +55,7 @@ def prepare(
     if is_prepared(source):
         raise OxherdError(f"{source} is already a prepared dataset. Give it to --data as it is.")
     destination.require_free(out)
-    files = _open_source(source, [out])
+    files = _open_source(source, [out], settings)
     if not overwrite:
         destination.require_same_source(out, _source_key(files))
     source_format, annotations = read_source(files, settings)
@@ -79,7 +80,7 @@ def ensure_prepared(
     data, cache_root = locations.absolute(data).removesuffix(f"/{MANIFEST}"), locations.absolute(cache_root)
     if is_prepared(data):
         return Dataset.open(data, settings)
-    source = _open_source(data, [cache_root, *map(locations.absolute, ignore)])
+    source = _open_source(data, [cache_root, *map(locations.absolute, ignore)], settings)
     name = re.sub(r"[^\w-]+", "-", posixpath.basename(source.root), flags=re.ASCII)[:40].strip("-") or "dataset"
 
     def versioned() -> str:
@@ -101,10 +102,10 @@ def ensure_prepared(
     return Dataset.open(out, settings)
 
 
-def _open_source(location: str, ignore: Sequence[str]) -> Source:
+def _open_source(location: str, ignore: Sequence[str], settings: DatasetConfig) -> Source:
     if locations.exists(f"{location}/{UNFINISHED}"):
         raise OxherdError(f"{location} is an unfinished dataset: `oxherd prepare` was interrupted. Run it again.")
-    return Source(location, ignore)
+    return Source(location, ignore, settings.images)
 
 
 def _source_key(source: Source) -> str:
@@ -200,8 +201,6 @@ def _conclude(
 
     for lost in annotations.lost.values():
         problems.extend(lost)
-    train, val = ({n: d for part in results.get(s, ()) for n, d in part.digests.items()} for s in ("train", "val"))
-    checks.note_leakage(train, val, problems)
     checks.note_classes(classes, splits, problems)
     if held_out and "val" in splits:
         annotations.notes.append(
@@ -217,6 +216,7 @@ def _conclude(
         source_key=_source_key(annotations.source),
         source_format=source_format,
         classes=classes,
+        has_class_names=annotations.has_class_names,
         category_ids=category_ids,
         splits=splits,
         problems={

@@ -30,7 +30,11 @@ MEANINGS = {
     "repeated_class_name": "one name under several class numbers; merged into one class",
     "similar_class_names": "class names that differ only in letter case; kept apart",
     "class_missing_from_split": "class with no box in this split",
-    "train_val_leakage": "validation image that is also in train, or is a copy of a photo there; kept, so AP flatters",
+    "train_val_leakage": "training image that is a copy of a validation image; left out of train",
+    "train_test_leakage": "training image that is a copy of a test image; left out of train",
+    "bands_left_out": "image with further bands, pages or frames; those were left out",
+    "transparent_image": "image with a band that is marked as alpha; its transparent parts are shown on white",
+    "flat_image": "deep image that is nearly one grey in the dataset's range (see --dataset.pixel-range)",
 }
 
 

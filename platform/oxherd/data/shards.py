@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from oxherd.data.images import decode_plain
+from oxherd.data.resizing import fitted_size, reduction_before, resized
 from oxherd.errors import OxherdError
 
 SCHEMA = pa.schema(
@@ -53,6 +54,12 @@ class Record:
             raise OxherdError(
                 f"The shard that holds {self.file_name} is damaged. Prepare the dataset again."
             ) from error
+
+    def decode_shrunk(self, side: int) -> np.ndarray:
+        """As prediction fits it to an input of that side. A smaller image keeps its own size."""
+        pixels = self.decode(reduction_before(self.width, self.height, side))
+        is_larger = max(self.width, self.height) > side
+        return resized(pixels, fitted_size(self.width, self.height, side)) if is_larger else pixels
 
 
 def encode_shard(records: Sequence[Record]) -> pa.Buffer:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oxherd import locations
-from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.manifest import MANIFEST, UNFINISHED
+from oxherd.data.suffixes import IMAGE_SUFFIXES
 from oxherd.errors import OxherdError
 from oxherd.text import valid_utf8
 
@@ -31,7 +31,7 @@ class File(NamedTuple):
 class Source:
     """`root` is the folder that the user named. If they named a file, that is `chosen`, and `root` holds it."""
 
-    def __init__(self, location: str, ignore: Sequence[str] = ()) -> None:
+    def __init__(self, location: str, ignore: Sequence[str] = (), images: str | None = None) -> None:
         self.location = location
         if not locations.exists(location):
             raise OxherdError(f"{location} does not exist. Give the dataset's folder, or its JSON, YAML or XML file.")
@@ -43,6 +43,8 @@ class Source:
         self.folders: list[str] = []
         self._ignore = set(ignore)
         self.include(self.root)
+        if images:
+            self.include(locations.absolute(images))
         if self.chosen and self.chosen.lower().endswith((".json", ".xml")) and not self.images():
             parent = posixpath.dirname(self.root)  # as for annotations/train.json
             if any(_DATASET_FOLDER.match(name) for name in locations.contents_of(parent)):

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oxherd import locations
-from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.source import is_within, list_files
+from oxherd.data.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from oxherd.errors import OxherdError
-
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 
 
 class Media(NamedTuple):

@@ -28,6 +28,7 @@ class Found(NamedTuple):
     detections: Detections
     frame: int | None = None  # of a video, from 0
     annotated: bytes | None = None  # a JPEG file
+    left_out: str | None = None  # the bands, pages or frames of the file that the network did not see
 
 
 class Failure(NamedTuple):

@@ -170,6 +170,7 @@ class _Classes:
         self._nearest: dict[str, str] = {}
         self._used: Counter[tuple[str, float]] = Counter()
         if not self._indices:
+            annotations.has_class_names = False
             annotations.notes.append("No class names were found (data.yaml, obj.names, classes.txt): numbers are used.")
 
     def index(self, number: float, label_file: str) -> int | None:

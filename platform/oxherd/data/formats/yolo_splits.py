@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from oxherd import locations
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.data.annotations import Annotations
-from oxherd.data.images import IMAGE_SUFFIXES
 from oxherd.data.layout import is_kind_folder, split_in, stem, whole_split
 from oxherd.data.source import Source, is_within, text_lines
+from oxherd.data.suffixes import IMAGE_SUFFIXES
 from oxherd.errors import OxherdError
 
 MAX_LIST_BYTES = 512 * 2**20

@@ -1,0 +1,36 @@
+"""Fitting an image to the network's input. Training, scoring and prediction all do it here."""
+
+from typing import Final, Literal
+
+import cv2
+import numpy as np
+
+Resize = Literal["area to fit, top left", "bilinear to fit, top left"]
+AREA: Final = "area to fit, top left"
+"""Shrinks by averaging, and enlarges bilinearly. Every new model has it."""
+BILINEAR: Final = "bilinear to fit, top left"
+"""Megvii's, and that of models in format 1. It skips pixels when it shrinks by more than two."""
+
+SPARE_DETAIL = 2
+"""A JPEG decodes faster at a reduced size. While that is this many times the input's, the average hardly changes."""
+
+
+def fitted_size(width: int, height: int, side: int) -> tuple[int, int]:
+    """The longer side becomes `side`. The other is rounded down, as the released weights expect."""
+    longer = max(width, height)
+    return max(width * side // longer, 1), max(height * side // longer, 1)
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int], resize: Resize = AREA) -> np.ndarray:
+    if size == pixels.shape[1::-1]:
+        return pixels
+    averages = resize == AREA and max(size) < max(pixels.shape[:2])
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if averages else cv2.INTER_LINEAR)
+
+
+def reduction_before(width: int, height: int, side: int, resize: Resize = AREA) -> int:
+    """How many times smaller to decode a JPEG that will be fitted. A side that it does not divide would be padded."""
+    if resize != AREA:
+        return 1
+    exact = [n for n in (2, 4, 8) if width % n == height % n == 0]
+    return max((n for n in exact if max(width, height) >= n * SPARE_DETAIL * side), default=1)
