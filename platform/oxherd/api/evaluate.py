@@ -7,40 +7,53 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oxherd import locations
-from oxherd.api.load import runnable_model
+from oxherd.api.load import runnable_model, with_classes_of
 from oxherd.api.outputs import local_path, require_free
 from oxherd.api.prepare import open_data
+from oxherd.api.unseen import trained_on, without_seen
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import EvaluateOptions
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.inference.analysis import Analysis, analyse
+from oxherd.inference.analysis import NOTHING, Analysis, analyse
 from oxherd.inference.classes import match_classes
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
-from oxherd.inference.evaluation import detect_in_split, name_classes_for
+from oxherd.inference.evaluation import detect_in_split, require_common_classes
 from oxherd.inference.metrics import Scores
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.report import report_files
 from oxherd.terminal.console import progress_bar, warn
+from oxherd.text import counted
+
+SCORE_OTHER_IMAGES = "Give other images with --data or --split. --split train scores images whether or not it saw them."
+OTHER_ORDER_GAIN, OTHER_ORDER_BOXES = 1.1, 5  # how many more boxes another order must get right: a factor, and a count
 
 
 def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     """COCO metrics of a model on one split, and a report. The settings are the flags of `oxherd evaluate`."""
     options = build(EvaluateOptions, flatten({"data": data, **settings}))
     storage, page = Storage.at(options.storage), _report_path(options)
+    if options.dataset.pixel_range and not options.pixel_range:  # a model reads deep images by its own range
+        options = options.model_copy(update={"pixel_range": options.dataset.pixel_range})
     loaded = runnable_model(model, options)
     dataset = open_data(options.data, storage, options.dataset)
-    analysis = analyse_split(loaded, dataset, options)
+    seen = trained_on(loaded.info, str(model), storage, dataset)
+    dataset = without_seen(dataset, options.split, seen, str(model), SCORE_OTHER_IMAGES)
+    analysis = analyse_split(loaded, str(model), dataset, options)
     if page is None:
         return analysis.scores
 
     info = loaded.info
     title = f"YOLOX-{info.size} at {info.image_size} px, on the {options.split} split of {Path(options.data).name}"
     facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
+    if analysis.scores.left_out:
+        facts["left out"] = f"{counted(analysis.scores.left_out, 'image')} that the model was trained on"
     made = report_files(analysis, dataset.split(options.split), title, facts)
     try:
         for suffix, content in made.items():
@@ -55,13 +68,15 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     return replace(analysis.scores, report=str(page))
 
 
-def analyse_split(model: Model | OnnxModel, dataset: Dataset, options: EvaluateOptions) -> Analysis:
+def analyse_split(model: Model | OnnxModel, reference: str, dataset: Dataset, options: EvaluateOptions) -> Analysis:
     split = dataset.split(options.split)
     if not split.boxes:
         raise OxherdError(
             f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
         )
-    detector = Detector(name_classes_for(model, dataset.classes), pick_device(options.device))
+    named = with_classes_of(model, reference, dataset)
+    require_common_classes(named.info.classes, dataset.classes)
+    detector = Detector(named, pick_device(options.device))
     matched = set(match_classes(detector.info.classes, dataset.classes).values())
     if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
         warn(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
@@ -71,7 +86,27 @@ def analyse_split(model: Model | OnnxModel, dataset: Dataset, options: EvaluateO
         for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
             images.append(image)
             bar.show(len(images), len(split))
-    return analyse(images, dataset.classes, options.scorer)
+    analysis = analyse(images, dataset.classes, options.scorer)
+    if named is not model:
+        _refuse_another_order(analysis, reference)
+    return analysis.model_copy(update={"scores": replace(analysis.scores, left_out=dataset.left_out(options.split))})
+
+
+def _refuse_another_order(analysis: Analysis, reference: str) -> None:
+    """Where the order of a model's classes was assumed, its detections show whether that was right."""
+    from scipy.optimize import linear_sum_assignment
+
+    counts = np.zeros((len(analysis.classes),) * 2, int)  # [found, true]
+    for true, found, count in analysis.confusion:
+        if NOTHING not in (true, found):
+            counts[found, true] = count
+    likeliest = linear_sum_assignment(counts, maximize=True)
+    if counts[likeliest].sum() > OTHER_ORDER_GAIN * counts.trace() + OTHER_ORDER_BOXES:
+        order = ",".join(analysis.classes[label] for label in likeliest[1])
+        raise OxherdError(
+            f"The detections of {reference} fit another order of the classes better: {order}. "
+            "Give the true order with --class-names."
+        )
 
 
 def _report_path(options: EvaluateOptions) -> Path | None:

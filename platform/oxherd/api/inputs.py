@@ -2,10 +2,14 @@
 
 import secrets
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 
-from oxherd.api.load import read_model
+from oxherd.api.earlier_data import data_as_trained_on
+from oxherd.api.load import with_classes_of
 from oxherd.api.prepare import open_data, require_source
+from oxherd.api.unseen import trained_on, without_seen
+from oxherd.api.weights import open_parent
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import gpu_bytes, hardware, most_workers
 from oxherd.config.keys import Settings
@@ -15,40 +19,69 @@ from oxherd.config.storage import Storage
 from oxherd.data.dataset import Dataset
 from oxherd.data.demo import write_demo_dataset
 from oxherd.errors import OxherdError
-from oxherd.inference.download import fetch_coco_weights
-from oxherd.inference.megvii import read_megvii_checkpoint
 from oxherd.inference.model import Model
+from oxherd.inference.trained_on import TrainedOn
 from oxherd.training.batch_size import fitting_batch
 from oxherd.training.job import Job
-from oxherd.training.run_record import read_record
+from oxherd.training.parent import Parent
+from oxherd.training.run_record import RunRecord, read_record
+
+TOO_FEW_TO_VALIDATE = "Add new images to the validation split, or start from weights that have not seen these."
 
 
-def open_job(chosen: Settings) -> Job:
+def open_job(chosen: Settings, is_sweep: bool = False) -> Job:
     """The quick checks come first, so that a typo is not found after a long download or preparation."""
     config = resolve(chosen)
     if config.data:
         require_source(config.data)
-    pretrained = open_weights(chosen)
-
-    storage = Storage.at(config.storage).create()
-    dataset = open_data(config.data or str(write_demo_dataset(storage.demo_source)), storage, config.dataset)
-    dataset.require_trainable()
+    storage = Storage.at(config.storage)
     name = config.name or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    return Job(settle(chosen | {"name": name}, dataset, pretrained), dataset, pretrained, storage.run(name))
+    folder = storage.sweep(name) if is_sweep else storage.run(name)
+    record = read_record(folder) if config.name else None
+    parent, pretrained = open_weights(chosen, record, folder)
+
+    storage.create()
+    data = config.data or str(write_demo_dataset(storage.demo_source))
+    if record:
+        dataset = data_as_trained_on(data, storage, config.dataset, record.fingerprint, record.settings.get("data"))
+    else:
+        dataset = open_data(data, storage, config.dataset)
+    dataset.require_trainable()
+    if parent and pretrained:
+        parent, pretrained = meet_dataset(parent, pretrained, dataset, storage)
+    if parent and record and record.parent and record.parent.sha256 == parent.sha256:
+        parent = record.parent
+    config = settle(chosen | {"name": name}, dataset, parent, record)
+    job = Job(config, dataset, pretrained, folder, parent=parent, trained_on=record_of_training(dataset, parent))
+    if parent and not is_sweep and not (record and record.is_from_first_release):
+        unseen = without_seen(dataset, "val", parent.trained_on, parent.reference, TOO_FEW_TO_VALIDATE)
+        job = replace(job, dataset=unseen)
+    return job
 
 
-def open_weights(chosen: Settings) -> Model | None:
+def open_weights(
+    chosen: Settings, record: RunRecord | None = None, folder: str = ""
+) -> tuple[Parent | None, Model | None]:
     config = resolve(chosen)
-    pretrained = _read_pretrained(config)
-    if pretrained and "model" in chosen and config.model != pretrained.info.size:
-        raise OxherdError(
-            f"model is {config.model}, but {config.weights} is YOLOX-{pretrained.info.size}. Leave --model out."
-        )
-    return pretrained
+    parent, pretrained = open_parent(config, record, folder)
+    if parent and "model" in chosen and config.model != parent.size:
+        raise OxherdError(f"model is {config.model}, but {config.weights} is YOLOX-{parent.size}. Leave --model out.")
+    return parent, pretrained
 
 
-def settle(chosen: Settings, dataset: Dataset, pretrained: Model | None) -> Config:
-    from_weights = {"model": pretrained.info.size, "image_size": pretrained.info.image_size} if pretrained else {}
+def meet_dataset(parent: Parent, pretrained: Model, dataset: Dataset, storage: Storage) -> tuple[Parent, Model]:
+    """Finds which images the parent saw, and names its classes if it has no names."""
+    seen = trained_on(pretrained.info, parent.reference, storage, dataset)
+    return parent.model_copy(update={"trained_on": seen}), with_classes_of(pretrained, parent.reference, dataset)
+
+
+def record_of_training(dataset: Dataset, parent: Parent | None) -> TrainedOn:
+    own = TrainedOn.of(dataset.identities("train"))
+    return TrainedOn.union([own, parent.trained_on]) if parent else own
+
+
+def settle(chosen: Settings, dataset: Dataset, parent: Parent | None, record: RunRecord | None = None) -> Config:
+    from_weights = {"model": parent.size, "image_size": parent.image_size} if parent else {}
     return resolve(from_weights | chosen, len(dataset.split("train")))
 
 
@@ -62,11 +95,3 @@ def with_batch(chosen: Settings, job: Job, share_of_a_gpu: float = 1) -> Setting
         memory = int(share_of_a_gpu * (gpu_bytes(config, available) or 0))
     batch = fitting_batch(config, len(job.dataset.classes), len(job.dataset.split("train")), memory)
     return chosen | {"batch_size": batch}
-
-
-def _read_pretrained(config: Config) -> Model | None:
-    if config.weights == "none":
-        return None
-    if config.weights == "coco":
-        return read_megvii_checkpoint(fetch_coco_weights(config.model, config.weights_mirror))
-    return read_model(config.weights, config.storage)

@@ -5,25 +5,35 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from oxherd import locations
 from oxherd.config.keys import build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import LoadOptions, ModelOptions
+from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
+from oxherd.inference.coco_classes import COCO_CLASSES
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
 from oxherd.inference.export import to_onnx
-from oxherd.inference.megvii import read_megvii_checkpoint
-from oxherd.inference.model import INFO_FILE, WEIGHTS_FILE, Model, read_model_folder
+from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
+from oxherd.inference.model import INFO_FILE, WEIGHTS_FILE, Model, ModelInfo, read_model_folder
 from oxherd.inference.onnx_model import OnnxModel, read_onnx
+from oxherd.terminal.console import warn
+from oxherd.text import counted
+
+AnyModel = TypeVar("AnyModel", bound=Model | OnnxModel)
+
+NAME_THEM = "If that is wrong, name them with --class-names in evaluate, predict or export."
+NAMES_SHOWN = 20
 
 
 def load(model: str | Path, **settings: Any) -> Detector:
     """Load a model folder, a Megvii `.pth`, an exported `.onnx`, or a `models:/` or `runs:/` URI.
 
-    The settings are `storage`, `device`, `backend`, `image_size` and `nms_iou`, as in `oxherd predict`.
+    The settings are `storage`, `device`, `backend`, `image_size`, `nms_iou`, `pixel_range` and `class_names`, as in
+    `oxherd predict`.
     """
     options = build(LoadOptions, flatten(settings))
     return Detector(runnable_model(model, options), pick_device(options.device))
@@ -41,7 +51,8 @@ def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxM
         return to_onnx(model) if options.backend == "onnxruntime" else model
 
     with _local_file(reference) as path:
-        exported, changes = read_onnx(path), _changes(options)
+        exported = read_onnx(path)
+    changes = _changes(exported.info, options)
     built_in = ["image_size", *["nms_iou"] * exported.has_nms]
     for key in built_in:
         if changes.get(key, value := getattr(exported.info, key)) != value:
@@ -55,7 +66,36 @@ def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxM
 
 def adjusted_model(reference: str | Path, options: ModelOptions) -> Model:
     model = read_model(reference, options.storage)
-    return replace(model, info=model.info.model_copy(update=_changes(options)))
+    if not options.class_names:
+        say_if_names_are_assumed(model, str(reference))
+    return replace(model, info=model.info.model_copy(update=_changes(model.info, options)))
+
+
+def say_if_names_are_assumed(model: Model, reference: str) -> None:
+    if not model.has_class_names:
+        taken = "taken to be COCO's" if model.info.classes == COCO_CLASSES else "numbered"
+        count = counted(len(model.info.classes), "class")
+        warn(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
+
+
+def with_classes_of(model: AnyModel, reference: str, dataset: Dataset) -> AnyModel:
+    """A model whose classes are only numbered takes the dataset's names in order, if there are as many."""
+    if model.info.classes != numbered_classes(len(dataset.classes)):
+        return model
+    order = ", ".join(f"{number} {name}" for number, name in enumerate(dataset.classes[:NAMES_SHOWN]))
+    more = ", ..." if len(dataset.classes) > NAMES_SHOWN else ""
+    warn(f"The classes of {reference} are taken to be the dataset's, in this order: {order}{more}.")
+    return replace(model, info=model.info.model_copy(update={"classes": dataset.classes}))
+
+
+def pinned(reference: str, storage: str | Path | None) -> str:
+    """An alias gives way to its version, as it may move."""
+    if not reference.startswith("models:/"):
+        return reference
+    from oxherd.tracking.registry import pin
+    from oxherd.tracking.store import open_store
+
+    return pin(open_store(Storage.at(storage)), reference)
 
 
 def read_model(reference: str | Path, storage: str | Path | None) -> Model:
@@ -92,5 +132,14 @@ def _local_file(reference: str | Path) -> Iterator[Path]:
         yield copy
 
 
-def _changes(options: ModelOptions) -> dict[str, Any]:
-    return options.model_dump(include={"image_size", "nms_iou"}, exclude_none=True)
+def _changes(info: ModelInfo, options: ModelOptions) -> dict[str, Any]:
+    changes = options.model_dump(include={"image_size", "nms_iou"}, exclude_none=True)
+    if options.pixel_range:
+        changes["preprocessing"] = info.preprocessing.model_copy(update={"deep_range": options.pixel_range})
+    if names := options.class_names:
+        if len(set(names)) != len(names) or len(names) != len(info.classes):
+            raise OxherdError(
+                f"The model has {counted(len(info.classes), 'class')}, so give that many different --class-names."
+            )
+        changes["classes"] = names
+    return changes

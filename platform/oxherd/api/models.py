@@ -3,12 +3,12 @@
 What needs torch is imported where it is used, so that a listing does not wait for it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxherd.api.outputs import local_path, require_free
-from oxherd.config.keys import build, flatten
+from oxherd.config.keys import Settings, build, flatten
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
 from oxherd.errors import OxherdError
@@ -16,6 +16,9 @@ from oxherd.inference.metrics import Scores
 from oxherd.tracking import versions as registry
 from oxherd.tracking.store import Store, open_store
 from oxherd.tracking.versions import CHALLENGER, CHAMPION, Version
+
+if TYPE_CHECKING:
+    from oxherd.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Promotion:
     scores: dict[int, Scores]  # of both versions, on the same data; empty if they were not compared
     data: str | None = None
     split: str | None = None
+    lost_classes: list[str] = field(default_factory=list)  # the champion's that the candidate has not learnt
 
 
 def versions(name: str | None = None, **settings: Any) -> list[Version]:
@@ -58,6 +62,9 @@ def promote(model: str, **settings: Any) -> Promotion:
     """Make a version champion if it scores higher. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
     from oxherd.api.evaluate import analyse_split
     from oxherd.api.prepare import open_data
+    from oxherd.api.unseen import trained_on, without_seen
+    from oxherd.inference.classes import match_classes
+    from oxherd.inference.trained_on import TrainedOn
     from oxherd.tracking.registry import download_model
 
     given = flatten(settings)
@@ -71,14 +78,25 @@ def promote(model: str, **settings: Any) -> Promotion:
         registry.make_champion(store, candidate)
         return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {})
 
-    # Stored scores may come from other data or other settings, so both are scored again.
+    reigning, rising = download_model(store, champion.uri), download_model(store, candidate.uri)
+    kept = match_classes(reigning.info.learnt_classes, rising.info.learnt_classes)
+    if lost := [name for index, name in enumerate(reigning.info.learnt_classes) if index not in kept]:
+        return Promotion(candidate.name, candidate.version, champion.version, False, {}, lost_classes=lost)
+
+    # Stored scores may come from other data or other settings, so both are scored again, on images that neither saw.
     chosen = {key: value for key, value in given.items() if key != "force"}
-    scoring = build(EvaluateOptions, chosen if options.data else _training_data(store, candidate) | chosen)
-    dataset = open_data(scoring.data, store.storage, scoring.dataset)
-    scores = {
-        version.version: analyse_split(download_model(store, version.uri), dataset, scoring).scores
-        for version in (champion, candidate)
-    }
+    if options.data:
+        scoring = build(EvaluateOptions, chosen)
+        dataset = open_data(scoring.data, store.storage, scoring.dataset)
+    else:
+        scoring, dataset = _training_data(store, candidate, chosen)
+    both = [(champion, reigning), (candidate, rising)]
+    seen = TrainedOn.union(trained_on(model.info, version.uri, store.storage, dataset) for version, model in both)
+    who = f"{champion.uri} or {candidate.uri}"
+    dataset = without_seen(
+        dataset, scoring.split, seen, who, "Give other images with --data or --split, or use --force."
+    )
+    scores = {version.version: analyse_split(model, version.uri, dataset, scoring).scores for version, model in both}
     is_better = scores[candidate.version].fitness > scores[champion.version].fitness
     if is_better:
         now = registry.champion_of(store, candidate.name)
@@ -94,10 +112,19 @@ def _store(options: StorageOptions) -> Store:
     return open_store(Storage.at(options.storage))
 
 
-def _training_data(store: Store, version: Version) -> dict[str, str]:
-    """The settings that open the dataset that a version was trained on, with the same split."""
+def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[EvaluateOptions, "Dataset"]:
+    """The dataset that a version was trained on, with the same split."""
+    from oxherd.api.earlier_data import data_as_trained_on, find_prepared
+    from oxherd.api.prepare import open_data
+
     settings = registry.training_settings(store, version)
-    data = settings.get("data", str(store.storage.demo_source))
+    reading = {key: value for key, value in settings.items() if key.startswith("dataset.") and value != "None"}
+    data = settings["data"] if settings.get("data", "None") != "None" else str(store.storage.demo_source)
+    scoring, fingerprint = build(EvaluateOptions, {"data": data} | reading | chosen), version.dataset_fingerprint or ""
     if "://" not in data and not Path(data).expanduser().exists():
+        if stored := find_prepared(store.storage, fingerprint):
+            return scoring, stored
         raise OxherdError(f"{version.uri} was trained on {data}, which is not here. Pass --data to score both on.")
-    return {"data": data} | {key: value for key, value in settings.items() if key.startswith("dataset.")}
+    if any(key.startswith("dataset.") for key in chosen):
+        return scoring, open_data(data, store.storage, scoring.dataset)
+    return scoring, data_as_trained_on(data, store.storage, scoring.dataset, fingerprint, data)

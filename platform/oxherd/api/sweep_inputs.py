@@ -7,16 +7,27 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from oxherd.api.inputs import open_job, open_weights, settle, with_batch
+from oxherd.api.inputs import (
+    TOO_FEW_TO_VALIDATE,
+    meet_dataset,
+    open_job,
+    open_weights,
+    record_of_training,
+    settle,
+    with_batch,
+)
+from oxherd.api.unseen import without_seen
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.config.space import Space, built_in_space, check_space, read_space
 from oxherd.config.storage import Storage
 from oxherd.config.sweep import SweepOptions
-from oxherd.inference.model import Model, to_safetensors
+from oxherd.data.dataset import Dataset
+from oxherd.inference.trained_on import TrainedOn
 from oxherd.training.job import Job
-from oxherd.training.run_record import MAY_CHANGE
+from oxherd.training.parent import Parent
+from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, read_record
 
 START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
 
@@ -26,55 +37,84 @@ class SweepInputs:
     chosen: Settings
     baseline: Job  # its folder is the sweep's
     space: Space
-    starts: dict[tuple[object, ...], Model | None]
+    starts: dict[tuple[object, ...], Job]  # the baseline, as it would be from each model that trials start from
     identity: Settings  # what must stay the same for the sweep to continue
+    record: RunRecord | None
 
     def job(self, changes: Settings) -> Job:
         settings = self.chosen | changes
-        pretrained = self.starts[_start_of(settings)]
-        return replace(self.baseline, config=settle(settings, self.baseline.dataset, pretrained), pretrained=pretrained)
+        start = self.starts[_start_of(settings)]
+        return replace(
+            start,
+            config=settle(settings, start.dataset, start.parent, self.record),
+            dataset=self.baseline.dataset,
+            folder=self.baseline.folder,
+        )
 
 
 def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     config = resolve(chosen)
     if given_space := read_space(options.space) if options.space else None:
         check_space(given_space, chosen)
-    baseline = open_job(chosen)
+    baseline = open_job(chosen, is_sweep=True)
     space = given_space or built_in_space(baseline.config)
 
-    starts = {_start_of(chosen): baseline.pretrained}
+    starts = {_start_of(chosen): baseline}
     searched = [key for key in START_KEYS if key in space]
     for values in product(*(space[key].values for key in searched)):
         settings = chosen | dict(zip(searched, values, strict=True))
         if _start_of(settings) not in starts:
-            starts[_start_of(settings)] = open_weights(settings)
+            starts[_start_of(settings)] = _started_from(settings, baseline)
 
     def identity_of(config: Config) -> Settings:
         return {key: value for key, value in as_settings(config).items() if key not in {*MAY_CHANGE, "name"}} | {
             "space": "; ".join(f"{key} {values}" for key, values in sorted(space.items())),
             "reduction": options.reduction,
-            "the weights' hash": weights_hash,
+            WEIGHTS_HASH: weights_hash,
         }
 
+    parents = [start.parent for start in starts.values() if start.parent]
     # Named after what it computes, so that the same command finds the same sweep.
-    weights_hash = _hash(*(to_safetensors(model.tensors) for model in starts.values() if model))
+    weights_hash = _hash(*(bytes.fromhex(parent.sha256 or "") for parent in parents))
     asked_for = identity_of(baseline.config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
     defaults = as_settings(Config())  # left out, so that the name outlives a release that adds a setting
     asked_for = {key: value for key, value in asked_for.items() if value != defaults.get(key)}
-    digest = _hash(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode())
+    digest = _hash(
+        hashlib.sha256(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode()).digest()
+    )
     stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
     name = config.name or f"{stem}-{digest}"
     baseline = replace(baseline, folder=Storage.at(config.storage).sweep(name))
     if wants_auto_batch(chosen):
         one_trial = replace(baseline, config=baseline.config.model_copy(update={"workers": config.workers or 1}))
         chosen = with_batch(chosen, one_trial, options.gpus_per_trial)
-    baseline = replace(baseline, config=settle(chosen | {"name": name}, baseline.dataset, baseline.pretrained))
-    return SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
+    record = read_record(baseline.folder)
+    baseline = replace(baseline, config=settle(chosen | {"name": name}, baseline.dataset, baseline.parent, record))
+    if not (record and record.is_from_first_release):  # whose trials were scored on the whole split
+        baseline = replace(baseline, dataset=_unseen_by_all(parents, baseline.dataset))
+    return SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config), record)
+
+
+def _started_from(settings: Settings, baseline: Job) -> Job:
+    parent, pretrained = open_weights(settings)
+    if parent and pretrained:
+        parent, pretrained = meet_dataset(parent, pretrained, baseline.dataset, Storage.at(baseline.config.storage))
+    return replace(
+        baseline, parent=parent, pretrained=pretrained, trained_on=record_of_training(baseline.dataset, parent)
+    )
+
+
+def _unseen_by_all(parents: list[Parent], dataset: Dataset) -> Dataset:
+    """Trials can only be compared on the same images."""
+    seen = TrainedOn.union(parent.trained_on for parent in parents)
+    who = " or ".join(parent.reference for parent in parents if parent.trained_on.identities)
+    dataset = without_seen(dataset, "val", seen, who, TOO_FEW_TO_VALIDATE)
+    return without_seen(dataset, "test", seen, who, None) if "test" in dataset.manifest.splits else dataset
 
 
 def _start_of(settings: Settings) -> tuple[object, ...]:
     return tuple(settings.get(key) for key in START_KEYS)
 
 
-def _hash(*contents: bytes) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents)).hexdigest()[:8]
+def _hash(*digests: bytes) -> str:
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:8]

@@ -55,6 +55,6 @@ def open_tracked(job: Job, identity: Settings) -> Iterator[Tracked]:
     """`identity` is what must be the same for the folder's run to continue."""
     store = open_store(Storage.at(job.config.storage), create=True)
     with claim(job.folder) as still_held, closing(Outbox(job.config.outage_minutes, warn)) as outbox:
-        record = open_record(job.folder, identity, job.dataset.fingerprint)
+        record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent)
         experiment_id = store.experiment_id(job.config.experiment)
         yield Tracked(job, store, outbox, experiment_id, record, still_held, find_run(store, record.run_ids))

@@ -21,6 +21,7 @@ from oxherd.terminal.training import TrainingView, announce, conclude
 from oxherd.tracking.metrics import MetricLog
 from oxherd.tracking.run import describe_run, lineage, report_files, running
 from oxherd.training.events import Event
+from oxherd.training.run_record import WEIGHTS_HASH
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,10 @@ def train(*, config: str | Path | None = None, **settings: Any) -> Run:
         _place_here(resolve(chosen))  # refuses missing GPUs before any slow work
     job = open_job(chosen)
     if wants_auto_batch(chosen):
-        job = replace(
-            job, config=settle(with_batch(chosen, job) | {"name": job.config.name}, job.dataset, job.pretrained)
-        )
+        job = replace(job, config=settle(with_batch(chosen, job) | {"name": job.config.name}, job.dataset, job.parent))
 
-    with open_tracked(job, as_settings(job.config)) as tracked:
+    identity = as_settings(job.config) | {WEIGHTS_HASH: (job.parent and job.parent.sha256) or "none"}
+    with open_tracked(job, identity) as tracked:
         record, store = tracked.record, tracked.store
         if record.finished:
             say(f"The run {job.config.name} is already finished.")
@@ -82,7 +82,7 @@ def _run(tracked: Tracked) -> int:
         announce(job)
 
         with running(store, outbox, run_id):
-            outbox.put(describe_run, store, run_id, config, job.dataset, report_files(job.dataset))
+            outbox.put(describe_run, store, run_id, config, job.dataset, report_files(job.dataset), job.parent)
             log = MetricLog(store, outbox, lambda: run_id, job.dataset.classes)
 
             def on_event(event: Event) -> None:

@@ -22,6 +22,8 @@ COMMON = (
 HINTS = {
     **dict.fromkeys(("data", "out", "storage"), "PATH"),
     **dict.fromkeys(("name", "register", "experiment"), "NAME"),
+    **dict.fromkeys(("pixel_range", "dataset.pixel_range"), "LOW:HIGH"),
+    **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
 }
 

@@ -2,14 +2,21 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from oxherd.config.dataset import DatasetConfig, ReadingConfig
-from oxherd.config.group import Group, Location, Probability
+from oxherd.config.group import Group, Location, PixelRange, Probability
 from oxherd.config.schema import Device, ImageSize, Scorer
 from oxherd.config.storage import default_storage
 
 Threshold = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _as_list(value: object) -> object:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
 
 
 class StorageOptions(Group):
@@ -34,6 +41,10 @@ class ModelOptions(StorageOptions):
     """Side of the square input. By default, the one that the model was trained at."""
     nms_iou: Probability | None = None
     """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
+    pixel_range: PixelRange | None = None
+    """The values in 16-bit and float images that become black and white. By default the model's."""
+    class_names: Names | None = None
+    """The names of the model's classes, in its order, for a .pth that has none."""
 
 
 class LoadOptions(ModelOptions):
@@ -96,7 +107,7 @@ class PromoteOptions(StorageOptions):
     split: str = "val"
     """train, val or test."""
     force: bool = False
-    """Move the alias without scoring, as for a rollback."""
+    """Move the alias without scoring: for a rollback, or for a version that lacks some of the champion's classes."""
     device: Device = "auto"
     """auto uses a GPU if there is one."""
     dataset: DatasetConfig = DatasetConfig()

@@ -1,6 +1,7 @@
 """A prepared dataset, local or on S3: "give me this row"."""
 
 import bisect
+import copy
 import itertools
 import os
 import threading
@@ -9,14 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
 import pyarrow as pa
 
 from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
 from oxherd.data.cache import ShardCache
+from oxherd.data.identity import Identities
 from oxherd.data.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
+from oxherd.data.pixel_range import Range
 from oxherd.data.shards import Record, Shard
+from oxherd.data.stored_identities import identify, read_identities
 from oxherd.errors import OxherdError
 
 __all__ = ["Dataset", "Record", "Split"]
@@ -32,8 +37,18 @@ FETCH_THREADS = 4
 class Split:
     """The rows of one split. Shards are opened when first read, by each process for itself."""
 
-    def __init__(self, location: str, info: SplitInfo, cache: ShardCache | None = None) -> None:
+    def __init__(
+        self,
+        location: str,
+        info: SplitInfo,
+        cache: ShardCache | None = None,
+        pixel_range: Range | None = None,
+        kept: np.ndarray | None = None,
+    ) -> None:
+        """With `kept`, a split that is only scored consists of those of its stored rows."""
+        self._kept = kept
         self.location = location
+        self.pixel_range = pixel_range
         self.shards = info.shards
         self.boxes = info.boxes
         self.frame = info.frame
@@ -50,11 +65,12 @@ class Split:
         self._process = os.getpid()
 
     def __len__(self) -> int:
-        return self.starts[-1]
+        return self.starts[-1] if self._kept is None else len(self._kept)
 
     def __getitem__(self, row: int) -> Record:
         if not 0 <= row < len(self):
             raise IndexError(f"row {row} of {len(self)}")
+        row = row if self._kept is None else self._kept[row]
         index = bisect.bisect_right(self.starts, row) - 1
         return self._shard(index)[int(row) - self.starts[index]]
 
@@ -91,11 +107,11 @@ class Split:
 
     def _load(self, info: ShardInfo, first_row: int) -> Shard:
         if self._cache:
-            return Shard(self._cache.open(self.location, info), first_row)
+            return Shard(self._cache.open(self.location, info), first_row, self.pixel_range)
         path = f"{self.location}/{info.name}"
         try:
             with pa.memory_map(path) as file:
-                return Shard(file.read_buffer(), first_row)
+                return Shard(file.read_buffer(), first_row, self.pixel_range)
         except (OSError, pa.ArrowException) as error:
             raise OxherdError(f"{path} is missing or damaged. Prepare the dataset again.") from error
 
@@ -122,6 +138,8 @@ class Dataset:
         self.classes = tuple(manifest.classes)
         self.category_ids = tuple(manifest.category_ids)
         self.fingerprint = manifest.fingerprint
+        self.pixel_range = settings.pixel_range or manifest.pixel_range
+        self._kept: dict[str, np.ndarray] = {}
 
     @classmethod
     def open(cls, location: str, settings: DatasetConfig = DEFAULT_SETTINGS) -> "Dataset":
@@ -135,17 +153,44 @@ class Dataset:
         splits = [split for name, split in self.manifest.splits.items() if name != "test"]
         return sum(shard.size for split in splits for shard in split.shards)
 
-    def split(self, name: str) -> Split:
-        info = self.manifest.splits.get({"valid": "val", "validation": "val"}.get(name, name))
-        if info is None:
+    def split_name(self, name: str) -> str:
+        known = {"valid": "val", "validation": "val"}.get(name, name)
+        if known not in self.manifest.splits:
             raise OxherdError(f"The dataset has no {name} split. It has: {', '.join(self.manifest.splits)}.")
+        return known
+
+    def split(self, name: str) -> Split:
+        name = self.split_name(name)
+        info = self.manifest.splits[name]
+        return Split(self.location, info, self._cache_for(info), self.pixel_range, self._kept.get(name))
+
+    def without(self, split: str, is_left_out: np.ndarray) -> "Dataset":
+        """The same dataset, but that split lacks those of its stored rows."""
+        fewer = copy.copy(self)
+        fewer._kept = self._kept | {split: np.flatnonzero(~is_left_out)}
+        return fewer
+
+    def left_out(self, split: str) -> int:
+        return self.manifest.splits[self.split_name(split)].images - len(self.split(split))
+
+    def identities(self, split: str) -> Identities:
+        """One for each of the split's stored rows."""
+        file = self.manifest.splits[split].identities
+        return read_identities(self.location, split, file) if file else self.identities_by_bit_depth(split)
+
+    def identities_by_bit_depth(self, split: str) -> Identities:
+        """With each deep image scaled as format 1 stored it."""
+        info = self.manifest.splits[split]
+        return identify(Split(self.location, info, self._cache_for(info)))
+
+    def _cache_for(self, info: SplitInfo) -> ShardCache | None:
         if not locations.is_remote(self.location):
-            return Split(self.location, info)
+            return None
         locations.filesystem(self.location)  # imports s3fs now, once for all the loader's processes
         folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
         limit = int(self.settings.cache_gb * 1e9)
         streaming = max(self.size, sum(shard.size for shard in info.shards)) > limit
-        return Split(self.location, info, ShardCache(Path(folder).expanduser().absolute(), limit, streaming))
+        return ShardCache(Path(folder).expanduser().absolute(), limit, streaming)
 
     def require_trainable(self) -> None:
         splits = self.manifest.splits
@@ -165,8 +210,10 @@ class Dataset:
     def damaged_shards(self) -> list[str]:
         """Those that are missing or of the wrong size, as after an interrupted copy. Nothing is read."""
         sizes = locations.contents_of(self.location)
-        shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
-        return [f"{self.location}/{shard.name}" for shard in shards if sizes.get(shard.name) != shard.size]
+        splits = self.manifest.splits.values()
+        names = [shard.name for split in splits for shard in split.shards if sizes.get(shard.name) != shard.size]
+        names += [split.identities for split in splits if split.identities and split.identities not in sizes]
+        return [f"{self.location}/{name}" for name in names]
 
     def summary(self) -> dict[str, Any]:
         return {

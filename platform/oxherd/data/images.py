@@ -1,114 +1,146 @@
 """Image files to 8-bit BGR pixels, in one way for preparation, training and prediction."""
 
 import io
-from dataclasses import dataclass
-from typing import Final
+from dataclasses import dataclass, replace
+from typing import Final, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from oxherd.data.pixel_range import Range
+from oxherd.data.raster import (
+    DAMAGED,
+    MAX_PIXELS,
+    TIFF_SIGNATURES,
+    TURNS,
+    Raster,
+    TooManyPixelsError,
+    has_deep_colour,
+    read_raster,
+    read_tiff,
+    turn,
+)
+from oxherd.data.resizing import Resize, reduction_before, shrunk
 from oxherd.errors import OxherdError
 
 GREY: Final = 114  # what an image is padded with, as the released weights expect
-MAX_PIXELS = 2**28
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "JPEG2000", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "JPEG2000", "PPM")
 _REDUCTION_FLAGS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
     4: cv2.IMREAD_REDUCED_COLOR_4,
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
-# EXIF orientation -> (swap the axes, then flip with this code)
-_TURNS = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16, 32)
-_JPEG_END = b"\xff\xd9"
-_DAMAGED = "the image is damaged or cut short"
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 
-class TooManyPixelsError(OxherdError):
-    def __init__(self) -> None:
-        super().__init__(
-            f"the image has more than {MAX_PIXELS:,} pixels, the limit. Cut it into tiles or scale it down"
-        )
+class Shrunk(NamedTuple):
+    """An image at no more than the network's size, so that a batch of large photos takes little memory."""
+
+    pixels: np.ndarray  # uint8 [height, width, 3], BGR
+    width: int  # of the original
+    height: int
 
 
 @dataclass(frozen=True)
-class PlainImage:
-    """An encoded image that OpenCV alone decodes rightly: 8 bits a channel and opaque."""
-
+class ImageFile:
     content: bytes
     stored_size: tuple[int, int]
-    orientation: int
+    orientation: int  # the EXIF turn
+    raster: Raster | None  # None if OpenCV alone decodes the content rightly: 8 bits a channel, and opaque
 
     @property
     def displayed_size(self) -> tuple[int, int]:
         width, height = self.stored_size
         return (height, width) if self.orientation >= 5 else (width, height)
 
+    @property
+    def left_out(self) -> str | None:
+        return self.raster.left_out if self.raster else None
 
-def decode_image(content: bytes) -> np.ndarray:
-    """uint8 [height, width, 3] BGR, as a viewer displays it."""
-    image = _open(content)
-    if _is_plain(image, content):
-        return _turn(_decode_or_mend(content, reduction=1)[1], _orientation(image))
-    return _turn(_flatten(image, content), _orientation(image))
+    def decode(self, pixel_range: Range | None = None, reduction: int = 1) -> np.ndarray:
+        """uint8 [height, width, 3] BGR, as a viewer displays it. Only a JPEG comes `reduction` times smaller."""
+        return as_colour(self._decode(pixel_range, reduction))
 
+    def decode_shrunk(self, side: int, resize: Resize, pixel_range: Range | None) -> Shrunk:
+        size = self.displayed_size
+        pixels = self._decode(pixel_range, reduction_before(*size, side, resize))
+        return Shrunk(as_colour(shrunk(pixels, *size, side, resize)), *size)
 
-def to_plain(content: bytes) -> PlainImage:
-    """Checks that an image decodes. Ordinary JPEG, PNG and WebP files keep their bytes; the rest become PNG."""
-    image = _open(content)
-    if _is_plain(image, content):
-        return PlainImage(_decode_or_mend(content, reduction=8)[0], image.size, _orientation(image))
-    pixels = _flatten(image, content)
-    return PlainImage(
-        cv2.imencode(".png", pixels)[1].tobytes(), (pixels.shape[1], pixels.shape[0]), _orientation(image)
-    )
+    @property
+    def is_fit_for_a_shard(self) -> bool:
+        """Ordinary JPEG, PNG and WebP files keep their bytes there, as do deep images and AVIF."""
+        return self.raster is None or self.raster.is_deep or self.content[4:8] == b"ftyp"
 
+    def as_png(self) -> bytes:
+        """Not turned."""
+        return cv2.imencode(".png", replace(self, orientation=1).decode())[1].tobytes()
 
-def decode_plain(content: bytes | np.ndarray, orientation: int = 1, reduction: int = 1) -> np.ndarray:
-    """Only JPEG can skip work by decoding smaller, so other formats ignore `reduction`."""
-    encoded = np.frombuffer(content, np.uint8)
-    flags = _REDUCTION_FLAGS[reduction if encoded[0] == 0xFF else 1]
-    pixels = cv2.imdecode(encoded, flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    if pixels is None:
-        raise OxherdError(_DAMAGED)
-    return _turn(pixels, orientation)
-
-
-def reduction_for(scale: float) -> int:
-    """JPEGs decode faster at 1/2, 1/4 or 1/8. This is the smallest that keeps the detail of a drawing at `scale`."""
-    return max((reduction for reduction in _REDUCTION_FLAGS if reduction * scale <= 1), default=1)
+    def _decode(self, pixel_range: Range | None, reduction: int) -> np.ndarray:
+        if self.raster:
+            return turn(self.raster.pixels(pixel_range), self.orientation)
+        try:
+            return turn(_decode_ordinary(self.content, reduction), self.orientation)
+        except OxherdError:
+            return turn(_decode_ordinary(_mended(self.content), reduction), self.orientation)
 
 
-def _decode_or_mend(content: bytes, reduction: int) -> tuple[bytes, np.ndarray]:
-    """Some cameras leave out a JPEG's end marker. The picture is whole if what comes after the data has no effect."""
-    try:
-        return content, decode_plain(content, reduction=reduction)
-    except OxherdError:
-        pixels = decode_plain(content + _JPEG_END, reduction=reduction)
-        if not np.array_equal(pixels, decode_plain(content + b"\x55" * 64 + _JPEG_END, reduction=reduction)):
-            raise
-        return content + _JPEG_END, pixels
-
-
-def _open(content: bytes) -> Image.Image:
-    """Reads the header only."""
+def open_image(content: bytes) -> ImageFile:
+    """Of an ordinary file, it reads the header only."""
+    if content.startswith(TIFF_SIGNATURES):
+        raster = read_tiff(content)
+        return ImageFile(content, (raster.colour.shape[1], raster.colour.shape[0]), 1, raster)
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise TooManyPixelsError from error
-    except (OSError, ValueError) as error:
-        raise OxherdError("the file is not a readable JPEG, PNG, WebP, BMP or TIFF image") from error
+    except (OSError, ValueError, RuntimeError) as error:
+        raise OxherdError("the file is not a readable JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF image") from error
     if image.width * image.height > MAX_PIXELS:
         raise TooManyPixelsError
-    return image
+    orientation = _orientation(image)
+    return ImageFile(
+        content, image.size, orientation, None if _is_ordinary(image, content) else read_raster(image, content)
+    )
+
+
+def decode_image(content: bytes, pixel_range: Range | None = None) -> np.ndarray:
+    return open_image(content).decode(pixel_range)
+
+
+def open_stored(content: np.ndarray, size: tuple[int, int], orientation: int) -> ImageFile:
+    """From a shard. `size` is that of the pixels once they are turned."""
+    head = content[:32].tobytes()
+    is_ordinary = head.startswith((_JPEG_START, b"RIFF")) or (head.startswith(b"\x89PNG") and head[24] < 16)
+    raster = None if is_ordinary else open_image(content.tobytes()).raster
+    stored_size = (size[1], size[0]) if orientation >= 5 else size
+    return ImageFile(content.data, stored_size, orientation, raster)  # type: ignore[arg-type]
+
+
+def as_colour(pixels: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.ndim == 2 else pixels
+
+
+def _decode_ordinary(content: bytes, reduction: int) -> np.ndarray:
+    flags = _REDUCTION_FLAGS[reduction if content[:2] == _JPEG_START else 1]
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise OxherdError(DAMAGED)
+    return pixels
+
+
+def _mended(content: bytes) -> bytes:
+    """Some cameras leave out a JPEG's end marker. The picture is whole if what comes after the data has no effect."""
+    ended, padded = bytes(content) + _JPEG_END, bytes(content) + b"\x55" * 64 + _JPEG_END
+    if not np.array_equal(_decode_ordinary(ended, 8), _decode_ordinary(padded, 8)):
+        raise OxherdError(DAMAGED)
+    return ended
 
 
 def _orientation(image: Image.Image) -> int:
-    """TIFF has no EXIF block: its own orientation tag is applied by the decoder."""
     if "exif" not in image.info:
         return 1
     exif = Image.Exif()
@@ -117,62 +149,21 @@ def _orientation(image: Image.Image) -> int:
         orientation = exif.get(ExifTags.Base.Orientation)
     except Exception:  # viewers show a photo with a damaged EXIF block as it is stored
         return 1
-    return int(orientation) if orientation in _TURNS else 1
+    return int(orientation) if orientation in TURNS else 1
 
 
-def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    swap, flip = _TURNS.get(orientation, (False, None))
-    pixels = cv2.transpose(pixels) if swap else pixels
-    return pixels if flip is None else cv2.flip(pixels, flip)
-
-
-def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
-    """Pillow presents 16-bit colour as 8-bit, so the depth is read from the header."""
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8)
-    return image.format == "PNG" and content[24] == 16
-
-
-def _is_plain(image: Image.Image, content: bytes) -> bool:
+def _is_ordinary(image: Image.Image, content: bytes) -> bool:
     return (
         image.format in ("JPEG", "MPO", "PNG", "WEBP")
         and image.mode in ("RGB", "L", "P", "1")
         and not image.has_transparency_data
         and (image.format == "MPO" or not getattr(image, "is_animated", False))  # MPO: a JPEG with extra views
-        and not _is_deep_colour(image, content)
+        and not has_deep_colour(image, content)
     )
 
 
-def _flatten(image: Image.Image, content: bytes) -> np.ndarray:
-    """Any mode and depth to uint8 BGR, with transparent parts shown on white."""
-    try:
-        if _is_deep_colour(image, content):
-            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-        elif image.mode.startswith(("I", "F")):
-            pixels = np.dstack([np.asarray(image)] * 3)
-        else:
-            pixels = cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-    except (OSError, ValueError, SyntaxError, cv2.error) as error:
-        raise OxherdError(_DAMAGED) from error
-    if pixels is None:
-        raise OxherdError(_DAMAGED)
-    colour = _to_8_bits(pixels[..., :3])
-    if pixels.shape[2] == 3 or not pixels[..., 3].any():  # an alpha channel that hides everything is padding
-        return colour
-    opacity = np.dstack([_to_8_bits(pixels[..., 3])] * 3)
-    return 255 - cv2.multiply(255 - colour, opacity, scale=1 / 255)
+PlainImage = ImageFile
 
 
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Cameras put 10, 12 or 14 bits in a 16-bit file, which would be nearly black if divided by 256."""
-    if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
-    values = np.nan_to_num(values).clip(0, None)
-    # The median hides hot pixels, one of which would otherwise darken the whole frame.
-    peak = float(cv2.medianBlur(values.astype(np.float32), 3).max())
-    if values.dtype.kind == "f" and peak < 2:  # from 0 to 1, give or take the overshoot of resampling
-        return (values.clip(0, 1) * 255).round().astype(np.uint8)
-    depth = next((depth for depth in _SENSOR_DEPTHS if peak < 2**depth), _SENSOR_DEPTHS[-1])
-    return (values // 2 ** (depth - 8)).clip(0, 255).astype(np.uint8)
+def reduction_for(scale: float) -> int:
+    return max((reduction for reduction in _REDUCTION_FLAGS if reduction * scale <= 1), default=1)

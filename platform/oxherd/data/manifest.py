@@ -6,12 +6,13 @@ from oxherd import locations
 from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "oxherd-dataset.json"
 UNFINISHED = "oxherd-unfinished"
 """Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
 REPORT_FILES = REPORT_TEXT, REPORT_JSON, REPORT_PICTURE = ("report.txt", "report.json", "samples.jpg")
 SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
+IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.arrow"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
 
@@ -35,6 +36,13 @@ class SplitInfo(BaseModel):
     frame: tuple[float, float] = (1.0, 1.0)
     """The share of a square's width and height that the images reach, when each is fitted into it."""
     shards: list[ShardInfo]
+    identities: str | None = Field(default=None, pattern=f"^{IDENTITIES_NAME}$")
+    """The file that tells its images from others. Format 1 has none."""
+
+
+class HoldOut(BaseModel):
+    fraction: float
+    seed: int
 
 
 class ProblemInfo(BaseModel):
@@ -53,6 +61,10 @@ class Manifest(BaseModel):
     has_class_names: bool = True
     """False if the source only numbers its classes, so that "0" and "1" say nothing of what they show."""
     category_ids: list[int]
+    pixel_range: tuple[float, float] | None = None
+    """The values of a deep image that become 0 and 255."""
+    hold_out: HoldOut | None = None
+    """How the validation split was chosen, if the source has none."""
     splits: dict[str, SplitInfo]
     problems: dict[str, ProblemInfo]
     notes: list[str]
@@ -66,4 +78,7 @@ def read_manifest(folder: str) -> Manifest:
     path = f"{folder}/{MANIFEST}"
     if not is_prepared(folder):
         raise OxherdError(f"{folder} is not a prepared dataset: it has no {MANIFEST}. Make one with `oxherd prepare`.")
-    return parse_versioned(Manifest, locations.read(path), path, "Prepare the dataset again.")
+    manifest = parse_versioned(Manifest, locations.read(path), path, "Prepare the dataset again.")
+    if manifest.format_version == 1:
+        manifest.has_class_names = not any(note.startswith("No class names were found") for note in manifest.notes)
+    return manifest

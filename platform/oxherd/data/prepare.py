@@ -1,44 +1,27 @@
-"""From a user's dataset to Arrow shards, a manifest and a report."""
+"""Preparing a user's dataset: into a folder of their choice, or once for each version under the storage."""
 
-import hashlib
-import json
 import os
 import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from oxherd import __version__, locations
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data import checks, destination
-from oxherd.data.annotations import Annotations, LabelledImage
-from oxherd.data.convert import ShardJob, ShardResult, convert, digest_files
+from oxherd.data import destination
+from oxherd.data.build import Build, Progress, hash_of
 from oxherd.data.dataset import DEFAULT_SETTINGS, Dataset
 from oxherd.data.formats import read_source
-from oxherd.data.manifest import MANIFEST, REPORT_PICTURE, UNFINISHED, Manifest, ProblemInfo, SplitInfo, is_prepared
-from oxherd.data.parallel import ParallelMap, thread_map
-from oxherd.data.preview import SAMPLES, sample_grid
-from oxherd.data.problems import MEANINGS
-from oxherd.data.repeats import by_split
-from oxherd.data.report import stored_report
+from oxherd.data.identity import Identities
+from oxherd.data.manifest import MANIFEST, UNFINISHED, HoldOut, is_prepared
+from oxherd.data.parallel import ParallelMap
 from oxherd.data.source import Source
-from oxherd.data.splits import hold_out, shuffle_key
-from oxherd.errors import OxherdError
+from oxherd.errors import OxherdError, Unavailable
 
-Progress = Callable[[int, int], None]
-Splits = dict[str, list[LabelledImage]]
-
-READING_REVISION = 1
+READING_REVISION = 2
 """Raise it when the same source would be read differently, so that what was prepared before is not reused."""
-TARGET_SHARDS = 64
-"""Enough that a cache of a fraction of the dataset still holds several windows of several shards."""
-MIN_SHARD_BYTES, MAX_SHARD_BYTES = 2**17, 2**26
-SMALL_SOURCE_BYTES = 2**30
-"""Below this, threads finish before a cluster would have started its workers."""
-EXAMPLES = 3
 
 
 def prepare(
@@ -60,7 +43,8 @@ def prepare(
         destination.require_same_source(out, _source_key(files))
     source_format, annotations = read_source(files, settings)
     with destination.locked(out):
-        _build(source_format, annotations, out, progress, parallel)
+        earlier = partial(_earlier_sides, open_each([out]), settings)
+        Build(source_format, _source_key(files), annotations, out, earlier, progress, parallel).run()
     return Dataset.open(out, settings)
 
 
@@ -85,7 +69,7 @@ def ensure_prepared(
 
     def versioned() -> str:
         """Each version has a folder of its own, so a run on an earlier one is not disturbed."""
-        key = _hash(data, settings.reading_key(), __version__, READING_REVISION, source.signature())
+        key = hash_of(data, settings.reading_key(), __version__, READING_REVISION, source.signature())
         return f"{cache_root}/{name}-{key[:16]}"
 
     def is_whole(out: str) -> bool:
@@ -98,8 +82,39 @@ def ensure_prepared(
     out = versioned()  # the labels may have led to folders outside the source, which count as well
     with destination.locked(out):
         if not is_whole(out):
-            _build(source_format, annotations, out, progress, parallel)
+            earlier = partial(_earlier_sides, prepared_under(cache_root), settings)
+            Build(source_format, _source_key(source), annotations, out, earlier, progress, parallel).run()
     return Dataset.open(out, settings)
+
+
+def prepared_under(cache_root: str) -> Iterator[Dataset]:
+    yield from open_each(f"{cache_root}/{name}" for name in locations.contents_of(cache_root))
+
+
+def open_each(folders: Iterable[str]) -> Iterator[Dataset]:
+    """Those that are whole prepared datasets."""
+    for folder in folders:
+        try:
+            if not (dataset := Dataset.open(folder)).damaged_shards():
+                yield dataset
+        except Unavailable:
+            raise
+        except OxherdError:
+            continue
+
+
+def _earlier_sides(datasets: Iterable[Dataset], settings: DatasetConfig) -> dict[str, Identities]:
+    """A photo whose phase lies at the very edge of the window could change sides when it is saved again."""
+    wanted = HoldOut(fraction=settings.val_fraction, seed=settings.split_seed)
+    alike = [
+        dataset for dataset in datasets if dataset.manifest.hold_out == wanted and "val" in dataset.manifest.splits
+    ]
+    if not alike:
+        return {}
+    return {
+        split: np.unique(np.concatenate([dataset.identities(split) for dataset in alike]), axis=0)
+        for split in ("train", "val")
+    }
 
 
 def _open_source(location: str, ignore: Sequence[str], settings: DatasetConfig) -> Source:
@@ -111,132 +126,4 @@ def _open_source(location: str, ignore: Sequence[str], settings: DatasetConfig) 
 def _source_key(source: Source) -> str:
     """The same for a dataset's folder, its YAML file and a link to either. A COCO or CVAT file is its own dataset."""
     place = source.chosen if source.chosen and source.chosen.lower().endswith((".json", ".xml")) else source.root
-    return _hash(place if locations.is_remote(place) else os.path.realpath(place))[:16]
-
-
-def _hash(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-
-def _build(
-    source_format: str, annotations: Annotations, out: str, progress: Progress | None, parallel: ParallelMap | None
-) -> None:
-    source, splits = annotations.source, by_split(annotations)
-    if source_format in ("coco", "cvat") and not source.chosen:
-        checks.note_unlisted_images(annotations)
-    checks.refuse_lost_images(annotations, {split: len(images) for split, images in splits.items()})
-    checks.refuse_lost_boxes(annotations, {split: sum(len(i.rows) for i in images) for split, images in splits.items()})
-    checks.refuse_relative_corners(annotations)
-
-    sizes = {image.path: source.files[image.path].size for images in splits.values() for image in images}
-    spread = parallel if parallel and sum(sizes.values()) >= SMALL_SOURCE_BYTES else thread_map
-    local_paths = [path for path in (next(iter(sizes)), f"{out}/{UNFINISHED}") if not locations.is_remote(path)]
-    with destination.filling(out):
-        needs_val = "train" in splits and "val" not in splits
-        if needs_val:
-            digests = _digests_of_possible_twins(splits["train"], sizes, spread, local_paths)
-            train, val = hold_out(splits.pop("train"), digests, annotations.settings)
-            splits = {split: images for split, images in ({"train": train, "val": val} | splits).items() if images}
-        jobs = list(_jobs(splits, sizes, annotations, out))
-        results: defaultdict[str, list[ShardResult]] = defaultdict(list)
-        done, total = 0, sum(len(job.images) for job in jobs)
-        with closing(spread(convert, jobs, local_paths)) as converted:
-            for job, result in zip(jobs, converted, strict=True):
-                results[job.split].append(result)
-                done += len(job.images)
-                if progress:
-                    progress(done, total)
-        manifest = _conclude(source_format, annotations, results, needs_val)
-        samples = [tile for split in results.values() for result in split for tile in result.samples]
-        report = stored_report(manifest, annotations.problems)
-        destination.commit(out, manifest, report | ({REPORT_PICTURE: sample_grid(samples)} if samples else {}))
-
-
-def _digests_of_possible_twins(
-    images: list[LabelledImage], sizes: dict[str, int], spread: ParallelMap, local_paths: list[str]
-) -> dict[str, bytes]:
-    """Only files of equal size can be identical, which spares reading most of them twice."""
-    files_of_size = Counter(sizes[image.path] for image in images)
-    paths = [image.path for image in images if files_of_size[sizes[image.path]] > 1]
-    batches = [paths[start : start + 256] for start in range(0, len(paths), 256)]
-    digests = [digest for batch in spread(digest_files, batches, local_paths) for digest in batch]
-    return dict(zip(paths, digests, strict=True))
-
-
-def _jobs(splits: Splits, sizes: dict[str, int], annotations: Annotations, out: str) -> Iterator[ShardJob]:
-    shard_bytes = min(max(sum(sizes.values()) // TARGET_SHARDS, MIN_SHARD_BYTES), MAX_SHARD_BYTES)
-    class_names, samples_left = list(annotations.category_ids), SAMPLES
-    for split, images in splits.items():
-        ids = {image.image_id for image in images if image.image_id is not None and abs(image.image_id) < 2**63}
-        if len(ids) < len(images):
-            for number, image in enumerate(images):
-                image.image_id = number
-        if split == "train":  # so that any window of shards is a fair sample, however the source is sorted
-            images = sorted(images, key=lambda image: shuffle_key(image.name, seed=-1))
-        offsets = np.cumsum([0, *(sizes[image.path] for image in images[:-1])])
-        starts = np.unique(offsets // shard_bytes, return_index=True)[1].tolist()
-        for index, (start, end) in enumerate(zip(starts, [*starts[1:], len(images)], strict=True)):
-            samples = min(samples_left, end - start, -(-SAMPLES // len(starts)))
-            samples_left -= samples
-            yield ShardJob(out, split, index, images[start:end], class_names, annotations.settings, samples)
-
-
-def _conclude(
-    source_format: str, annotations: Annotations, results: dict[str, list[ShardResult]], held_out: bool
-) -> Manifest:
-    problems, classes = annotations.problems, list(annotations.category_ids)
-    splits, kept = {}, Counter[str]()
-    for split, parts in results.items():
-        source_split = "train" if held_out and split == "val" else split
-        for part in parts:
-            problems.extend(part.problems)
-            annotations.lost[source_split].extend(part.lost)
-        if counts := [part.counts for part in parts if part.counts]:
-            splits[split] = _total(counts)
-            kept[source_split] += splits[split].images
-    checks.refuse_lost_images(annotations, kept)
-    checks.refuse_lost_boxes(annotations, {split: info.boxes for split, info in splits.items()})
-    cut_boxes = sum(part.cut_boxes for parts in results.values() for part in parts)
-    checks.refuse_misplaced_boxes(annotations, cut_boxes, sum(info.boxes for info in splits.values()))
-
-    for lost in annotations.lost.values():
-        problems.extend(lost)
-    checks.note_classes(classes, splits, problems)
-    if held_out and "val" in splits:
-        annotations.notes.append(
-            f"The source has no validation split: held out {splits['val'].images:,} of {kept['train']:,} training "
-            f"images with seed {annotations.settings.split_seed}, keeping copies of one photo together."
-        )
-    elif held_out:
-        annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
-    category_ids = list(annotations.category_ids.values())
-    contents = {split: [shard.sha256 for shard in info.shards] for split, info in splits.items()}
-    return Manifest(
-        fingerprint=_hash(classes, category_ids, contents)[:32],
-        source_key=_source_key(annotations.source),
-        source_format=source_format,
-        classes=classes,
-        has_class_names=annotations.has_class_names,
-        category_ids=category_ids,
-        splits=splits,
-        problems={
-            kind: ProblemInfo(count=problems.counts[kind], meaning=meaning, examples=problems.places[kind][:EXAMPLES])
-            for kind, meaning in MEANINGS.items()
-            if problems.counts[kind]
-        },
-        notes=annotations.notes,
-    )
-
-
-def _total(parts: list[SplitInfo]) -> SplitInfo:
-    return SplitInfo(
-        images=sum(part.images for part in parts),
-        background_images=sum(part.background_images for part in parts),
-        boxes=sum(part.boxes for part in parts),
-        ignored_boxes=sum(part.ignored_boxes for part in parts),
-        max_boxes=max(part.max_boxes for part in parts),
-        boxes_by_class=np.sum([part.boxes_by_class for part in parts], axis=0).tolist(),
-        boxes_by_size=np.sum([part.boxes_by_size for part in parts], axis=0).tolist(),
-        frame=np.max([part.frame for part in parts], axis=0).tolist(),
-        shards=[shard for part in parts for shard in part.shards],
-    )
+    return hash_of(place if locations.is_remote(place) else os.path.realpath(place))[:16]

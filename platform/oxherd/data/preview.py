@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from oxherd.data.images import reduction_for
 from oxherd.data.shards import Record
 from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side, write_above
 
@@ -22,7 +21,7 @@ def draw_sample(record: Record, class_names: Sequence[str]) -> Pixels:
     width, height = max(round(record.width * scale), 1), max(round(record.height * scale), 1)
     tile = np.full((CAPTION + TILE, TILE, 3), 255, np.uint8)
     picture = tile[CAPTION : CAPTION + height, :width]
-    picture[:] = cv2.resize(record.decode(reduction_for(scale)), (width, height), interpolation=cv2.INTER_AREA)
+    picture[:] = cv2.resize(record.decode_shrunk(TILE), (width, height), interpolation=cv2.INTER_AREA)
     boxes, labels, ignored = record.boxes * scale, record.labels, record.crowd | record.difficult
     draw_boxes(picture, boxes, map(colour_of, labels))
     named = range(len(labels)) if len(labels) <= MOST_NAMED_BOXES else np.unique(labels, return_index=True)[1]

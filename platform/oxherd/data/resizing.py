@@ -28,6 +28,11 @@ def resized(pixels: np.ndarray, size: tuple[int, int], resize: Resize = AREA) ->
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if averages else cv2.INTER_LINEAR)
 
 
+def shrunk(pixels: np.ndarray, width: int, height: int, side: int, resize: Resize = AREA) -> np.ndarray:
+    """`width` and `height` are the original's, which `pixels` may be reduced from. A small image is left as it is."""
+    return resized(pixels, fitted_size(width, height, side), resize) if max(width, height) > side else pixels
+
+
 def reduction_before(width: int, height: int, side: int, resize: Resize = AREA) -> int:
     """How many times smaller to decode a JPEG that will be fitted. A side that it does not divide would be padded."""
     if resize != AREA:

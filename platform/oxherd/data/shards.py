@@ -1,13 +1,15 @@
 """A shard: one Arrow IPC file of encoded images and their boxes, read in place from a memory map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from oxherd.data.images import decode_plain
-from oxherd.data.resizing import fitted_size, reduction_before, resized
+from oxherd.data.images import ImageFile, open_stored
+from oxherd.data.pixel_range import Range
+from oxherd.data.resizing import AREA
 from oxherd.errors import OxherdError
 
 SCHEMA = pa.schema(
@@ -45,21 +47,26 @@ class Record:
     areas: np.ndarray  # float64 [n]
     content: np.ndarray = field(repr=False)  # uint8: the encoded image
     row: int = 0  # in its split, once it is read from a shard
+    pixel_range: Range | None = None  # the dataset's, for a deep image
 
     def decode(self, reduction: int = 1) -> np.ndarray:
         """uint8 [h, w, 3] BGR in the labels' frame. A JPEG comes `reduction` (1, 2, 4 or 8) times smaller."""
+        with self.opened() as image:
+            return image.decode(self.pixel_range, reduction)
+
+    def decode_shrunk(self, side: int) -> np.ndarray:
+        """As prediction fits it to an input of that side. A smaller image keeps its own size."""
+        with self.opened() as image:
+            return image.decode_shrunk(side, AREA, self.pixel_range).pixels
+
+    @contextmanager
+    def opened(self) -> Iterator[ImageFile]:
         try:
-            return decode_plain(self.content, self.orientation, reduction)
+            yield open_stored(self.content, (self.width, self.height), self.orientation)
         except OxherdError as error:
             raise OxherdError(
                 f"The shard that holds {self.file_name} is damaged. Prepare the dataset again."
             ) from error
-
-    def decode_shrunk(self, side: int) -> np.ndarray:
-        """As prediction fits it to an input of that side. A smaller image keeps its own size."""
-        pixels = self.decode(reduction_before(self.width, self.height, side))
-        is_larger = max(self.width, self.height) > side
-        return resized(pixels, fitted_size(self.width, self.height, side)) if is_larger else pixels
 
 
 def encode_shard(records: Sequence[Record]) -> pa.Buffer:
@@ -79,8 +86,8 @@ def encode_shard(records: Sequence[Record]) -> pa.Buffer:
 class Shard:
     """Holds no Python object for a row, so forked processes share its memory for good."""
 
-    def __init__(self, buffer: pa.Buffer, first_row: int = 0) -> None:
-        self._first_row = first_row
+    def __init__(self, buffer: pa.Buffer, first_row: int = 0, pixel_range: Range | None = None) -> None:
+        self._first_row, self._pixel_range = first_row, pixel_range
         batch = pa.ipc.open_file(buffer).get_batch(0)
         self._names = batch["file_name"]
         self._numbers = np.stack([batch[name].to_numpy() for name in _IMAGE_COLUMNS[1:]], axis=1)
@@ -112,4 +119,5 @@ class Shard:
             areas,
             content,
             self._first_row + row,
+            self._pixel_range,
         )

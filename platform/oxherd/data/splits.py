@@ -1,81 +1,85 @@
-"""Settles which split each image is in, and holds out a validation split where the source has none."""
+"""Settles which split each image is in, so that no photo is both trained on and scored."""
 
-import hashlib
-import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable
+from itertools import compress
 
-from oxherd.config.dataset import DatasetConfig
-from oxherd.data.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
+import numpy as np
 
-_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
+from oxherd.data.annotations import Annotations
+from oxherd.data.copies import copies_between, file_keys, has_copy, original_photo, sharing_a_key
+from oxherd.data.frames import group_images
+from oxherd.data.hold_out import FREE, HELD_OUT, TRAINED_ON, hold_out
+from oxherd.data.identity import BYTES, Identities
+from oxherd.data.survey import UsableImage
+
+Splits = dict[str, list[UsableImage]]
+EarlierSplit = Callable[[], dict[str, Identities]]
+"""Gives the train and val images of the splits that were held out before, with the same settings."""
+
+SHARE_THAT_IS_ALL = 0.9
+"""A split that holds this much of train is the training set under another name."""
 
 
-def original_photo(name: str) -> str | None:
-    """Roboflow names each augmented copy `PHOTO.rf.HASH.jpg`."""
-    match = _ROBOFLOW_COPY.search(name) if ".rf." in name else None
-    return match[1] if match else None
+def settle_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
+    """Also says whether the validation split is one that was held out here."""
+    splits = dict(given)
+    if "train" not in splits:
+        return splits, False
+    for name in [name for name in ("val", "test") if name in splits]:
+        if len(_twins(splits["train"], splits[name])) >= SHARE_THAT_IS_ALL * len(splits["train"]):
+            annotations.notes.append(f"The source's {name} split is its training set again, so it counts as none.")
+            splits["train"] = splits["train"] + _not_in(splits.pop(name), splits["train"])
+    for name in [name for name in ("val", "test") if name in splits]:
+        twins = _twins(splits["train"], splits[name])
+        for index, twin in twins.items():
+            place = f"{splits['train'][index].labels.name}, a copy of {splits[name][twin].labels.name}"
+            annotations.problems.add(f"train_{name}_leakage", place)
+        splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in twins]
+    if "val" in splits:
+        return splits, False
+    train, val = _held_out(splits.pop("train"), annotations, earlier())
+    return {name: images for name, images in ({"train": train, "val": val} | splits).items() if images}, True
 
 
-def hold_out(
-    images: list[LabelledImage], digests: Mapping[str, bytes], settings: DatasetConfig
-) -> tuple[list[LabelledImage], list[LabelledImage]]:
-    """Train and validation images. Copies of one photo stay together, and train keeps every class if it can.
+def identities_of(images: list[UsableImage]) -> Identities:
+    return np.array([image.identity for image in images], np.uint8).reshape(-1, BYTES)
 
-    `digests` has, by path, the content hash of each image that may have an identical twin.
-    """
-    groups = sorted(_copies(images, digests), key=lambda group: shuffle_key(group[0].name, settings.split_seed))
-    classes = [{label for image in group for label in _trainable_labels(image)} for group in groups]
-    groups_with = Counter(label for labels in classes for label in labels)
-    with_boxes = [index for index, labels in enumerate(classes) if labels]
-    if len(with_boxes) < 2:
+
+def _twins(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
+    """For each of the images that has one, the index of a copy among the others."""
+    by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
+    by_content = copies_between(identities_of(images), identities_of(others))
+    return dict(np.concatenate([by_name, by_content[::-1]]).tolist())  # the last entry stands, which is the surest
+
+
+def _not_in(images: list[UsableImage], others: list[UsableImage]) -> list[UsableImage]:
+    known = set(file_keys(identities_of(others)))
+    return [image for image, key in zip(images, file_keys(identities_of(images)), strict=True) if key not in known]
+
+
+def _held_out(
+    images: list[UsableImage], annotations: Annotations, earlier: dict[str, Identities]
+) -> tuple[list[UsableImage], list[UsableImage]]:
+    settings, identities = annotations.settings, identities_of(images)
+    scenes = np.array([image.scene for image in images])
+    groups, was_cut = group_images([image.labels.name for image in images], identities, scenes)
+    sides = np.full(len(images), FREE)
+    for split, side in (("val", HELD_OUT), ("train", TRAINED_ON)):
+        if split in earlier:
+            sides[has_copy(identities, earlier[split])] = side
+    vignettes, classes = np.array([image.vignette for image in images]), [i.trainable_classes for i in images]
+    held = hold_out(groups, vignettes, classes, sides, settings.val_fraction, settings.split_seed)
+    if not held.any():
+        annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []
-    wanted, held = max(round(settings.val_fraction * len(images)), 1), set[str]()
-
-    def can_spare(index: int) -> bool:
-        return all(groups_with[label] > 1 for label in classes[index])
-
-    def hold(index: int) -> None:
-        held.update(image.path for image in groups[index])
-        groups_with.subtract(classes[index])
-
-    # Validation needs boxes, so its first group has some, and is the smallest such if all are too large.
-    candidates = list(filter(can_spare, with_boxes)) or with_boxes
-    first = min(candidates, key=lambda index: max(len(groups[index]), wanted))
-    hold(first)
-    for index, group in enumerate(groups):
-        if index != first and can_spare(index) and len(held) + len(group) / 2 <= wanted:
-            hold(index)
-    return [image for image in images if image.path not in held], [image for image in images if image.path in held]
-
-
-def shuffle_key(name: str, seed: int) -> bytes:
-    """Sorting by this shuffles, and adding images leaves the others in the same order."""
-    return hashlib.sha256(f"{seed} {name}".encode()).digest()
-
-
-def _trainable_labels(image: LabelledImage) -> list[float]:
-    rows = image.rows
-    is_ignored = (rows[:, CROWD] > 0) | (rows[:, DIFFICULT] > 0)
-    has_area = (rows[:, 0] != rows[:, 2]) & (rows[:, 1] != rows[:, 3])
-    return list(rows[has_area & ~is_ignored, LABEL])
-
-
-def _copies(images: list[LabelledImage], digests: Mapping[str, bytes]) -> list[list[LabelledImage]]:
-    """Groups joined by identical content or by Roboflow's name for the photo."""
-    leader = list(range(len(images)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = index = leader[leader[index]]
-        return index
-
-    first_with: dict[str | bytes, int] = {}
-    for index, image in enumerate(images):
-        for key in (digests.get(image.path), original_photo(image.name)):
-            if key:
-                leader[find(index)] = find(first_with.setdefault(key, index))
-    groups = defaultdict(list)
-    for index, image in enumerate(images):
-        groups[find(index)].append(image)
-    return list(groups.values())
+    together = (
+        "Most of them are one unbroken sequence of near-identical frames, of which whole stretches were held out. "
+        "Label other scenes to learn how the model does there."
+        if was_cut
+        else "Copies of a photo and near-identical frames stay together."
+    )
+    annotations.notes.append(
+        f"The source has no validation split: held out {held.sum():,} of {len(images):,} training images with seed "
+        f"{settings.split_seed}. {together}"
+    )
+    return list(compress(images, ~held)), list(compress(images, held))

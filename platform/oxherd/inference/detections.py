@@ -1,12 +1,13 @@
 """What a prediction returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from oxherd.data.pixel_range import Range
 from oxherd.drawing import Pixels, colour_of, draw_boxes
 from oxherd.errors import OxherdError
 from oxherd.inference.sources import ImageSource, as_pixels
@@ -23,6 +24,7 @@ class Detections:
     scores: NDArray[np.float32]  # [n]
     class_indices: NDArray[np.int64]  # [n]
     classes: tuple[str, ...]  # all of the model's
+    pixel_range: Range | None = None  # the model's, to draw on a deep image as the model saw it
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -33,7 +35,9 @@ class Detections:
 
     def select(self, which: NDArray[Any]) -> "Detections":
         """By a mask or by indices."""
-        return Detections(self.boxes[which], self.scores[which], self.class_indices[which], self.classes)
+        return replace(
+            self, boxes=self.boxes[which], scores=self.scores[which], class_indices=self.class_indices[which]
+        )
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Ready for JSON."""
@@ -42,7 +46,7 @@ class Detections:
 
     def draw(self, image: ImageSource) -> Image.Image:
         """A copy of the image that these were found in, with them drawn on it."""
-        return Image.fromarray(self.draw_on(as_pixels(image).copy())[..., ::-1])
+        return Image.fromarray(self.draw_on(as_pixels(image, self.pixel_range).copy())[..., ::-1])
 
     def draw_on(self, pixels: Pixels) -> Pixels:
         """In place."""

@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import torch
 
+from oxherd.data.images import Shrunk
+from oxherd.data.resizing import fitted_size, resized
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.inference import tiles
@@ -14,7 +16,7 @@ from oxherd.inference.backends import onnx_backend, torch_backend
 from oxherd.inference.detections import Detections
 from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
-from oxherd.inference.sources import ImageSource, as_pixels, is_one_image
+from oxherd.inference.sources import ImageSource, as_pixels, as_shrunk, is_one_image
 from oxherd_models.decode import Decoded
 
 
@@ -34,24 +36,41 @@ class Detector:
         """A list with one entry for each image, even if one image was given.
 
         An image is a path, a file's bytes, a PIL image, or a uint8 [height, width, 3] array in OpenCV's BGR order.
+        A model that was trained on 16-bit or float images also takes such arrays.
         With `tile`, an image is also searched in overlapping squares of that many pixels.
         """
         sources: Iterable[ImageSource] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
-        return list(self.detect(map(as_pixels, sources), score_threshold, tile))
+        return list(self.detect(sources, score_threshold, tile))
 
     def detect(
-        self, images: Iterable[Pixels], score_threshold: float | None = None, tile: int | None = None
+        self, images: Iterable[ImageSource], score_threshold: float | None = None, tile: int | None = None
     ) -> Iterator[Detections]:
-        """The same for a stream of BGR arrays, of which it holds one batch."""
-        threshold, remaining = self.threshold(score_threshold), iter(images)
-        if tile is not None:
-            for image in remaining:
-                places = tiles.windows(image.shape[0], image.shape[1], tile)
-                parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold)
-                yield tiles.join(list(parts), places)
+        """The same for a stream, of which it holds one batch, at the network's size."""
+        threshold, preprocessing = self.threshold(score_threshold), self.info.preprocessing
+        if tile is None:
+            yield from self.detect_shrunk(
+                (as_shrunk(i, self.info.image_size, preprocessing) for i in images), threshold
+            )
             return
+        for source in images:
+            image = as_pixels(source, preprocessing.deep_range)
+            places = tiles.windows(image.shape[0], image.shape[1], tile)
+            parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold)
+            yield tiles.join(list(parts), places)
+
+    def detect_shrunk(self, images: Iterable[Shrunk], score_threshold: float | None = None) -> Iterator[Detections]:
+        threshold, remaining = self.threshold(score_threshold), iter(images)
         while batch := list(islice(remaining, self._batch_size)):
             yield from self._detect_batch(batch, threshold)
+
+    def network_input(self, images: Sequence[Shrunk]) -> Pixels:
+        """[batch, side, side, 3]: each image at the top left, as the released weights expect."""
+        side, preprocessing = self.info.image_size, self.info.preprocessing
+        batch = np.full((len(images), side, side, 3), preprocessing.pad_value, np.uint8)
+        for image, canvas in zip(images, batch, strict=True):
+            width, height = size = fitted_size(image.width, image.height, side)
+            canvas[:height, :width] = resized(image.pixels, size, preprocessing.resize)
+        return batch
 
     def threshold(self, wanted: float | None) -> float:
         """The model's own, unless another is wanted."""
@@ -67,16 +86,13 @@ class Detector:
         return wanted
 
     @torch.inference_mode()
-    def _detect_batch(self, images: Sequence[Pixels], threshold: float) -> list[Detections]:
-        side = self.info.image_size
-        batch = np.full((len(images), side, side, 3), self.info.preprocessing.pad_value, np.uint8)
-        scales = [_fit(image, canvas) for image, canvas in zip(images, batch, strict=True)]
-        results = []
-        for image, scale, decoded in zip(images, scales, self._backend(batch), strict=True):
-            boxes, scores, classes = (field.numpy() for field in suppress(decoded, threshold, self.info.nms_iou))
-            height, width = image.shape[:2]
+    def _detect_batch(self, images: Sequence[Shrunk], threshold: float) -> list[Detections]:
+        info, results = self.info, []
+        for (_, width, height), decoded in zip(images, self._backend(self.network_input(images)), strict=True):
+            boxes, scores, classes = (field.numpy() for field in suppress(decoded, threshold, info.nms_iou))
+            scale = info.image_size / max(width, height)
             in_original = (boxes / scale).clip(0, (width, height, width, height)).astype(np.float32)
-            results.append(Detections(in_original, scores, classes, self.info.classes))
+            results.append(Detections(in_original, scores, classes, info.classes, info.preprocessing.deep_range))
         return results
 
 
@@ -92,11 +108,3 @@ def suppress(decoded: Decoded, threshold: float, nms_iou: float) -> Decoded:
     kept = np.flatnonzero(survives)
     surest_first = torch.from_numpy(kept[np.argsort(-scores[kept], kind="stable")])
     return Decoded(*(field[surest_first] for field in decoded))
-
-
-def _fit(image: Pixels, canvas: Pixels) -> float:
-    """Resize the image into the canvas's top left, as the released weights expect. Returns the scale."""
-    height, width = image.shape[:2]
-    new_width, new_height = (max(side * len(canvas) // max(height, width), 1) for side in (width, height))
-    canvas[:new_height, :new_width] = cv2.resize(image, (new_width, new_height), interpolation=cv2.INTER_LINEAR)
-    return len(canvas) / max(height, width)

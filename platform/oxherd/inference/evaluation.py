@@ -1,31 +1,24 @@
 """Running a detector over a split, or over one worker's share of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import tee
 
 import numpy as np
 
-from oxherd.data.dataset import Split
+from oxherd.data.dataset import Record, Split
+from oxherd.data.images import Shrunk
 from oxherd.errors import OxherdError
 from oxherd.inference.classes import match_classes
 from oxherd.inference.detector import Detector
-from oxherd.inference.megvii import numbered_classes
 from oxherd.inference.metrics import ScoredImage
-from oxherd.inference.model import Model
-from oxherd.inference.onnx_model import OnnxModel
 
 
-def name_classes_for(model: Model | OnnxModel, classes: Sequence[str]) -> Model | OnnxModel:
-    """Make sure that the model can be scored on these classes. A `.pth` has no names, so it takes them in order."""
-    if model.info.classes == numbered_classes(len(classes)):
-        return replace(model, info=model.info.model_copy(update={"classes": tuple(classes)}))
-    if not match_classes(model.info.classes, classes):
+def require_common_classes(known: Sequence[str], classes: Sequence[str]) -> None:
+    if not match_classes(known, classes):
         raise OxherdError(
-            f"The model's classes ({_some(model.info.classes)}) and the dataset's ({_some(classes)}) have no name in "
+            f"The model's classes ({_some(known)}) and the dataset's ({_some(classes)}) have no name in "
             "common, so there is nothing to score. Evaluate a model that was trained on these classes."
         )
-    return model
 
 
 def detect_in_split(
@@ -34,8 +27,16 @@ def detect_in_split(
     """Detections of classes that the dataset does not label are left out."""
     matches = match_classes(detector.info.classes, classes)
     dataset_labels = np.array([matches.get(index, -1) for index in range(len(detector.info.classes))])
+    side, preprocessing = detector.info.image_size, detector.info.preprocessing
+
+    def as_deployed(record: Record) -> Shrunk:
+        with record.opened() as image:
+            return image.decode_shrunk(side, preprocessing.resize, preprocessing.deep_range)
+
     records, to_decode = tee(split[row] for row in rows)
-    for record, found in zip(records, detector.detect((r.decode() for r in to_decode), score_threshold), strict=True):
+    for record, found in zip(
+        records, detector.detect_shrunk(map(as_deployed, to_decode), score_threshold), strict=True
+    ):
         labels = dataset_labels[found.class_indices]
         known = labels >= 0
         # Copies, because a view would keep the whole shard mapped.

@@ -1,7 +1,9 @@
 """Reading Megvii's `.pth` checkpoints, as tensors and numbers only."""
 
+import hashlib
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 
 from oxherd.errors import OxherdError
 from oxherd.inference.coco_classes import COCO_CATEGORY_IDS, COCO_CLASSES
+from oxherd.inference.download import SHA256
 from oxherd.inference.model import INFO_KEY, Model, ModelInfo, checked_model, parse_info
 from oxherd_models.sizes import SIZES
 
@@ -43,7 +46,12 @@ def read_megvii_checkpoint(path: Path) -> Model:
         category_ids=COCO_CATEGORY_IDS if is_coco else tuple(range(class_count)),
         image_size=SIZES[size].image_size,
     )
-    return checked_model(info, tensors, path)
+    return replace(checked_model(info, tensors, path), has_class_names=_is_released(path))
+
+
+def _is_released(path: Path) -> bool:
+    """Whether it is one of Megvii's own files, whose classes are certainly COCO's."""
+    return hashlib.sha256(path.read_bytes()).hexdigest() in SHA256.values()
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

@@ -37,6 +37,7 @@ class Scores:
     per_class: dict[str, float]  # AP, by class name
     best_f1: float = 0.0  # over the boxes of all classes, at IoU 0.5
     best_threshold: float | None = None  # the score threshold that gives it; None if nothing was found
+    left_out: int = 0  # images that were not scored, because the model was trained on them
     report: str | None = field(default=None, compare=False)  # the HTML page, if one was written
 
     @property

@@ -1,5 +1,6 @@
 """A model is one folder: `model.safetensors`, and `model.json` with everything else that using it takes."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,15 +11,18 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from oxherd import locations
+from oxherd.config.group import PixelRange
 from oxherd.data.images import GREY
+from oxherd.data.resizing import BILINEAR, Resize
 from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
+from oxherd.inference.trained_on import TrainedOn
 from oxherd.locations import Location
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
@@ -26,12 +30,14 @@ DEFAULT_THRESHOLD = 0.3
 
 
 class Preprocessing(BaseModel):
-    """There is one preprocessing. It is spelt out for those who run the weights without this package."""
+    """The defaults are Megvii's. It is all spelt out for those who run the weights without this package."""
 
     channels: Literal["BGR"] = "BGR"
     pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
-    resize: Literal["bilinear to fit, top left"] = "bilinear to fit, top left"
+    resize: Resize = BILINEAR
     pad_value: Literal[114] = GREY
+    deep_range: PixelRange | None = None
+    """The values of a 16-bit or float image that become 0 and 255. Without it, each goes by its own bit depth."""
 
 
 class ModelInfo(BaseModel):
@@ -48,11 +54,21 @@ class ModelInfo(BaseModel):
     step: int = 0
     metrics: dict[str, float] = {}  # on the validation split, at that step
     lineage: dict[str, str] = {}
+    training_boxes: tuple[int, ...] | None = None  # for each class. Like the next, format 1 and Megvii's files lack it
+    trained_on: TrainedOn | None = None
+
+    @property
+    def learnt_classes(self) -> list[str]:
+        """A class that had no box to learn from is one in name only."""
+        boxes = self.training_boxes or [1] * len(self.classes)
+        return [name for name, count in zip(self.classes, boxes, strict=True) if count]
 
     @model_validator(mode="after")
     def _one_id_for_each_class(self) -> "ModelInfo":
         if len(self.category_ids) != len(self.classes):
             raise ValueError(f"{len(self.category_ids)} category_ids for {len(self.classes)} classes")
+        if self.training_boxes and len(self.training_boxes) != len(self.classes):
+            raise ValueError(f"{len(self.training_boxes)} training_boxes for {len(self.classes)} classes")
         return self
 
 
@@ -60,6 +76,10 @@ class ModelInfo(BaseModel):
 class Model:
     info: ModelInfo
     tensors: dict[str, Tensor]
+    has_class_names: bool = True  # False if its file has none, and those in `info` are assumed
+
+    def sha256(self) -> str:
+        return hashlib.sha256(to_safetensors(self.tensors)).hexdigest()
 
     def network(self) -> YOLOX:
         with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
@@ -117,4 +137,6 @@ def _read_part(folder: Location, name: str) -> bytes:
 
 
 def parse_info(text: str | bytes, source: Location) -> ModelInfo:
-    return parse_versioned(ModelInfo, text, source, "Copy the model again.")
+    """Format 1 lacks only fields that have defaults."""
+    info = parse_versioned(ModelInfo, text, source, "Copy the model again.")
+    return info.model_copy(update={"format_version": FORMAT_VERSION})

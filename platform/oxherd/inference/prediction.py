@@ -2,17 +2,18 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 
 from oxherd import locations
-from oxherd.data.images import decode_image
+from oxherd.data.images import Shrunk, open_image
 from oxherd.drawing import Pixels, as_jpeg
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.inference.detections import Detections
@@ -36,6 +37,13 @@ class Failure(NamedTuple):
     reason: str
 
 
+class _Read(NamedTuple):
+    location: str
+    shrunk: Shrunk
+    whole: Pixels | None
+    left_out: str | None
+
+
 @dataclass(frozen=True)
 class Predictor:
     detector: Detector
@@ -43,21 +51,38 @@ class Predictor:
     tile: int | None
 
     def images(self, sources: Iterable[str], annotate: bool) -> Iterator[Found | Failure]:
-        """In order."""
-        waiting: deque[tuple[str, Pixels] | Failure] = deque()
+        """In order. Tiles and annotated copies need the whole image, so those are not gathered into batches."""
+        outcomes = _read_ahead(sources, partial(self._read, whole=annotate or self.tile is not None))
+        if annotate or self.tile is not None:
+            yield from (item if isinstance(item, Failure) else self._one(item, annotate) for item in outcomes)
+            return
+        waiting: deque[_Read | Failure] = deque()
 
-        def readable() -> Iterator[Pixels]:
-            for item in _read_ahead(sources):
+        def readable() -> Iterator[Shrunk]:
+            for item in outcomes:
                 waiting.append(item)
                 if not isinstance(item, Failure):
-                    yield item[1]
+                    yield item.shrunk
 
-        for detections in self.detector.detect(readable(), self.score_threshold, self.tile):
+        for detections in self.detector.detect_shrunk(readable(), self.score_threshold):
             while isinstance(item := waiting.popleft(), Failure):
                 yield item
-            location, pixels = item
-            yield Found(location, detections, annotated=as_jpeg(detections.draw_on(pixels)) if annotate else None)
+            yield Found(item.location, detections, left_out=item.left_out)
         yield from (item for item in waiting if isinstance(item, Failure))
+
+    def _read(self, location: str, whole: bool) -> _Read:
+        image, info = open_image(locations.read(location)), self.detector.info
+        shrunk = image.decode_shrunk(info.image_size, info.preprocessing.resize, info.preprocessing.deep_range)
+        return _Read(location, shrunk, image.decode(info.preprocessing.deep_range) if whole else None, image.left_out)
+
+    def _one(self, image: _Read, annotate: bool) -> Found:
+        assert image.whole is not None
+        if self.tile is None:
+            (detections,) = self.detector.detect_shrunk([image.shrunk], self.score_threshold)
+        else:
+            (detections,) = self.detector.detect([image.whole], self.score_threshold, self.tile)
+        annotated = as_jpeg(detections.draw_on(image.whole)) if annotate else None
+        return Found(image.location, detections, annotated=annotated, left_out=image.left_out)
 
     def video(self, location: str, annotated: Path | None) -> Iterator[Found | Failure]:
         with ExitStack() as stack:
@@ -87,16 +112,16 @@ class Predictor:
                 yield Failure(location, f"the video is damaged or cut short: it ends after {done} frames")
 
 
-def _read_ahead(sources: Iterable[str]) -> Iterator[tuple[str, Pixels] | Failure]:
-    def read(location: str) -> tuple[str, Pixels] | Failure:
+def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _Read]) -> Iterator[_Read | Failure]:
+    def read(location: str) -> _Read | Failure:
         try:
-            return location, decode_image(locations.read(location))
+            return read_one(location)
         except Unavailable:  # no fault of this file's, and every later one would fail too
             raise
         except OxherdError as error:
             return Failure(location, str(error))
 
-    reading: deque[Future[tuple[str, Pixels] | Failure]] = deque()
+    reading: deque[Future[_Read | Failure]] = deque()
     with ThreadPoolExecutor(READERS, "oxherd-read") as pool:
         for location in sources:
             reading.append(pool.submit(read, location))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,4 +54,4 @@ def join(parts: Sequence[Detections], places: NDArray[np.int64]) -> Detections:
         overlap = (shares_inside if is_cut[index] else ious)(boxes[[index]], boxes[rivals])
         kept[index] = not (overlap > SAME_OBJECT).any()
     order = np.argsort(-scores, kind="stable")
-    return Detections(boxes, scores, classes, parts[0].classes).select(order[kept[order]])
+    return replace(parts[0], boxes=boxes, scores=scores, class_indices=classes).select(order[kept[order]])

@@ -52,5 +52,9 @@ def print_promotion(result: "Promotion") -> None:
     if result.promoted:
         before = f", in place of version {result.former_champion}" if result.former_champion else ""
         print(f"{result.name}@champion is now version {result.candidate}{before}.")
+    elif result.lost_classes:
+        lost = printable(", ".join(result.lost_classes))
+        print(f"Version {result.candidate} has not learnt these classes of the champion: {lost}.")
+        print("So the champion stays. --force moves it anyway.")
     else:
         print(f"Version {result.candidate} is not better, so the champion stays. --force moves it anyway.")

@@ -17,12 +17,13 @@ from oxherd.errors import OxherdError
 from oxherd.inference.model import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
 from oxherd.tracking.store import Store
-from oxherd.tracking.versions import CHAMPION
+from oxherd.tracking.versions import CHAMPION, find_version
 
 BARE_NAME = re.compile(r"models:/(?!m-[0-9a-f]{32})[^/@]+")  # with no version or alias, and not a logged model's id
 MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it
 # All that predicting imports. MLflow's own inference of this list is slow, and misses some.
 REQUIREMENTS = (
+    "imagecodecs",
     "mlflow",
     "numpy",
     "opencv-python-headless",
@@ -30,6 +31,7 @@ REQUIREMENTS = (
     "pillow",
     "pydantic",
     "safetensors",
+    "tifffile",
     "torch",
 )
 
@@ -62,6 +64,12 @@ def log_model(store: Store, run_id: str, model: Model) -> str:
             metadata={"classes": list(info.classes), "metrics": info.metrics, **info.lineage},
         )
         return str(logged.model_uri)
+
+
+def pin(store: Store, uri: str) -> str:
+    """A logged model's id and a version's number stay as they are."""
+    is_movable = BARE_NAME.fullmatch(uri) or "@" in uri or uri.endswith("/latest")
+    return find_version(store, uri, CHAMPION).uri if is_movable else uri
 
 
 def download_model(store: Store, uri: str) -> Model:

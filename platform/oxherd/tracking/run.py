@@ -17,6 +17,7 @@ from oxherd.errors import OxherdError
 from oxherd.tracking.code_version import code_version, git_commit
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
+from oxherd.training.parent import Parent
 
 SECONDS_FOR_LAST_WORDS = 10.0  # when a run fails or is stopped. What is not sent by then goes when it continues
 
@@ -39,9 +40,12 @@ def create_run(store: Store, experiment_id: str, name: str) -> str:
         return str(store.client.create_run(experiment_id, run_name=name).info.run_id)
 
 
-def describe_run(store: Store, run_id: str, config: Config, dataset: Dataset, files: dict[str, bytes]) -> None:
+def describe_run(
+    store: Store, run_id: str, config: Config, dataset: Dataset, files: dict[str, bytes], parent: Parent | None = None
+) -> None:
     """Log the config, the lineage and some files, unless that was done before."""
     tags = {"code_version": code_version(), "dataset_fingerprint": dataset.fingerprint}
+    tags |= parent.lineage() if parent else {}
     if commit := git_commit():
         tags["mlflow.source.git.commit"] = commit
     source, settings = str(without_secrets(config.data or "demo")), as_settings(config)
@@ -56,7 +60,8 @@ def describe_run(store: Store, run_id: str, config: Config, dataset: Dataset, fi
         if store.client.get_run(run_id).data.params:  # they go last, and could not be changed
             return
         store.client.log_inputs(run_id, [DatasetInput(logged_dataset)])
-        log_files(store, run_id, files | {"config.yaml": settings_yaml(settings).encode()})
+        repeatable = settings | ({"weights": parent.reference} if parent else {})  # an alias may have moved by then
+        log_files(store, run_id, files | {"config.yaml": settings_yaml(repeatable).encode()})
         params = [Param(key, str(value)) for key, value in settings.items()]
         store.client.log_batch(run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
 

@@ -14,7 +14,7 @@ from oxherd import locations
 from oxherd.errors import OxherdError
 from oxherd.inference.model import to_safetensors
 from oxherd.training.events import Measured
-from oxherd.training.job import Job
+from oxherd.training.job import BEST, CHECKPOINTS, Job
 from oxherd.training.state import Progress, State
 
 FORMAT_VERSION = 1
@@ -54,19 +54,20 @@ def write_checkpoint(job: Job, step: int, content: bytes, previous_step: int) ->
             locations.remove(f"{job.checkpoints}/{name}")
 
 
-def read_checkpoint(job: Job) -> tuple[bytes | None, list[str]]:
+def read_checkpoint(run_folder: str) -> tuple[bytes | None, list[str]]:
     """The newest whole checkpoint, if the run has one yet, and the names of the damaged ones that are newer."""
-    found = [parts for name in locations.contents_of(job.checkpoints) if (parts := _NAME.fullmatch(name))]
+    folder = f"{run_folder}/{CHECKPOINTS}"
+    found = [parts for name in locations.contents_of(folder) if (parts := _NAME.fullmatch(name))]
     damaged: list[str] = []
     for parts in sorted(found, key=lambda parts: -int(parts["step"])):
-        content = locations.read(f"{job.checkpoints}/{parts[0]}")
+        content = locations.read(f"{folder}/{parts[0]}")
         if _digest(content) == parts["digest"]:
             return content, damaged
         damaged.append(parts[0])
     if len(damaged) > 1:  # a lone one is the run's first, and what came before it is the start
         raise OxherdError(
-            f"Every checkpoint in {job.checkpoints} is damaged. Restore that folder; or start a run under another "
-            f"--name, with --weights {job.best}."
+            f"Every checkpoint in {folder} is damaged. Restore that folder; or start a run under another "
+            f"--name, with --weights {run_folder}/{BEST}."
         )
     return None, damaged
 

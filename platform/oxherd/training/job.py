@@ -4,22 +4,29 @@ from dataclasses import dataclass, field
 
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
-from oxherd.inference.model import Model, ModelInfo
+from oxherd.data.resizing import AREA
+from oxherd.inference.model import Model, ModelInfo, Preprocessing
+from oxherd.inference.trained_on import TrainedOn
+from oxherd.training.parent import Parent
 from oxherd.training.run_record import RECORD_FILE
+
+BEST, CHECKPOINTS = "best", "checkpoints"
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
     dataset: Dataset
-    pretrained: Model | None
+    pretrained: Model | None  # the parent's weights, which a run with a checkpoint can do without
     folder: str  # on S3, or absolute, because workers have a working directory of their own
     lineage: dict[str, str] = field(default_factory=dict)
     sweep: str | None = None  # the folder of the sweep that this is a trial of
+    parent: Parent | None = None
+    trained_on: TrainedOn | None = None  # what its models will have seen
 
     @property
     def best(self) -> str:
-        return f"{self.folder}/best"
+        return f"{self.folder}/{BEST}"
 
     @property
     def last(self) -> str:
@@ -27,7 +34,7 @@ class Job:
 
     @property
     def checkpoints(self) -> str:
-        return f"{self.folder}/checkpoints"
+        return f"{self.folder}/{CHECKPOINTS}"
 
     @property
     def record_file(self) -> str:
@@ -35,13 +42,20 @@ class Job:
         return f"{self.sweep or self.folder}/{RECORD_FILE}"
 
     def model_info(self, step: int, metrics: dict[str, float]) -> ModelInfo:
+        boxes, parents = (
+            self.dataset.manifest.splits["train"].boxes_by_class,
+            self.parent.lineage() if self.parent else {},
+        )
         return ModelInfo(
             size=self.config.model,
             classes=self.dataset.classes,
             category_ids=self.dataset.category_ids,
             image_size=self.config.image_size,
+            preprocessing=Preprocessing(resize=AREA, deep_range=self.dataset.pixel_range),
             nms_iou=self.config.evaluate.nms_iou,
             step=step,
             metrics=metrics,
-            lineage=self.lineage,
+            lineage=self.lineage | parents,
+            training_boxes=tuple(boxes),
+            trained_on=self.trained_on,
         )

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
 
+from oxherd.errors import OxherdError
 from oxherd.inference.analysis import Analysis, analyse
 from oxherd.inference.detector import Detector
 from oxherd.inference.evaluation import detect_in_split
@@ -88,10 +89,14 @@ def _resume(state: State, world: World) -> Iterator[Notice]:
     """The leader alone reads, so that all start from the same checkpoint and the storage serves it once."""
     job = state.job
     content, damaged = (
-        outlast(lambda: read_checkpoint(job), job.config.outage_minutes) if world.is_leader else (None, [])
+        outlast(lambda: read_checkpoint(job.folder), job.config.outage_minutes) if world.is_leader else (None, [])
     )
     if content := world.from_leader(content):
         restore(state, content)
+    elif job.parent and not job.pretrained:
+        raise OxherdError(
+            f"The run has no whole checkpoint left, so it needs {job.parent.reference} again. Restore it."
+        )
     for name in damaged:
         yield Notice(f"The checkpoint {name} is damaged, so the run goes back to step {state.progress.steps}.")
 

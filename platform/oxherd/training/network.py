@@ -7,7 +7,6 @@ from torch import nn
 
 from oxherd.config.schema import Config, OptimConfig
 from oxherd.inference.classes import match_classes
-from oxherd.inference.megvii import numbered_classes
 from oxherd.inference.model import Model
 from oxherd_models.yolox import YOLOX
 
@@ -24,8 +23,7 @@ def starting_network(config: Config, classes: Sequence[str], pretrained: Model |
 
 def _transfer(pretrained: Model, network: YOLOX, classes: Sequence[str]) -> None:
     """Everything carries over, except the rows of the class layer that belong to classes of another name."""
-    known = classes if pretrained.info.classes == numbered_classes(len(classes)) else pretrained.info.classes
-    rows = match_classes(classes, known)
+    rows = match_classes(classes, pretrained.info.classes)
     for key, tensor in network.state_dict().items():
         if key.startswith("head.cls_preds."):
             tensor[list(rows)] = pretrained.tensors[key][list(rows.values())].to(tensor.dtype)

@@ -1,17 +1,25 @@
 """A run's folder remembers what it was started with, so that its name can continue it and can never overwrite it."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
 from pydantic import BaseModel
 
 from oxherd import locations
 from oxherd.config.keys import PLACEMENT_KEYS, Settings
+from oxherd.config.storage import Storage
 from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 from oxherd.training.events import Finished
+from oxherd.training.parent import Parent
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+OLDEST_FORMAT = 2
 RECORD_FILE = "run.json"
+WEIGHTS_HASH = "the weights' hash"
 
-# A run may continue on other hardware. Its data may move too, and is compared by its fingerprint.
+# A run may continue on other hardware. Its data and its weights may move too, and are compared by their content.
 MAY_CHANGE = {
     *PLACEMENT_KEYS,
     "precision",
@@ -20,6 +28,8 @@ MAY_CHANGE = {
     "log_every",
     "data",
     "dataset.format",
+    "dataset.images",
+    "weights",
 }
 
 
@@ -29,6 +39,11 @@ class RunRecord(BaseModel):
     fingerprint: str
     run_ids: list[str] = []  # in MLflow: one for each store that the run has been tracked in
     finished: Finished | None = None
+    parent: Parent | None = None
+
+    @property
+    def is_from_first_release(self) -> bool:
+        return self.format_version == OLDEST_FORMAT
 
     def save(self, folder: str) -> None:
         locations.write(f"{folder}/{RECORD_FILE}", self.model_dump_json(indent=2).encode())
@@ -38,19 +53,32 @@ def read_record(folder: str) -> RunRecord | None:
     if not locations.exists(file := f"{folder}/{RECORD_FILE}"):
         return None
     record = parse_versioned(RunRecord, locations.read(file), file, "Choose another --name.")
-    if record.format_version < FORMAT_VERSION:  # it has no checkpoint that this can read, and would be overwritten
+    if record.format_version < OLDEST_FORMAT:  # it has no checkpoint that this can read, and would be overwritten
         raise OxherdError(f"{folder} is in an older format. Its models still load. Choose another --name.")
     return record
 
 
-def open_record(folder: str, settings: Settings, fingerprint: str) -> RunRecord:
+def records_in(storage: Storage) -> Iterator[RunRecord]:
+    """Of its runs and its sweeps. Those that cannot be read are passed over."""
+    for parent in (storage.run(""), storage.sweep("")):
+        for name in locations.contents_of(parent):
+            with suppress(OxherdError):
+                yield from filter(None, [read_record(f"{parent}{name}")])
+
+
+def open_record(folder: str, settings: Settings, fingerprint: str, parent: Parent | None = None) -> RunRecord:
     """The folder's own, which must match, or a new one that is not saved yet."""
-    record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint)
-    differences = ["the dataset's content changed"] * (record.fingerprint != fingerprint) + [
+    settings = json.loads(json.dumps(settings))  # as they are stored
+    record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint, parent=parent)
+    # A run in format 2 has no hash of its weights, so only their spelling can be compared.
+    may_change = MAY_CHANGE if WEIGHTS_HASH in record.settings else MAY_CHANGE - {"weights"}
+    differences = [
         f"{key} was {record.settings[key]} and is now {value}"
         for key, value in settings.items()
-        if key not in MAY_CHANGE and record.settings.get(key, value) != value
+        if key not in may_change and record.settings.get(key, value) != value
     ]
+    if record.fingerprint != fingerprint:
+        differences.insert(0, "the dataset's content changed")
     if differences:
         raise OxherdError(
             f"A run called {locations.name_of(folder)} exists, and differs: {'; '.join(differences)}. "

@@ -1,0 +1,58 @@
+"""Finding the prepared dataset that a run was trained on."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+
+from oxherd.api.prepare import open_data
+from oxherd.config.dataset import DatasetConfig
+from oxherd.config.keys import without_secrets
+from oxherd.config.storage import Storage
+from oxherd.data.dataset import Dataset
+from oxherd.data.manifest import FORMAT_VERSION
+from oxherd.data.prepare import open_each, prepared_under
+from oxherd.terminal.console import warn
+from oxherd.training.run_record import records_in
+
+
+def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
+    """Among the storage's own copies, and the prepared folders that its runs were given."""
+
+    def candidates() -> Iterator[Dataset]:
+        yield from prepared_under(storage.datasets)
+        records = (record for record in records_in(storage) if record.fingerprint == fingerprint)
+        yield from open_each(str(record.settings.get("data")) for record in records)
+
+    return next((dataset for dataset in candidates() if dataset.fingerprint == fingerprint), None)
+
+
+def data_as_trained_on(
+    data: str, storage: Storage, settings: DatasetConfig, fingerprint: str, given_before: str | None
+) -> Dataset:
+    """The run's own prepared dataset, if `data` is still its source. Otherwise, what is at `data` now.
+
+    Preparing a source again may give other file names or another split: after a move, or under a later release.
+    """
+    stored = find_prepared(storage, fingerprint)
+    if stored is None:
+        return open_data(data, storage, settings)
+    stored = Dataset(stored.location, stored.manifest, settings)
+    if stored.manifest.format_version < FORMAT_VERSION and without_secrets(data) == given_before:
+        warn(f"Using {data} as an earlier release prepared and split it, in {stored.location}.")
+        return stored
+    current = open_data(data, storage, settings)
+    if current.fingerprint == fingerprint:
+        return current
+    merged = {"val": "train"} if current.manifest.hold_out else {}
+    return stored if _labelled_images(current, merged) == _labelled_images(stored, merged) else current
+
+
+def _labelled_images(dataset: Dataset, merged: dict[str, str]) -> Counter[bytes]:
+    """Whatever their names and their order. `merged` maps a split to another that it counts as."""
+    found: Counter[bytes] = Counter()
+    for split in dataset.manifest.splits:
+        for record in dataset.split(split):
+            names = [dataset.classes[label] for label in record.labels]
+            labels = merged.get(split, split), names, record.boxes.tolist(), (record.crowd | record.difficult).tolist()
+            found[hashlib.sha256(record.content.tobytes() + repr(labels).encode()).digest()] += 1
+    return found

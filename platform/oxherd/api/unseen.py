@@ -1,0 +1,70 @@
+"""Keeping a model's training images out of the splits that it is scored on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oxherd import locations
+from oxherd.api.earlier_data import find_prepared
+from oxherd.config.storage import Storage
+from oxherd.data.copies import has_copy
+from oxherd.data.dataset import Dataset
+from oxherd.data.identity import BOX_COUNT
+from oxherd.errors import OxherdError
+from oxherd.inference.model import ModelInfo
+from oxherd.inference.trained_on import TrainedOn
+from oxherd.terminal.console import spinner, warn
+from oxherd.text import counted
+
+FEWEST_LEFT = 10  # images with boxes; or half of them, in a split that is small to begin with
+
+
+def trained_on(info: ModelInfo, reference: str, storage: Storage, at_hand: Dataset) -> TrainedOn:
+    """A model in format 1 records only its dataset's fingerprint. Megvii's checkpoints record nothing."""
+    record, fingerprint = info.trained_on, info.lineage.get("dataset_fingerprint")
+    if record is None and fingerprint:
+        found = (find_prepared(place, fingerprint) for place in [storage, *_storages_around(reference)])
+        if dataset := at_hand if at_hand.fingerprint == fingerprint else next(filter(None, found), None):
+            with spinner("finding the images that the model was trained on"):
+                return TrainedOn.of(dataset.identities("train"))
+        warn(
+            f"It cannot be told which images {reference} was trained on: it is from Oxherd 0.1.0, and its prepared "
+            f"dataset ({fingerprint[:12]}) is not in {storage.root}. Its score is too high if any of them is scored."
+        )
+        return TrainedOn(is_complete=False)
+    if record and not record.is_complete:
+        warn(f"{reference} descends from a model of Oxherd 0.1.0, and it cannot be told which images that one saw.")
+    return record or TrainedOn()
+
+
+def without_seen(dataset: Dataset, split: str, seen: TrainedOn, who: str, advice: str | None) -> Dataset:
+    """`who` was trained on the images. Too few left is an error with that advice; with none, the split is emptied."""
+    name = dataset.split_name(split)
+    if name == "train" or not seen.identities:
+        return dataset
+    identities = dataset.identities(name)
+    is_seen, has_boxes = has_copy(identities, seen.images), identities[:, BOX_COUNT] > 0
+    if dataset.pixel_range:  # the model or an ancestor may have been trained on a dataset in format 1
+        is_seen |= has_copy(dataset.identities_by_bit_depth(name), seen.images)
+    if not is_seen.any():
+        return dataset
+    left = int((has_boxes & ~is_seen).sum())
+    fact = f"{who} was trained on {is_seen.sum():,} of the {counted(len(is_seen), f'{name} image')}"
+    if left >= max(min(FEWEST_LEFT, has_boxes.sum() / 2), 1):
+        warn(f"{fact}, so those are left out.")
+        return dataset.without(name, is_seen)
+    problem = f"{fact}. That leaves {left} with boxes, too few for a fair score."
+    if advice:
+        raise OxherdError(f"{problem} {advice}")
+    warn(f"{problem} The {name} split will not be scored.")
+    return dataset.without(name, np.ones_like(is_seen))
+
+
+def _storages_around(reference: str) -> Sequence[Storage]:
+    """For a model folder such as STORAGE/train/NAME/best, given without its --storage."""
+    if reference.startswith(("models:/", "runs:/")):
+        return []
+    parts = locations.absolute(reference).split("/")
+    return [
+        Storage("/".join(parts[:index])) for index, part in enumerate(parts) if part in ("train", "tune") and index > 1
+    ]

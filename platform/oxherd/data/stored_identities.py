@@ -1,0 +1,60 @@
+"""The identities of a prepared split's images, in the order of its rows."""
+
+import hashlib
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import platformdirs
+import pyarrow as pa
+
+from oxherd import locations
+from oxherd.data.identity import BYTES, Identities, as_identities, identity_of, thumbnail_of
+from oxherd.data.parallel import thread_map
+from oxherd.data.shards import Record
+from oxherd.errors import OxherdError
+
+if TYPE_CHECKING:
+    from oxherd.data.dataset import Split
+
+_SCHEMA = pa.schema([("identity", pa.binary(BYTES))])
+
+
+def write_identities(folder: str, split: str, identities: Identities) -> str:
+    """Returns the file's name, which follows from its content, as a shard's does."""
+    column = pa.Array.from_buffers(pa.binary(BYTES), len(identities), [None, pa.py_buffer(identities.tobytes())])
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), _SCHEMA) as writer:
+        writer.write_batch(pa.record_batch([column], _SCHEMA))
+    name = _name(split, content := sink.getvalue().to_pybytes())
+    locations.write(f"{folder}/{name}", content)
+    return name
+
+
+def read_identities(folder: str, split: str, name: str) -> Identities:
+    content = locations.read(f"{folder}/{name}")
+    if _name(split, content) != name:
+        raise OxherdError(f"{folder}/{name} is damaged. Copy or prepare the dataset again.")
+    return as_identities(pa.ipc.open_file(content).get_batch(0)["identity"].buffers()[1].to_pybytes())
+
+
+def identify(split: "Split") -> Identities:
+    """From the pixels, as format 1 needs, which stores none. The result is kept in the user's cache folder."""
+    key = hashlib.sha256(" ".join(shard.sha256 for shard in split.shards).encode()).hexdigest()
+    cached = platformdirs.user_cache_path("oxherd") / "identities" / key
+    with suppress(OSError):
+        return as_identities(cached.read_bytes())
+    shards = map(range, split.starts[:-1], split.starts[1:])
+    identities = np.array([row for rows in shards for row in thread_map(_identity, [split[row] for row in rows])])
+    with suppress(OxherdError):
+        locations.write(cached, identities.tobytes())
+    return identities
+
+
+def _identity(record: Record) -> np.ndarray:
+    with record.opened() as image:
+        thumbnail = thumbnail_of(image, None)
+    return identity_of(thumbnail, record.boxes / ((record.width, record.height) * 2), record.content.tobytes())
+
+
+def _name(split: str, content: bytes) -> str:
+    return f"identities-{split}-{hashlib.sha256(content).hexdigest()[:12]}.arrow"
