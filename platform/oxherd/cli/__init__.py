@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import make_parser
 from oxherd.errors import OxherdError
+from oxherd.text import printable
 
 
 def program(*verb: str) -> None:
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     except OxherdError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as interrupt:
-        print(" ".join(["Interrupted.", *interrupt.args]), file=sys.stderr)
+        print(printable(" ".join(["Interrupted.", *interrupt.args])), file=sys.stderr)
         sys.exit(130)
     if as_json:
         print(json.dumps(result))

@@ -5,12 +5,16 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from oxherd.text import printable_lines
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def say(text: str, style: str | None = None) -> None:
-    console.print(text, style=style, soft_wrap=True)  # unwrapped, so that paths and commands can be copied
+    # Unwrapped, so that paths and commands can be copied.
+    console.print(printable_lines(text), style=style, soft_wrap=True)
 
 
 def warn(text: str) -> None:
@@ -19,7 +23,7 @@ def warn(text: str) -> None:
 
 def spinner(description: str) -> AbstractContextManager[object]:
     """For a wait of unknown length. Like a bar, it draws nothing unless stderr is a terminal."""
-    return console.status(description) if console.is_terminal else nullcontext()
+    return console.status(Text(printable_lines(description))) if console.is_terminal else nullcontext()
 
 
 class Bar:
