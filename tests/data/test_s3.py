@@ -9,11 +9,12 @@ import pytest
 
 from oxherd import locations
 from oxherd.config.dataset import DatasetConfig
+from oxherd.data import versions
 from oxherd.data.dataset import Dataset
 from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import ensure_prepared, prepare
 from oxherd.errors import OxherdError
-from tests.data.builders import TWO_SPLITS, WRITERS, Photo, boxes_of, photos, prepared, write_coco
+from tests.data.builders import TWO_SPLITS, WRITERS, Photo, boxes_of, photos, prepared, put, write_coco, write_yolo
 from tests.s3_server import SECRET, cache_bytes, s3_bucket, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -95,6 +96,19 @@ def test_a_source_on_s3_is_prepared_again_only_after_it_changes(bucket, tmp_path
     assert ensure_prepared(source, f"{source}/cache").summary()["splits"]["val"]["boxes"] == 4
     with pytest.raises(OxherdError, match="not empty"):
         prepare(source, f"{source}/images")
+
+
+def test_replaced_versions_stay_readable_for_a_time(bucket, tmp_path, monkeypatch):
+    source, settings = write_yolo(tmp_path / "source", TWO_SPLITS), DatasetConfig(cache_dir=str(tmp_path / "cache"))
+    wanted, datasets = boxes_of(prepared(source)), []
+    for number in range(3):
+        datasets.append(prepare(str(source), f"{bucket}/versions", settings))
+        put(source / f"labels/train/img{number}.txt", "")
+    assert boxes_of(datasets[0]) == wanted
+    monkeypatch.setattr(versions, "KEPT_SECONDS", 0)
+    last = prepare(str(source), f"{bucket}/versions")
+    shards = {name for name in locations.contents_of(last.location) if name.endswith(".arrow")}
+    assert shards == versions.files_of(last.manifest)
 
 
 def test_processes_share_one_download_of_each_shard_and_get_the_local_order(twins, tmp_path, downloads):

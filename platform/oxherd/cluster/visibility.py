@@ -9,6 +9,7 @@ import ray
 
 from oxherd import locations
 from oxherd.cluster.nodes import ask_nodes, live_nodes
+from oxherd.data.versions import files_of
 from oxherd.errors import OxherdError, StorageFailure
 
 if TYPE_CHECKING:  # the check's own processes start faster without these
@@ -22,26 +23,26 @@ class Sight(NamedTuple):
     file: str
     what: str
     fix: str  # if the file is on a disk
-    holds: str = ""
+    beside: frozenset[str] = frozenset()  # names that its folder must hold too
 
 
 def sights_of(dataset: "Dataset", file_in_storage: str) -> list[Sight]:
+    """The dataset is known by its files, as its manifest may be a later version's by now."""
     shared = "an s3:// address, or a folder that every node mounts at the same path"
     return [
         Sight(file_in_storage, "the storage", f"Pass --storage with {shared}."),
-        Sight(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", dataset.fingerprint),
+        Sight(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", files_of(dataset.manifest)),
     ]
 
 
 def require_visible(sights: list[Sight]) -> None:
-    for file, what, fix, holds in sights:
-        node = f"The node {ray.util.get_node_ip_address()}"
+    for file, what, fix, beside in sights:
+        node, folder = f"The node {ray.util.get_node_ip_address()}", file.rpartition("/")[0]
         try:
-            if locations.exists(file) and holds.encode() in locations.read(file):
+            if locations.exists(file) and (not beside or beside.issubset(locations.contents_of(folder))):
                 continue
         except OxherdError as error:
             raise type(error)(f"{node} cannot read {what}. {error}") from None
-        folder = file.rpartition("/")[0]
         raise StorageFailure(
             f"{node} cannot see {what} at {folder}. {CREDENTIALS if locations.is_remote(file) else fix}"
         )

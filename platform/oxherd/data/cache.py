@@ -16,6 +16,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from oxherd import locations
+from oxherd.data.file_locks import remove_unless_locked
 from oxherd.data.manifest import ShardInfo
 from oxherd.errors import OxherdError
 
@@ -76,9 +77,7 @@ class ShardCache:
         for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
             if excess <= 0:
                 break
-            with path.open("rb") as file, suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                path.unlink()
+            if remove_unless_locked(path):
                 excess -= files[path].st_size
         return excess <= 0
 

@@ -1,17 +1,18 @@
 """The folder that `prepare` fills. Only files that Oxherd wrote there are ever replaced or removed."""
 
-import fcntl
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oxherd import locations
-from oxherd.data.manifest import MANIFEST, SHARD_NAME, UNFINISHED, Manifest, is_prepared, read_manifest
-from oxherd.errors import OxherdError
+from oxherd.data import versions
+from oxherd.data.file_locks import sole_writer
+from oxherd.data.manifest import MANIFEST, UNFINISHED, Manifest, is_prepared, read_manifest
+from oxherd.errors import OxherdError, StorageFailure
 
-_LEFTOVER = re.compile(rf"{SHARD_NAME}|.*\.[0-9a-f]{{8}}\.partial")
+_LOCK = ".oxherd-lock"
+_LEFTOVER = re.compile(rf"{versions.FILE_NAME}|.*\.[0-9a-f]{{8}}\.partial")
 
 
 def require_free(out: str) -> None:
@@ -21,11 +22,8 @@ def require_free(out: str) -> None:
 
 
 def require_same_source(out: str, source_key: str) -> None:
-    try:
-        earlier = read_manifest(out).source_key
-    except OxherdError:  # there is no dataset, or a damaged one that preparing again is meant to mend
-        return
-    if earlier and earlier != source_key:
+    earlier = _earlier_manifest(out)
+    if earlier and earlier.source_key not in ("", source_key):
         raise OxherdError(f"{out} holds a dataset from another source. Choose another place, or pass --overwrite.")
 
 
@@ -35,22 +33,15 @@ def locked(folder: str) -> Iterator[None]:
     if locations.is_remote(folder):
         yield
         return
-    with locations.explained("create", folder):
-        created = not Path(folder).exists()
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
+    created = not locations.exists(folder)
     try:
-        with suppress(OSError):  # NFS cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        Path(folder).mkdir(exist_ok=True)  # the writer before may have failed and removed it
-        yield
+        with sole_writer(Path(folder, _LOCK)):
+            yield
     except BaseException:
         if created:
             with suppress(OSError):
                 Path(folder).rmdir()
         raise
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
@@ -69,14 +60,25 @@ def filling(out: str) -> Iterator[None]:
 def commit(out: str, manifest: Manifest, report_files: dict[str, bytes]) -> None:
     for name, content in report_files.items():
         locations.write(f"{out}/{name}", content)
+    versions.succeed(out, _earlier_manifest(out), manifest)
     locations.write(f"{out}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
     _tidy(out, manifest)
 
 
+def _earlier_manifest(out: str) -> Manifest | None:
+    """None if there is no dataset, or a damaged one that preparing again is meant to mend."""
+    try:
+        return read_manifest(out)
+    except StorageFailure:
+        raise
+    except OxherdError:
+        return None
+
+
 def _tidy(out: str, manifest: Manifest | None) -> None:
-    current = {shard.name for split in manifest.splits.values() for shard in split.shards} if manifest else set()
+    needed = versions.files_of(manifest) | versions.files_still_read(out, manifest) if manifest else set()
     for name in locations.contents_of(out):
-        if _LEFTOVER.fullmatch(name) and name not in current:
+        if _LEFTOVER.fullmatch(name) and name not in needed:
             locations.remove(f"{out}/{name}")
-    if manifest or list(locations.contents_of(out)) == [UNFINISHED]:
+    if manifest or locations.contents_of(out).keys() <= {UNFINISHED, _LOCK}:
         locations.remove(f"{out}/{UNFINISHED}")
