@@ -19,6 +19,7 @@ ADVICE: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space"),
     **dict.fromkeys((errno.EROFS, errno.EACCES), "Choose another place, or change its permissions"),
 }
+_PARTIAL_STEM = 30  # characters of a name that its unfinished file keeps, as the whole may be at the length limit
 
 Location = str | Path
 
@@ -132,7 +133,7 @@ def write(location: Location, content: bytes | memoryview, durable: bool = True)
             filesystem(location).pipe_file(location, bytes(content))
             return
         Path(location).parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(f"{location}.{uuid.uuid4().hex[:8]}.partial")
+        partial = Path(location).with_name(f"{Path(location).name[:_PARTIAL_STEM]}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with partial.open("wb") as file:
                 file.write(content)

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -19,6 +20,7 @@ from oxherd.config.verbs import PredictOptions
 from oxherd.errors import Unavailable
 from oxherd.inference.media import find_media
 from oxherd.inference.prediction import Predictor
+from oxherd.inference.video import predict_video
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 
 SMALL = {"image_size": 192}
@@ -105,7 +107,8 @@ def test_a_video_gives_a_line_a_frame_and_an_annotated_copy(reference_weights, v
 
     whole = [line for line in lines(tmp_path / "out") if line["image"] == str(video)]
     assert [(line["frame"], bool(line["boxes"])) for line in whole] == [(n, n % 2 == 1) for n in range(14)]
-    assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi", latin_1.name]
+    assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi"]
+    assert sum(line["image"] == str(latin_1) for line in lines(tmp_path / "out")) == 14
     copy = cv2.VideoCapture(str(tmp_path / "out" / "annotated" / "clip.avi.mp4"))
     assert (copy.get(cv2.CAP_PROP_FRAME_COUNT), copy.get(cv2.CAP_PROP_FPS)) == (14, 12.5)
 
@@ -161,7 +164,7 @@ def test_linked_folders_are_searched_and_clutter_is_not(tmp_path):
         locations.write(tmp_path / name, b"")
     (tmp_path / "in/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")
-    media = find_media([str(tmp_path / "in")], tmp_path / "out")
+    media = find_media([str(tmp_path / "in")], is_output=lambda location: False)
     assert list(map(media.name, media.images + media.videos)) == ["linked/a.jpg", "b.mp4"]
 
 
@@ -192,7 +195,7 @@ def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights
     predictor, image = Predictor(oxherd.load(reference_weights, **SMALL), None, None), [f"{s3_bucket}/a.jpg"]
     on_ray = predict_on_cluster(read_model(reference_weights, None), image, PredictOptions(out="unused"))
     with s3_server.down(), connect():
-        for outcomes in (predictor.images(image, False), predictor.video(f"{s3_bucket}/a.mp4", None), on_ray):
+        for outcomes in (predictor.images(image, False), predict_video(predictor, f"{s3_bucket}/a.mp4", None), on_ray):
             with pytest.raises(Unavailable, match=r"^Cannot read"):
                 list(outcomes)
 
@@ -208,3 +211,43 @@ def test_results_that_overwriting_leaves_behind_are_pointed_out(reference_weight
     oxherd.predict(reference_weights, photos / "a.jpg", tmp_path / "out", annotate=True, **SMALL)
     oxherd.predict(reference_weights, photos / "a.jpg", tmp_path / "out", overwrite=True, **SMALL)
     assert "annotated is from an earlier command" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("given", ["in", "in/*"], ids=["folder", "glob"])
+def test_every_photo_or_video_is_read_or_listed_as_failed(reference_weights, tmp_path, given):
+    for name, content in {"b.HEIC": b"\0", "c.nef": b"\0", "d.braw": b"\0", "e.ts": b"G\0", "notes.txt": b""}.items():
+        locations.write(tmp_path / "in" / name, content)
+    for name, encoding in {"code.ts": "utf-8", "module.mts": "utf-16"}.items():
+        (tmp_path / "in" / name).write_text("Global.count = 1;", encoding)
+    for name in ("a.avif", "a.gif", "a.jp2", "a.mpo"):
+        Image.new("RGB", (32, 32)).save(tmp_path / "in" / name)
+
+    result = oxherd.predict(reference_weights, tmp_path / given, tmp_path / "out", image_size=64)
+
+    assert result.images == 4
+    assert {Path(file).name: reason for file, reason in result.failed.items()} == {
+        "b.HEIC": ".heic files are not read. Convert it to JPEG or PNG",
+        "c.nef": ".nef files are not read. Convert it to JPEG or PNG",
+        "d.braw": ".braw files are not read. Convert it to MP4",
+        "e.ts": "the file is not a readable video",
+    }
+
+
+def test_a_folder_of_unread_photos_says_so(reference_weights, tmp_path, capsys):
+    locations.write(tmp_path / "in/a.heic", b"\0")
+    with pytest.raises(OxherdError, match="No file could be read"):
+        oxherd.predict(reference_weights, tmp_path / "in", tmp_path / "out", format="coco", image_size=64)
+    assert "a.heic: .heic files are not read" in capsys.readouterr().err
+
+
+def test_what_the_network_did_not_see_is_told_once_and_recorded(reference_weights, tmp_path, capsys, monkeypatch):
+    parts, images = {"a.png": "2 of 5 bands", "b.png": None, "c.png": "2 of 5 bands"}, Predictor.images
+    for name in parts:
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    monkeypatch.setattr(
+        Predictor, "images", lambda *given: (f._replace(left_out=parts[Path(f.location).name]) for f in images(*given))
+    )
+    oxherd.predict(reference_weights, tmp_path, tmp_path / "out", image_size=64)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["left_out"] == {"2 of 5 bands": {"files": 2, "example": str(tmp_path / "a.png")}}
+    assert capsys.readouterr().err == f"Left out 2 of 5 bands in 2 files, such as {tmp_path / 'a.png'}.\n"

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +14,7 @@ from oxherd.api.outputs import local_path, require_free
 from oxherd.config.keys import build, flatten
 from oxherd.config.verbs import PredictOptions
 from oxherd.errors import OxherdError
+from oxherd.inference.annotated import ANNOTATED, COPIES, AnnotatedCopies
 from oxherd.inference.coco_results import CocoIds, coco_ids
 from oxherd.inference.detector import Detector
 from oxherd.inference.devices import pick_device
@@ -22,11 +23,17 @@ from oxherd.inference.model import Model
 from oxherd.inference.onnx_model import OnnxModel
 from oxherd.inference.prediction import Failure, Found, Predictor
 from oxherd.terminal.console import progress_bar, warn
-from oxherd.text import printable
+from oxherd.text import counted, printable
 
 FORMAT_VERSION = 1
-DETECTIONS, COCO_RESULTS, SUMMARY, ANNOTATED = "detections.jsonl", "coco_results.json", "summary.json", "annotated"
+DETECTIONS, COCO_RESULTS, SUMMARY = "detections.jsonl", "coco_results.json", "summary.json"
 IMAGES_WORTH_A_CLUSTER = 1000  # fewer are done before its actors have started
+
+
+@dataclass
+class LeftOut:
+    files: int
+    example: str
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Prediction:
     frames: int = 0
     detections: int = 0
     failed: dict[str, str] = field(default_factory=dict)  # the reason, by file
+    left_out: dict[str, LeftOut] = field(default_factory=dict)  # by what the network did not see of a file
     seconds: float = 0.0
     format_version: int = FORMAT_VERSION
 
@@ -51,7 +59,11 @@ def predict(
     """Write what a model finds in files to a folder. The settings are the flags of `oxherd predict`."""
     options = build(PredictOptions, flatten({"out": out, **settings}))
     folder, as_coco = local_path(options.out), options.format == "coco" or options.annotations is not None
-    outputs = [DETECTIONS, SUMMARY, *[COCO_RESULTS] * as_coco, *[ANNOTATED] * options.annotate]
+    outputs = [DETECTIONS, SUMMARY]
+    if as_coco:
+        outputs.append(COCO_RESULTS)
+    if options.annotate:
+        outputs += [ANNOTATED, COPIES]
     require_free(*(folder / name for name in outputs), overwrite=options.overwrite)
     inputs = [input] if isinstance(input, str | Path) else input
     if not all(isinstance(entry, str | Path) for entry in inputs):
@@ -59,7 +71,9 @@ def predict(
     for name in {COCO_RESULTS, ANNOTATED} - set(outputs):
         if (folder / name).exists():
             warn(f"{folder / name} is from an earlier command, and stays as it is.")
-    media = find_media(list(map(str, inputs)), leave_out=folder / ANNOTATED)
+    with locations.explained("read", folder):
+        copies = AnnotatedCopies(folder)
+    media = find_media(list(map(str, inputs)), is_output=copies.is_copy)
     loaded = runnable_model(model, options)
     ids = coco_ids(media, loaded.info, options.annotations) if as_coco else None
     if ids and (left_out := [name for index, name in enumerate(loaded.info.classes) if index not in ids.categories]):
@@ -72,16 +86,20 @@ def predict(
     result = Prediction(str(folder), str(model), loaded.info.image_size, detector.threshold(options.score_threshold))
 
     def outcomes() -> Iterator[Found | Failure]:
+        yield from (Failure(file, reason) for file, reason in media.unread.items())
         if on_cluster:
             yield from _on_cluster(loaded, media.images, options)
         else:
             yield from predictor.images(media.images, options.annotate)
         for video in media.videos:
-            yield from predictor.video(video, _annotated(folder, media, video, ".mp4") if options.annotate else None)
+            from oxherd.inference.video import predict_video
+
+            with copies.writing_video(media, video) if options.annotate else nullcontext() as copy:
+                yield from predict_video(predictor, video, copy)
 
     started = time.monotonic()
     with locations.explained("write", folder), closing(outcomes()) as stream:  # type: ignore[type-var]
-        _write(_counted(stream, result, media), folder, media, ids)
+        _write(_counted(stream, result, media), folder, media, ids, copies)
         result.seconds = round(time.monotonic() - started, 3)
         locations.write(folder / SUMMARY, json.dumps(asdict(result), indent=2).encode())
     return result
@@ -107,7 +125,7 @@ def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOpt
 
 def _counted(outcomes: Iterable[Found | Failure], result: Prediction, media: Media) -> Iterator[Found]:
     """Keeps the result and the terminal informed."""
-    files, seen, last = len(media.images) + len(media.videos), 0, None
+    files, seen, last = len(media.images) + len(media.videos) + len(media.unread), 0, None
     with progress_bar("predicting") as bar:
         for outcome in outcomes:
             seen, last = seen + (outcome.location != last), outcome.location
@@ -118,13 +136,19 @@ def _counted(outcomes: Iterable[Found | Failure], result: Prediction, media: Med
             result.images += outcome.frame is None
             result.frames += outcome.frame is not None
             result.detections += len(outcome.detections)
+            if outcome.left_out:
+                result.left_out.setdefault(outcome.left_out, LeftOut(0, outcome.location)).files += 1
             bar.show(seen, files, detail="" if outcome.frame is None else f"frame {outcome.frame}")
             yield outcome
+    for what, part in result.left_out.items():
+        warn(printable(f"Left out {what} in {counted(part.files, 'file')}, such as {part.example}."))
     if not result.images + result.frames:
         raise OxherdError("No file could be read, for the reasons above.")
 
 
-def _write(everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds | None) -> None:
+def _write(
+    everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds | None, copies: AnnotatedCopies
+) -> None:
     with ExitStack() as stack:
         lines = stack.enter_context(_appearing_whole(folder / DETECTIONS))
         if ids:
@@ -138,14 +162,7 @@ def _write(everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds
                 coco.write(separator + json.dumps(result))
                 separator = ",\n"
             if found.annotated:
-                picture = _annotated(folder, media, found.location, ".jpg")
-                locations.write(picture, found.annotated, durable=False)
-
-
-def _annotated(folder: Path, media: Media, location: str, suffix: str) -> Path:
-    """The input's own path below the common folder. Its suffix stays, so that a.png and a.jpg do not collide."""
-    parts = [part for part in media.name(location).split("/") if part != ".."]  # an S3 key may hold those
-    return folder.joinpath(ANNOTATED, *parts[:-1], parts[-1].removesuffix(suffix) + suffix)
+                copies.write_image(media, found.location, found.annotated)
 
 
 @contextmanager

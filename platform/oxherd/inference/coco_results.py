@@ -34,6 +34,8 @@ class CocoIds:
 def coco_ids(media: Media, info: ModelInfo, annotations: str | None) -> CocoIds:
     if media.videos:
         raise OxherdError(f"COCO results are for images, and {media.videos[0]} is a video. Leave --format out.")
+    if not media.images:
+        return CocoIds({}, dict(enumerate(info.category_ids)))
     if annotations is None:
         return CocoIds(_ids_from_names(media), dict(enumerate(info.category_ids)))
     try:

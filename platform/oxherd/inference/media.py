@@ -1,41 +1,58 @@
 """What INPUT names: images and videos, local or on S3."""
 
+import codecs
 import glob
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from oxherd import locations
-from oxherd.data.source import is_within, list_files
-from oxherd.data.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from oxherd.data.source import list_files
+from oxherd.data.suffixes import (
+    IMAGE_SUFFIXES,
+    TYPESCRIPT_SUFFIXES,
+    UNREAD_IMAGE_SUFFIXES,
+    UNREAD_VIDEO_SUFFIXES,
+    VIDEO_SUFFIXES,
+)
 from oxherd.errors import OxherdError
+
+_UNREAD = UNREAD_IMAGE_SUFFIXES + UNREAD_VIDEO_SUFFIXES
+_MEDIA = IMAGE_SUFFIXES + VIDEO_SUFFIXES + _UNREAD
 
 
 class Media(NamedTuple):
-    root: str  # the deepest folder that holds them all
+    root: str  # the deepest folder that holds the images and videos
     images: list[str]
     videos: list[str]
+    unread: dict[str, str]  # the files of kinds that have no reader, and the reason to give for each
 
     def name(self, location: str) -> str:
         return location.removeprefix(self.root).lstrip("/")
 
 
-def find_media(inputs: list[str], leave_out: Path) -> Media:
-    """`leave_out` is where annotated copies go."""
-    ours, found = str(leave_out.resolve()), set()
+def find_media(inputs: list[str], is_output: Callable[[str], bool]) -> Media:
+    found: set[str] = set()
     for given in inputs:
         named = _files(given)
-        files = [file for file in named if locations.is_remote(file) or not is_within(str(Path(file).resolve()), ours)]
+        files = [file for file in named if not is_output(file)]
         if not files:
-            where = given + f", outside {leave_out}" * bool(named)
+            where = f"{given}, apart from annotated copies" if named else given
             raise OxherdError(
                 f"No images or videos at {where}. Give a file, a folder, a quoted glob or an s3:// prefix."
             )
         found.update(files)
-    ordered = sorted(found)
+    unread = {file: _why_unread(file) for file in sorted(found) if file.lower().endswith(_UNREAD)}
+    ordered = sorted(found.difference(unread))
     root = posixpath.commonprefix(ordered).rpartition("/")[0]
     videos = [file for file in ordered if file.lower().endswith(VIDEO_SUFFIXES)]
-    return Media(root, sorted(found.difference(videos)), videos)
+    return Media(root, sorted(found.difference(videos, unread)), videos, unread)
+
+
+def _why_unread(file: str) -> str:
+    suffix = "." + file.rpartition(".")[2].lower()
+    return f"{suffix} files are not read. Convert it to {'MP4' if suffix in UNREAD_VIDEO_SUFFIXES else 'JPEG or PNG'}"
 
 
 def _files(given: str) -> list[str]:
@@ -46,9 +63,20 @@ def _files(given: str) -> list[str]:
         if system.isfile(location):
             return [location]
         if system.exists(location):
-            return list(list_files(location, IMAGE_SUFFIXES + VIDEO_SUFFIXES))
-        if scheme:  # a prefix need not end at a slash
+            files = list(list_files(location, _MEDIA))
+        elif scheme:  # a prefix need not end at a slash
             files = [scheme + file for file in system.glob(location if glob.has_magic(location) else f"{location}*")]
         else:  # relative to the working folder, whose own name is no pattern
             files = list(map(locations.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207
-    return [file for file in files if file.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]
+    return [file for file in files if file.lower().endswith(_MEDIA) and not _is_typescript(file)]
+
+
+def _is_typescript(file: str) -> bool:
+    """Text has no zero byte unless it is UTF-16, and a transport stream has one in its first packets."""
+    if not file.lower().endswith(TYPESCRIPT_SUFFIXES):
+        return False
+    try:
+        head = next(locations.read_each([file], head=4096))
+    except OxherdError:  # reading it as a video reports that
+        return False
+    return bool(head) and (b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
