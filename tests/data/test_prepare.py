@@ -18,6 +18,7 @@ from oxherd import locations
 from oxherd.api.prepare import open_data
 from oxherd.config.dataset import DatasetConfig
 from oxherd.config.storage import Storage
+from oxherd.data import build
 from oxherd.data import prepare as preparation
 from oxherd.data.dataset import Dataset
 from oxherd.data.manifest import MANIFEST
@@ -49,7 +50,8 @@ def source(tmp_path):
 
 def killed_while_preparing(source, out, **options):
     def die(done, total):
-        os.kill(os.getpid(), signal.SIGKILL)
+        if done == total:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     process = FORK.Process(target=prepare, args=(str(source), str(out)), kwargs={"progress": die, **options})
     process.start()
@@ -202,7 +204,7 @@ def test_the_fingerprint_follows_content_and_not_location(tmp_path, source):
 def test_a_newer_format_and_a_damaged_dataset_are_refused_clearly(tmp_path, source):
     out = tmp_path / "out"
     dataset = prepare(str(source), str(out))
-    assert json.loads((out / MANIFEST).read_text())["format_version"] == 1
+    assert json.loads((out / MANIFEST).read_text())["format_version"] == 2
     shard = next(out.glob("val-*"))
     os.truncate(shard, 100)
     with pytest.raises(OxherdError, match=f"{shard.name} is missing or damaged"):
@@ -211,8 +213,8 @@ def test_a_newer_format_and_a_damaged_dataset_are_refused_clearly(tmp_path, sour
         dataset.require_trainable()
     with pytest.raises(OxherdError, match=r"no test split\. It has: train, val"):
         dataset.split("test")
-    edit_json(out / MANIFEST, lambda fields: fields.update(format_version=2))
-    with pytest.raises(OxherdError, match=r"format version 2.*Upgrade"):
+    edit_json(out / MANIFEST, lambda fields: fields.update(format_version=3))
+    with pytest.raises(OxherdError, match=r"format version 3.*Upgrade"):
         Dataset.open(str(out))
 
 
@@ -231,9 +233,9 @@ def test_only_a_large_source_is_handed_to_the_cluster(tmp_path, source, monkeypa
 
     prepare(str(source), str(tmp_path / "out"), parallel=counted)
     assert calls == []
-    monkeypatch.setattr(preparation, "SMALL_SOURCE_BYTES", 1000)
+    monkeypatch.setattr(build, "SMALL_SOURCE_BYTES", 1000)
     prepare(str(source), str(tmp_path / "out"), parallel=counted)
-    assert calls == [2]
+    assert calls == [2, 2]
 
 
 @pytest.mark.slow
@@ -243,7 +245,7 @@ def test_ray_tasks_write_the_same_shards_and_pass_on_a_refusal(tmp_path, monkeyp
     from oxherd.locations import absolute
 
     source = write_coco(tmp_path / "source", {"train": photos(200)})
-    monkeypatch.setattr(preparation, "SMALL_SOURCE_BYTES", 0)
+    monkeypatch.setattr(build, "SMALL_SOURCE_BYTES", 0)
     with connect():
         assert prepare(str(source), str(tmp_path / "out"), parallel=ray_map).fingerprint == prepared(source).fingerprint
         here = os.path.realpath("/proc/self")

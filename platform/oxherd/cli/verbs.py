@@ -8,6 +8,7 @@ from oxherd.config.keys import Settings, build
 from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.storage import Storage
 from oxherd.config.verbs import UiOptions
+from oxherd.text import printable
 
 Result = dict[str, Any]  # what --json prints
 
@@ -50,7 +51,8 @@ def predict(settings: Settings) -> Result:
 
 def export(settings: Settings) -> Result:
     result = oxherd.export(**settings)
-    print(f"{result.path} ({result.bytes / 1e6:.1f} MB, {result.image_size} px) gives the same answers as the model.")
+    size = f"{result.bytes / 1e6:.1f} MB, {result.image_size} px"
+    print(f"{printable(result.path)} ({size}) gives the same answers as the model.")
     return asdict(result)
 
 
@@ -63,7 +65,7 @@ def list_models(settings: Settings) -> Result:
 
 def pull(settings: Settings) -> Result:
     result = oxherd.models.pull(**settings)
-    print(f"{result.uri} is in {result.model}")
+    print(printable(f"{result.uri} is in {result.model}"))
     return asdict(result)
 
 

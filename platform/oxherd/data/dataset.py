@@ -22,6 +22,7 @@ from oxherd.data.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, Sp
 from oxherd.data.pixel_range import Range
 from oxherd.data.shards import Record, Shard
 from oxherd.data.stored_identities import identify, read_identities
+from oxherd.data.versions import VersionHold
 from oxherd.errors import OxherdError
 
 __all__ = ["Dataset", "Record", "Split"]
@@ -139,6 +140,7 @@ class Dataset:
         self.category_ids = tuple(manifest.category_ids)
         self.fingerprint = manifest.fingerprint
         self.pixel_range = settings.pixel_range or manifest.pixel_range
+        self._hold = VersionHold(location, manifest)
         self._kept: dict[str, np.ndarray] = {}
 
     @classmethod

@@ -98,7 +98,7 @@ def open_image(content: bytes) -> ImageFile:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise TooManyPixelsError from error
     except (OSError, ValueError, RuntimeError) as error:
-        raise OxherdError("the file is not a readable JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF image") from error
+        raise OxherdError("the file is not a readable image, such as JPEG, PNG, WebP, AVIF, BMP or TIFF") from error
     if image.width * image.height > MAX_PIXELS:
         raise TooManyPixelsError
     orientation = _orientation(image)

@@ -12,7 +12,7 @@ UNFINISHED = "oxherd-unfinished"
 """Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
 REPORT_FILES = REPORT_TEXT, REPORT_JSON, REPORT_PICTURE = ("report.txt", "report.json", "samples.jpg")
 SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
-IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.arrow"
+IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.bin"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
 

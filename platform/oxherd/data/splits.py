@@ -31,7 +31,7 @@ def settle_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit
             splits["train"] = splits["train"] + _not_in(splits.pop(name), splits["train"])
     for name in [name for name in ("val", "test") if name in splits]:
         twins = _twins(splits["train"], splits[name])
-        for index, twin in twins.items():
+        for index, twin in sorted(twins.items()):
             place = f"{splits['train'][index].labels.name}, a copy of {splits[name][twin].labels.name}"
             annotations.problems.add(f"train_{name}_leakage", place)
         splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in twins]

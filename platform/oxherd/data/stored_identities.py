@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import platformdirs
-import pyarrow as pa
 
 from oxherd import locations
-from oxherd.data.identity import BYTES, Identities, as_identities, identity_of, thumbnail_of
+from oxherd.data.identity import Identities, as_identities, identity_of, thumbnail_of
 from oxherd.data.parallel import thread_map
 from oxherd.data.shards import Record
 from oxherd.errors import OxherdError
@@ -17,15 +16,10 @@ from oxherd.errors import OxherdError
 if TYPE_CHECKING:
     from oxherd.data.dataset import Split
 
-_SCHEMA = pa.schema([("identity", pa.binary(BYTES))])
-
 
 def write_identities(folder: str, split: str, identities: Identities) -> str:
     """Returns the file's name, which follows from its content, as a shard's does."""
-    column = pa.Array.from_buffers(pa.binary(BYTES), len(identities), [None, pa.py_buffer(identities.tobytes())])
-    with pa.ipc.new_file(sink := pa.BufferOutputStream(), _SCHEMA) as writer:
-        writer.write_batch(pa.record_batch([column], _SCHEMA))
-    name = _name(split, content := sink.getvalue().to_pybytes())
+    name = _name(split, content := identities.tobytes())
     locations.write(f"{folder}/{name}", content)
     return name
 
@@ -34,7 +28,7 @@ def read_identities(folder: str, split: str, name: str) -> Identities:
     content = locations.read(f"{folder}/{name}")
     if _name(split, content) != name:
         raise OxherdError(f"{folder}/{name} is damaged. Copy or prepare the dataset again.")
-    return as_identities(pa.ipc.open_file(content).get_batch(0)["identity"].buffers()[1].to_pybytes())
+    return as_identities(content)
 
 
 def identify(split: "Split") -> Identities:
@@ -57,4 +51,4 @@ def _identity(record: Record) -> np.ndarray:
 
 
 def _name(split: str, content: bytes) -> str:
-    return f"identities-{split}-{hashlib.sha256(content).hexdigest()[:12]}.arrow"
+    return f"identities-{split}-{hashlib.sha256(content).hexdigest()[:12]}.bin"

@@ -18,17 +18,19 @@ from pydantic import BaseModel
 
 from oxherd import locations
 from oxherd.data.file_locks import remove_unless_locked
-from oxherd.data.manifest import SHARD_NAME, Manifest
+from oxherd.data.manifest import IDENTITIES_NAME, SHARD_NAME, Manifest
 
 FOLDER = ".oxherd-versions"
 KEPT_SECONDS = 30 * 24 * 3600
-FILE_NAME = SHARD_NAME
+FILE_NAME = f"{SHARD_NAME}|{IDENTITIES_NAME}"
 """Fits every name that `files_of` can give."""
 
 
 def files_of(manifest: Manifest) -> frozenset[str]:
     """The files that a reader of this manifest opens. Each is named by its content, so versions share them."""
-    return frozenset(shard.name for split in manifest.splits.values() for shard in split.shards)
+    splits = manifest.splits.values()
+    identities = (split.identities for split in splits if split.identities)
+    return frozenset([*(shard.name for split in splits for shard in split.shards), *identities])
 
 
 class Replaced(BaseModel):

@@ -11,6 +11,7 @@ from oxherd.errors import OxherdError
 from oxherd.inference.classes import match_classes
 from oxherd.inference.detector import Detector
 from oxherd.inference.metrics import ScoredImage
+from oxherd.text import printable
 
 
 def require_common_classes(known: Sequence[str], classes: Sequence[str]) -> None:
@@ -47,4 +48,4 @@ def detect_in_split(
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
+    return ", ".join(map(printable, names[:4])) + (", ..." if len(names) > 4 else "")

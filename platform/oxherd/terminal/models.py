@@ -48,10 +48,11 @@ def print_promotion(result: "Promotion") -> None:
     for number, scores in result.scores.items():
         role = "candidate" if number == result.candidate else "champion"
         metric = "AP_dense" if "AP_dense" in scores.metrics else "AP"
-        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on the {result.split} split of {result.data}")
+        where = printable(f"the {result.split} split of {result.data}")
+        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on {where}")
     if result.promoted:
         before = f", in place of version {result.former_champion}" if result.former_champion else ""
-        print(f"{result.name}@champion is now version {result.candidate}{before}.")
+        print(f"{printable(result.name)}@champion is now version {result.candidate}{before}.")
     elif result.lost_classes:
         lost = printable(", ".join(result.lost_classes))
         print(f"Version {result.candidate} has not learnt these classes of the champion: {lost}.")

@@ -1,0 +1,57 @@
+"""Pictures that behave as photos do under compression, and sequences of them as cameras make."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from tests.data.builders import Photo, encode
+
+SIZE = WIDTH, HEIGHT = 160, 120
+
+
+def landscape(seed, size=SIZE):
+    rng = np.random.default_rng([7, seed])
+    hills = cv2.resize(rng.uniform(20, 200, (4, 5, 3)), size, interpolation=cv2.INTER_CUBIC)
+    return hills + cv2.resize(rng.normal(0, 12, (size[1] // 4, size[0] // 4, 3)), size)
+
+
+def shot(name, ground, boxes, shake=(0, 0), exposure=0, noise_seed=0):
+    """Bright objects on a ground, through a camera that may have moved by a few pixels."""
+    pixels = ground.copy()
+    for _, x1, y1, x2, y2 in boxes:
+        pixels[y1:y2, x1:x2] += 70
+    pixels = np.roll(pixels, shake[::-1], (0, 1)) + exposure
+    pixels += np.random.default_rng(noise_seed).normal(0, 2, pixels.shape[:2])[..., None]
+    moved = [(label, *(np.add(corners, shake * 2).tolist())) for label, *corners in boxes]
+    return Photo(name, moved, ground.shape[1::-1], encode(pixels.clip(0, 255).astype(np.uint8), quality=92))
+
+
+def random_boxes(seed, side=30, size=SIZE):
+    rng = np.random.default_rng([8, seed])
+    corners = rng.integers(6, np.subtract(size, side + 12), (rng.integers(1, 3), 2)).tolist()
+    return [(label, x, y, x + side, y + side) for label, (x, y) in zip(("cat", "dog"), corners, strict=False)]
+
+
+def photo(number):
+    return shot(f"{number}.jpg", landscape(number), random_boxes(number))
+
+
+def clip(number, frames):
+    ground, boxes = landscape(number), random_boxes(number)
+    return [
+        shot(f"{number}_{frame}.jpg", ground, boxes, (frame // 2, frame % 2), frame - frames / 2, noise_seed=frame)
+        for frame in range(frames)
+    ]
+
+
+def fixed_camera(numbers, side, size=SIZE, camera=0):
+    ground = landscape(camera, size)
+    return [shot(f"{n}.jpg", ground, random_boxes(n, side, size), noise_seed=n) for n in numbers]
+
+
+def saved_again(original, name, kind="JPEG", scale=1, **options):
+    pixels = cv2.imdecode(np.frombuffer(original.content, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+    pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    boxes = [(label, *(scale * corner for corner in corners)) for label, *corners in original.boxes]
+    return replace(original, name=name, boxes=boxes, size=pixels.shape[1::-1], content=encode(pixels, kind, **options))
