@@ -87,19 +87,28 @@ def test_an_image_with_broken_labels_is_not_taken_for_background(tmp_path, write
     assert problems(dataset) == {"unreadable_labels": 1}
 
 
-def test_images_without_label_files_are_background_unless_most_are_so(tmp_path):
+def test_images_without_label_files_are_background_up_to_a_quarter(tmp_path):
     root = write_yolo(tmp_path / "source", {"train": photos(10), "val": photos(2, "held")})
     labels = sorted((root / "labels/train").iterdir())
-    for file in labels[:5]:
+    for file in labels[:2]:
         file.unlink()
-    assert problems(prepared(root)) == {"image_without_labels": 5}
-    assert prepared(root).summary()["splits"]["train"] == {"images": 10, "boxes": 10}
-    for file in labels[5:9]:
-        file.unlink()
-    with pytest.raises(OxherdError, match="9 of 10 train images have no label file"):
+    assert problems(prepared(root)) == {"image_without_labels": 2}
+    assert prepared(root).summary()["splits"]["train"] == {"images": 10, "boxes": 16}
+    labels[2].unlink()
+    with pytest.raises(OxherdError, match="3 of 10 train images have no label file"):
         prepared(root)
-    assert len(prepared(root, unlabelled="skip").split("train")) == 1
+    assert len(prepared(root, unlabelled="skip").split("train")) == 7
     assert len(prepared(root, unlabelled="background").split("train")) == 10
+
+
+def test_a_test_split_may_have_no_labels_but_not_half_of_them(tmp_path):
+    root = write_yolo(tmp_path / "source", TWO_SPLITS | {"test": photos(4, "new")})
+    for number in (0, 1):
+        (root / f"labels/test/new{number}.txt").unlink()
+    with pytest.raises(OxherdError, match="2 of 4 test images have no label file"):
+        prepared(root)
+    shutil.rmtree(root / "labels/test")
+    assert prepared(root).summary()["splits"]["test"] == {"images": 4, "boxes": 0}
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)

@@ -29,7 +29,7 @@ from tests.data.builders import (
 )
 
 each_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-NAMES = ("Cat", "no", "007", "a&b <c>", "traffic light", "猫", "[bold]x")
+NAMES = ("Yak", "no", "007", "a&b <c>", "traffic light", "猫", "[bold]x")
 
 
 @st.composite
@@ -105,14 +105,6 @@ def test_no_box_is_dropped_from_a_crowded_image(tmp_path, write):
 
 
 @each_format
-def test_class_names_come_from_the_data_with_their_case(tmp_path, write):
-    splits = {"train": [Photo("a.jpg", [("RBC", 1, 1, 9, 9), ("rbc", 9, 9, 20, 20)])], "val": [Photo("b.jpg")]}
-    dataset = prepared(write(tmp_path / "source", splits, ("RBC", "rbc")))
-    assert dataset.classes == ("RBC", "rbc")
-    assert problems(dataset) == {"similar_class_names": 1}
-
-
-@each_format
 def test_a_train_split_without_boxes_is_refused(tmp_path, write):
     with pytest.raises(OxherdError, match=r"train split .* has no boxes"):
         prepared(write(tmp_path / "source", {"train": [Photo("a.jpg")], "val": photos(2)}))
@@ -147,6 +139,18 @@ def test_coco_keeps_ids_crowds_and_areas_and_takes_boxes_from_polygons(tmp_path)
     assert (dataset.classes, dataset.category_ids, record.image_id) == (("car", "brush"), (3, 90), 802)
     assert record.boxes.tolist() == [[1, 1, 11, 11], [2, 2, 7, 6], [5, 6, 20, 30]]
     assert (record.areas.tolist(), record.crowd.tolist()) == ([42.5, 20, 360], [True, False, False])
+
+
+def test_a_mask_drawn_in_cvat_is_no_crowd_unless_it_is_marked_as_one(tmp_path):
+    root = write_coco(tmp_path / "source", {"val": [Photo("a.jpg", [("cat", x, 1, x + 5, 9) for x in (1, 20, 40)])]})
+    extras = [{"attributes": {"occluded": False}}, {"attributes": {"occluded": False, "is_crowd": True}}, {}]
+
+    def as_masks(document):
+        for entry, extra in zip(document["annotations"], extras, strict=True):
+            entry.update(extra, iscrowd=1, segmentation={"counts": [5, 3067], "size": [48, 64]})
+
+    edit_json(root / "annotations/instances_val2017.json", as_masks)
+    assert prepared(root).split("val")[0].crowd.tolist() == [False, True, True]
 
 
 def test_roboflows_parent_category_is_no_class_even_under_its_childs_name(tmp_path):
@@ -192,8 +196,8 @@ def test_each_kind_of_yolo_row_becomes_its_box(tmp_path, row, extra):
 
 def test_a_polygon_that_touches_the_edges_is_not_taken_for_keypoints(tmp_path):
     root = write_yolo(tmp_path / "source", {"val": photos(1)})
-    put(root / "labels/val/img0.txt", "1 0.5 0.5 0.75 0.25 0.75 0.5 1 0.75 0.5 1")
-    assert all_boxes(prepared(root)) == {"img0.jpg": [("dog", 32, 12, 64, 48)]}
+    put(root / "labels/val/img0.txt", "1 0.5 0.5 0.75 0.25 0.75 0.5 1 0.75 0.5 1\n0 0.25 0.25 0.75 0.25 0.5 0.75")
+    assert all_boxes(prepared(root)) == {"img0.jpg": [("dog", 32, 12, 64, 48), ("cat", 16, 12, 48, 36)]}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from oxherd.data.layout import split_in
+from oxherd.config.dataset import DatasetConfig
+from oxherd.data.formats import read_source
+from oxherd.data.source import Source
+from oxherd.data.split_names import split_in
 from oxherd.errors import OxherdError
 from tests.data.builders import (
     TWO_SPLITS,
@@ -316,13 +319,79 @@ def test_a_folder_named_for_its_split_outranks_one_named_for_its_subject(tmp_pat
     [
         ("covid_test_kits.json", {"train", "val"}),
         ("train/test_tubes.json", {"train", "val"}),
+        ("test_tubes.json", {"train", "val"}),
+        ("valid_tickets.json", {"train", "val"}),
         ("pets_test.json", {"test"}),
+        ("test-dev2017.json", {"test"}),
         ("val_small.json", {"val"}),
     ],
 )
 def test_a_word_in_the_subject_of_a_lone_annotation_file_is_no_split(tmp_path, file, splits):
     put_images(put(tmp_path / "source" / file, json.dumps(coco_document(photos(5)))).parent, photos(5))
     assert prepared(tmp_path / "source").summary()["splits"].keys() == splits
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"beaker": None, "test_tube": None},
+        {"train_station": None, "test_track": None},
+        {"tube": None, "test_tube": None},
+        {"valid_ticket": None, "invalid_ticket": None},
+        {"thermometer": None, "covid_test": None},
+        {"pets": None, "pets_test": "test"},
+        {"train_pets": "train", "test_pets": "test"},
+        {"train": "train", "test_night": "test"},
+        {"train_day": "train", "valid_night": "val"},
+        {"day": None, "val_night": "val"},
+    ],
+    ids="+".join,
+)
+@pytest.mark.parametrize("named", ["folders", "files"])
+def test_an_everyday_word_is_a_split_only_if_the_names_beside_it_are(tmp_path, splits, named):
+    root = tmp_path / "source"
+    for number, name in enumerate(splits):
+        items = photos(1, f"img{number}")
+        if named == "folders":
+            put_yolo(root / "images" / name, root / "labels" / name, items)
+        else:
+            put_images(put(root / f"{name}.json", json.dumps(coco_document(items))).parent, items)
+    _, annotations = read_source(Source(str(root)), DatasetConfig())
+    assert [image.split for image in sorted(annotations.images, key=lambda i: i.path[-6:])] == list(splits.values())
+    assert any("test_tube" in note for note in annotations.notes) == ("test_tube" in splits)
+
+
+def test_a_chosen_file_is_a_split_if_the_files_beside_it_are(tmp_path):
+    for split in ("train", "test"):
+        put_images(put(tmp_path / f"source/{split}_pets.json", json.dumps(coco_document(photos(2)))).parent, photos(2))
+    assert boxes_of(prepared(tmp_path / "source/test_pets.json")) == expected({"test": photos(2)})
+
+
+def test_vott_gives_its_splits_in_a_list_for_each_class(tmp_path):
+    root = write_voc(tmp_path / "source", TWO_SPLITS)
+    for split, items in TWO_SPLITS.items():
+        (root / f"ImageSets/Main/{split}.txt").unlink()
+        for name, flag in (("cat", 1), ("sea_bird", -1)):
+            put(root / f"ImageSets/Main/{name}_{split}.txt", "\n".join(f"{photo.name} {flag}" for photo in items))
+    dataset = prepared(root)
+    assert (boxes_of(dataset), problems(dataset)) == (expected(TWO_SPLITS), {})
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        {"images": [{"filename": "icon.png", "scale": "2x"}], "info": {}},
+        {"name": "viewer", "licenses": [{"type": "MIT"}]},
+        {"images": ["a.png"], "categories": ["shoes"]},
+        {"images": [{"uri": "data:" + "A" * 70_000}]},
+    ],
+    ids=["icons", "package", "shop", "long"],
+)
+@pytest.mark.parametrize("write", [write_yolo, write_coco])
+def test_another_programs_json_is_not_taken_for_coco(tmp_path, write, foreign):
+    root = write(tmp_path / "source", TWO_SPLITS)
+    put(root / "app/contents.json", json.dumps(foreign))
+    assert boxes_of(prepared(root)) == expected(TWO_SPLITS)
 
 
 @pytest.mark.parametrize("other", ["no_mask", "faces"])

@@ -75,7 +75,7 @@ def test_bccd_matches_its_xml(real, shared_data):
             found = re.findall(pattern, (shared_data / f"bccd/Annotations/{stem}.xml").read_text(), re.DOTALL)
             tally[f"{stem}.jpg"] = Counter(name for name, x1, y1, x2, y2 in found if x1 != x2 and y1 != y2)
         assert stored(dataset, split) == tally
-    assert problems(dataset) == {"degenerate_box": 2}
+    assert problems(dataset) == {"degenerate_box": 2, "near_duplicate_box": 7}
 
 
 def test_aquarium_matches_its_text_files(real, shared_data):

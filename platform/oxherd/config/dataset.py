@@ -22,7 +22,9 @@ class ReadingConfig(Group):
     size_mismatch: Literal["auto", "scale", "keep"] = "auto"
     """Whether boxes are scaled or kept as written when an image is not the size that its labels record."""
     unlabelled: Literal["auto", "background", "skip"] = "auto"
-    """What an image with no VOC or YOLO label file is; auto takes it as background unless most images have none."""
+    """What an image with no VOC or YOLO label file is; auto takes it as background unless over a quarter have none."""
+    yolo_rows: Literal["auto", "polygons", "keypoints"] = "auto"
+    """What YOLO rows longer than a box hold; auto tells from the whole dataset, and stops if it cannot."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
     """Share of the training images held out when the source has no validation split."""
     split_seed: NonNegativeInt = 0

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxherd.config.dataset import DatasetConfig
-from oxherd.data.layout import plain_spelling
+from oxherd.data.class_names import ClassNames, plain_spelling
 from oxherd.data.problems import Problems
 from oxherd.data.source import Source
+from oxherd.data.suffixes import UNREAD_IMAGE_SUFFIXES
 from oxherd.errors import OxherdError
 from oxherd.text import valid_utf8
 
 MAX_BOXES_PER_IMAGE = 20_000
+CROWD_ATTRIBUTES = ("iscrowd", "is_crowd", "crowd")
+"""What users of CVAT call the attribute that marks a crowd."""
 
 Box = tuple[float, float, float, float]
 Row = tuple[float, float, float, float, int, bool, bool, float]
@@ -32,6 +35,11 @@ class LabelledImage:
     recorded_size: tuple[float, float] | None = None
     relative: bool = False  # corners are shares of the image's width and height
     image_id: int | None = None
+    as_displayed: bool = False  # the boxes follow the photo's EXIF turn, whatever size is recorded
+
+    def fits(self, size: tuple[float, float]) -> bool:
+        """Whether every box lies in a frame of this width and height, give or take a pixel."""
+        return not (self.rows[:, :4] > (size[0] + 1, size[1] + 1) * 2).any()
 
 
 class Annotations:
@@ -46,34 +54,45 @@ class Annotations:
         self.lost: defaultdict[str, Problems] = defaultdict(Problems)
         """By split, the problems that cost a whole image."""
         self.notes: list[str] = []
-        self._indices: dict[str, int] = {}
+        self.reported: set[str] = set()
+        """The photos that are left out, and that a problem or a note already tells of."""
+        self._classes = ClassNames()
+        self._indices: dict[str, int] = {}  # by every spelling met
         self._taken_ids: set[int] = set()
 
     def class_index(self, name: str, category_id: int | None = None) -> int:
         """The name decides, so files may number their classes differently. The first id given for it is kept."""
         name = valid_utf8(plain_spelling(name).strip())
-        if name not in self._indices:
+        if name in self._indices:
+            return self._indices[name]
+        index = self._classes.find(name)
+        if index is None:
             if category_id is None or category_id in self._taken_ids:
                 category_id = max(self._taken_ids, default=-1) + 1
-            self._indices[name] = len(self._indices)
+            index = self._classes.append(name)
             self.category_ids[name] = category_id
             self._taken_ids.add(category_id)
-        return self._indices[name]
+        else:
+            self.problems.add("similar_class_names", f"{self._classes.names[index]} and {name}")
+        self._indices[name] = index
+        return index
 
     def declare_classes(self, names: dict[int, str], file: str) -> dict[int, int]:
         """Takes a file's class list, and gives the class index for each of its numbers."""
-        indices = {number: self.class_index(names[number], number) for number in sorted(names)}
-        self.problems.add("repeated_class_name", self.source.name(file), len(indices) - len(set(indices.values())))
-        return indices
+        self.problems.add("repeated_class_name", self.source.name(file), len(names) - len(set(names.values())))
+        return {number: self.class_index(names[number], number) for number in sorted(names)}
 
     def sort_classes(self) -> None:
-        """For formats with no class list, so that the order does not depend on which file came first."""
-        names = sorted(self._indices)
-        new_index = np.argsort([self._indices[name] for name in names])
+        """For formats with no class list, so that neither order nor spelling depends on which file came first."""
+        names: dict[int, str] = {}
+        for name in sorted(self._indices):
+            names.setdefault(self._indices[name], name)
+        new_index = np.argsort(list(names))
         for image in self.images:
             image.rows[:, LABEL] = new_index[image.rows[:, LABEL].astype(int)]
-        self._indices = {name: index for index, name in enumerate(names)}
-        self.category_ids = dict(self._indices)
+        self._classes = ClassNames(names.values())
+        self._indices = {name: int(new_index[index]) for name, index in self._indices.items()}
+        self.category_ids = {name: index for index, name in enumerate(names.values())}
 
     def add(
         self,
@@ -84,6 +103,7 @@ class Annotations:
         recorded_size: tuple[object, object] = (None, None),
         relative: bool = False,
         image_id: int | None = None,
+        as_displayed: bool = False,
     ) -> None:
         if len(rows) > MAX_BOXES_PER_IMAGE:
             raise OxherdError(
@@ -92,13 +112,31 @@ class Annotations:
             )
         table = np.array(rows, np.float64).reshape(-1, 8)
         name, size = self.source.name(path), _valid_size(*recorded_size)
-        self.images.append(LabelledImage(path, name, label_file, split, table, size, relative, image_id))
+        self.images.append(LabelledImage(path, name, label_file, split, table, size, relative, image_id, as_displayed))
+
+    def leave_out(self, kind: str, path: str) -> None:
+        """Reports a photo or a video that is not used, once."""
+        if path not in self.reported:
+            self.reported.add(path)
+            self.problems.add(kind, self.source.name(path))
+
+    def lose_unread(self, path: str, split: str | None) -> None:
+        """Counts against its split, once, a labelled photo of a kind that is not read."""
+        if path not in self.reported:
+            self.reported.add(path)
+            self.lost[split or "train"].add("unread_image", self.source.name(path))
 
     def only_match(self, matches: list[str], place: str, split: str | None, kind: str = "missing_image") -> str | None:
-        """The image that a label refers to. If there is not exactly one, that is recorded as `kind`."""
+        """The image that a label refers to; of identical files, any will do. If there is none, that is `kind`."""
+        if matches and matches[0].lower().endswith(UNREAD_IMAGE_SUFFIXES):
+            self.lose_unread(matches[0], split)
+            return None
         if len(matches) == 1:
             return matches[0]
+        if matches and self.source.are_identical(matches):
+            return max(matches, key=lambda path: path.count("/"))  # images/1.jpg rather than a stray 1.jpg
         if matches:
+            self.reported.update(matches[:3])
             kind, place = "ambiguous_image", f"{place}: {' or '.join(map(self.source.name, matches[:3]))}"
         self.lost[split or "train"].add(kind, place)
         return None

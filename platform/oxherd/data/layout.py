@@ -3,65 +3,42 @@
 import functools
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
 
 from oxherd import locations
+from oxherd.data.class_names import plain_spelling
 from oxherd.data.source import Source
-from oxherd.data.suffixes import IMAGE_SUFFIXES
+from oxherd.data.split_names import final_split, is_kind_folder, plain_split, split_in, splits_among, whole_split
+from oxherd.data.suffixes import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
 
 SPLITS = ("train", "val", "test")
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "trainset", "minitrain"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
-# Folders named for the kind of file in them. Without these, a label's path and its image's path are the same.
-_KIND_FOLDER = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annots?|anns?|xmls?|txts?|\.{0,2}")
-# Words that say nothing of a name's subject, so that obj_Validation_data is as plain as `val`.
-_FILLER = re.compile(rf"{_KIND_FOLDER.pattern}|photos?|obj|data(set)?|set|split|instances|coco|json")
+_PHOTO_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES
 _MASK = re.compile(r"/(segmentation(class|object)\w*|masks?)/[^/]+\.png$", re.IGNORECASE)
 
 Key = tuple[str, ...]
 
 
-def split_in(name: str) -> str | None:
-    """`instances_val2017`, `obj_Train_data` and `trainImages` each name a split; `interval` does not."""
-    splits = [_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS]
-    return "train" if splits[-2:] == ["train", "val"] else splits[-1] if splits else None
-
-
-def _words(name: str) -> list[str]:
-    words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    return [word for word in words if not _FILLER.fullmatch(word)]
-
-
-def _plain_split(name: str) -> str | None:
-    """Of a name that says nothing else: `val2017` or `val_images`, but not `test_tube`."""
-    return whole_split(name) or (split_in(name) if set(_words(name)) <= _SPLIT_WORDS.keys() else None)
-
-
 def split_in_path(path: str) -> str | None:
     """Of a file directly in a split's folder, such as val/1.jpg or val/images/1.jpg."""
     folders = _folder_key(posixpath.dirname(path))
-    return _plain_split(folders[-1]) if folders else None
+    return plain_split(folders[-1]) if folders else None
 
 
-def is_kind_folder(name: str) -> bool:
-    return bool(_KIND_FOLDER.fullmatch(name.lower()))
+def splits_of_files(files: Sequence[str]) -> dict[str, str | None]:
+    """By their names alone. A lone file has no others to go by, and names a split by ending in it."""
+    names = {file: posixpath.basename(file).rpartition(".")[0] for file in files}
+    splits = splits_among(names.values())
+    return {file: splits[name] or (final_split(name) if len(files) == 1 else None) for file, name in names.items()}
 
 
 def stem(path: str) -> str:
-    """A file's name without folders or an image's suffix, in the form in which names are compared."""
+    """A file's name without folders or a photo's suffixes, in the form in which names are compared."""
     name = _comparable(path.replace("\\", "/").rpartition("/")[2])
-    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
-
-
-def plain_spelling(text: str) -> str:
-    """macOS stores accents as separate characters, and pasted text brings no-break spaces. Both look the same."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    while name.endswith(_PHOTO_SUFFIXES):  # converters leave IMG_1.heic.jpg
+        name = name.rpartition(".")[0]
+    return name
 
 
 def _comparable(text: str) -> str:
@@ -77,7 +54,7 @@ def _masks(source: Source) -> set[str]:
     """Segmentation masks are named after other images. Photos of people in mask/ and no_mask/ are not."""
     images, by_folder = source.images(), defaultdict(list)
     for path in images:
-        if _MASK.search(path, len(source.root)):
+        if _MASK.search(f"/{source.name(path)}"):
             by_folder[posixpath.dirname(path)].append(path)
     if not by_folder:
         return set()
@@ -95,17 +72,20 @@ def _masks(source: Source) -> set[str]:
 class Layout:
     """An index of a source's images."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, unread: bool = False) -> None:
+        """With `unread`, it is an index of the photos of kinds that are not read."""
         self.source = source
-        self.masks = _masks(source)
-        self.images = [path for path in source.images() if path not in self.masks]
+        self.masks = set() if unread else _masks(source)
+        self.images = source.unread_images() if unread else [i for i in source.images() if i not in self.masks]
+        self._unread = Layout(source, unread=True) if not unread and source.unread_images() else None
         self._keys = {path: self._key(path) for path in self.images}
         self._by_ending: dict[int, dict[Key, list[str]]] = {}
         self._folder_splits: dict[str, str | None] = {}
         folders = {posixpath.dirname(path) for path in self.images}
         self._folder_names = {part for folder in folders for part in _folder_key(folder)}
         self._shared_folders = set(posixpath.commonprefix([source.name(f"{f}/.").split("/") for f in folders]))
-        self._own_split = self._split_of_root()
+        self._own_split = _split_of_export(source.top) or _split_of_export(source.image_folder)
+        self._splits_by_parent = _splits_by_parent(source)
         self._splits_with_images = {self._split_of_folder(folder) for folder in folders}
 
     def split_of(self, path: str) -> str | None:
@@ -113,23 +93,22 @@ class Layout:
         return self._split_of_folder(path.rpartition("/")[0])
 
     def splits_of_label_files(self, files: Sequence[str]) -> dict[str, str | None]:
-        """From their names, or else their folders. A word that tells no file from another may be just the subject."""
-        names = {file: posixpath.basename(file).rpartition(".")[0] for file in files}
-        names_differ = len(set(map(split_in, names.values()))) > 1
-        splits = {}
-        for file, name in names.items():
-            words = _words(name) or [""]
-            if names_differ or _plain_split(name) or (len(files) == 1 and words[-1] in _SPLIT_WORDS):
-                splits[file] = split_in(name) or self.split_of(file)
-            else:  # val_small is a split, and covid_test_kits is not
-                splits[file] = self.split_of(file) or _SPLIT_WORDS.get(words[-1]) or _SPLIT_WORDS.get(words[0])
-        return splits
+        """From their names, or else their folders."""
+        splits = splits_of_files(files)
+        if self.source.chosen:  # the files beside it show that test_pets.json is a split
+            beside = self.source.with_suffix(posixpath.splitext(self.source.chosen)[1].lower())
+            among = splits_of_files([file for file in beside if posixpath.dirname(file) == self.source.root])
+            splits = {file: split or among.get(file) for file, split in splits.items()}
+        return {file: split or self.split_of(file) for file, split in splits.items()}
 
     def has_stem(self, name: str) -> bool:
-        return (stem(name),) in self._endings(1)
+        return (stem(name),) in self._endings(1) or bool(self._unread and self._unread.has_stem(name))
 
     def find(self, reference: str, label_file: str, split: str | None = None) -> list[str]:
-        """The images that fit best a path written in `label_file`, perhaps on another machine."""
+        """The images that fit best a path written in `label_file`, perhaps on another machine.
+
+        A photo of a kind that is not read is given only if no other fits.
+        """
         reference = reference.strip().replace("\\", "/")
         folder = label_file.rpartition("/")[0]
         wanted = reference if re.match(r"/|\w+:/", reference) else f"{folder}/{reference}"
@@ -138,8 +117,10 @@ class Layout:
         key = self._key(wanted)
         matches = self._longest_ending(key)
         matches = [path for path in matches if self._is_plausible(path, key, _folder_key(folder), split)]
+        if not matches and unquote(reference) != reference:
+            return self.find(unquote(reference), label_file, split)
         if not matches:
-            return self.find(unquote(reference), label_file, split) if unquote(reference) != reference else []
+            return self._unread.find(reference, label_file, split) if self._unread else []
         if len(matches) == 1:
             return matches
         ranks = [self._rank(path, wanted, label_file, split) for path in matches]
@@ -160,7 +141,9 @@ class Layout:
         return found
 
     def _outside(self, reference: str, label_file: str) -> list[str]:
-        """A path that leads out of the source to a real file is followed."""
+        """A path that leads out of the source to a real file is followed, unless the user said where to look."""
+        if self.source.image_folder:
+            return []
         path = locations.join(posixpath.dirname(label_file), reference.strip().replace("\\", "/"))
         if locations.is_remote(path) or not path.lower().endswith(IMAGE_SUFFIXES) or not locations.exists(path):
             return []
@@ -213,25 +196,40 @@ class Layout:
 
     def _split_of_folder(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
-            parts = self.source.name(f"{folder}/.").split("/")[::-1]  # the nearest first
+            steps = _steps(self.source, folder)[::-1]  # the nearest first
             # A folder around all the images, such as my_test_project, is not a split unless that is its whole name.
-            plain = [whole_split(part) if part in self._shared_folders else _plain_split(part) for part in parts]
-            hinted = [split_in(part) for part in parts if part not in self._shared_folders]
+            plain = [whole_split(name) if name in self._shared_folders else plain_split(name) for _, name in steps]
+            hinted = [
+                self._splits_by_parent.get(parent, {}).get(name)
+                for parent, name in steps
+                if name not in self._shared_folders
+            ]
             self._folder_splits[folder] = next(filter(None, plain + hinted), self._own_split)
         return self._folder_splits[folder]
 
-    def _split_of_root(self) -> str | None:
-        """A source that is one split of a larger export, such as export/valid, stays that split."""
-        parent, name = posixpath.split(self.source.root)
-        split = whole_split(name)
-        return split if split and "train" in map(whole_split, locations.contents_of(parent)) else None
+
+def _steps(source: Source, folder: str) -> list[tuple[Key, str]]:
+    """Each folder on the way down to this one, as the folders above it and its name."""
+    parts = source.name(f"{folder}/.").split("/")
+    return [(tuple(parts[:depth]), name) for depth, name in enumerate(parts)]
+
+
+def _splits_by_parent(source: Source) -> dict[Key, dict[str, str | None]]:
+    children = defaultdict(set)
+    for folder in {path.rpartition("/")[0] for path in source.files}:
+        for parent, name in _steps(source, folder):
+            children[parent].add(name)
+    return {parent: splits_among(names) for parent, names in children.items()}
+
+
+def _split_of_export(folder: str | None) -> str | None:
+    """A folder that is one split of a larger export, such as export/valid, stays that split."""
+    parent, name = posixpath.split(folder or "")
+    split = whole_split(name)
+    return split if split and "train" in map(whole_split, locations.contents_of(parent)) else None
 
 
 def dataset_folder(folder: str) -> str:
     """`pets` for pets/images/train and for pets/valid/images."""
     parent, name = posixpath.split(folder)
     return dataset_folder(parent) if name and (split_in(name) or is_kind_folder(name)) else folder
-
-
-def whole_split(name: str) -> str | None:
-    return _SPLIT_WORDS.get(name.lower().rstrip("0123456789_-"))

@@ -5,17 +5,20 @@ import numpy as np
 from oxherd.config.dataset import DatasetConfig
 from oxherd.data.annotations import AREA, CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.images import PlainImage
+from oxherd.data.overlaps import overlapping_pairs
 from oxherd.data.problems import Problems
 
 ROUNDING = 0.05
 """Pixels. Less than this comes from how numbers were printed, and is not worth reporting."""
+SAME_BOX_IOU = 0.9
 
 Size = tuple[int, int]
 
 
 def labels_orientation(labels: LabelledImage, image: PlainImage, settings: DatasetConfig, problems: Problems) -> int:
     """The EXIF turn that the labeller saw. 1 is the stored pixels."""
-    if settings.exif == "auto" and labels.recorded_size == image.stored_size != image.displayed_size:
+    records_stored_size = labels.recorded_size == image.stored_size != image.displayed_size
+    if settings.exif == "auto" and records_stored_size and not labels.as_displayed:
         problems.add("exif_ignored", labels.name)
         return 1
     return 1 if settings.exif == "stored" else image.orientation
@@ -30,9 +33,7 @@ def pixel_scale(
         return size
     if recorded is None or recorded in (image.stored_size, image.displayed_size) or not len(labels.rows):
         return 1, 1
-    policy = (
-        _mismatch_policy(labels.rows, recorded, size) if settings.size_mismatch == "auto" else settings.size_mismatch
-    )
+    policy = _mismatch_policy(labels, recorded, size) if settings.size_mismatch == "auto" else settings.size_mismatch
     place = f"{labels.name}: {size[0]}x{size[1]}, recorded as {recorded[0]:g}x{recorded[1]:g}"
     problems.add(
         {"scale": "size_mismatch_scaled", "keep": "size_mismatch_kept"}.get(policy, "size_mismatch_skipped"), place
@@ -40,10 +41,9 @@ def pixel_scale(
     return {"scale": (size[0] / recorded[0], size[1] / recorded[1]), "keep": (1, 1)}.get(policy)
 
 
-def _mismatch_policy(rows: np.ndarray, recorded: tuple[float, float], size: Size) -> str:
+def _mismatch_policy(labels: LabelledImage, recorded: tuple[float, float], size: Size) -> str:
     """Either the image was resized after labelling or the record is wrong. Where the boxes fit can tell which."""
-    reach = np.nan_to_num(rows[:, :4]).reshape(-1, 2).max(axis=0)
-    fits_recorded, fits_image = (bool((reach <= np.add(frame, 1)).all()) for frame in (recorded, size))
+    fits_recorded, fits_image = labels.fits(recorded), labels.fits(size)
     if fits_image and not fits_recorded:
         return "keep"
     same_shape = abs(recorded[1] * size[0] / recorded[0] - size[1]) <= max(1, 0.01 * size[1])
@@ -80,5 +80,10 @@ def repair_boxes(
     report("reversed_box", (written != ordered).any(axis=(1, 2)), drop=False)
     report("out_of_frame_box", (abs(clipped - ordered) > ROUNDING).any(axis=(1, 2)), drop=False)
     rows[:, :4] = clipped.reshape(-1, 4)
+    objects = np.flatnonzero(keep & (rows[:, CROWD] == 0))
+    earlier, later = (objects[pair] for pair in overlapping_pairs(rows[objects, :4], images[objects], SAME_BOX_IOU))
+    same_class = rows[earlier, LABEL] == rows[later, LABEL]
+    report("near_duplicate_box", np.isin(np.arange(len(rows)), later[same_class]), drop=False)
+    report("box_with_two_classes", np.isin(np.arange(len(rows)), later[~same_class]), drop=False)
     rows[:, AREA] = np.where((rows[:, AREA] > 0) & np.isfinite(rows[:, AREA]), rows[:, AREA], extent.prod(axis=1))
     return keep

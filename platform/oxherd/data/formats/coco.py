@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from oxherd.data.annotations import Annotations, Box, Row, enclosing_box, is_set, turned_box
+from oxherd.data.annotations import CROWD_ATTRIBUTES, Annotations, Box, Row, enclosing_box, is_set, turned_box
 from oxherd.data.layout import SPLITS, Layout
 from oxherd.data.source import Source
 from oxherd.errors import OxherdError
@@ -14,6 +14,7 @@ from oxherd.errors import OxherdError
 MAX_JSON_BYTES = 2 * 2**30
 # A long list of categories may come first. A short file with only that is a class list, such as Label Studio's notes.
 _COCO_START = re.compile(rb'[^\[{]*\{.*?"((images|annotations|licenses)"\s*:\s*\[|categories".{50000})', re.DOTALL)
+_ENTRY_KEY = re.compile(rb'"(file_name|coco_url|image_id|category_id|segmentation)"\s*:')
 _COCO_NAME = re.compile(r"(instances|annotations|train|val|test)[^/]*$", re.IGNORECASE)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
 
@@ -51,12 +52,20 @@ def read(annotations: Annotations) -> None:
 
 def _coco_files(source: Source) -> list[str]:
     files = sorted(set(source.candidates(".json")).difference(_other_tasks(source)))
-    # One that is named like annotations but is empty, or a placeholder, must be refused rather than passed over.
-    return [
-        file
-        for file, head in source.heads(files)
-        if _COCO_START.match(head) or (_COCO_NAME.search(file) and not re.search(rb"[\[{]", head))
-    ]
+    return [file for file, head in source.heads(files) if _is_coco(file, head, is_chosen=bool(source.chosen))]
+
+
+def _is_coco(file: str, head: bytes, is_chosen: bool) -> bool:
+    """Other programs' files have lists of `images` or `licenses` too. A damaged COCO file must count, to be refused."""
+    is_named = bool(_COCO_NAME.search(file))
+    if not _COCO_START.match(head):
+        return is_named and not re.search(rb"[\[{]", head)  # empty, or a placeholder
+    has_entries = bool(_ENTRY_KEY.search(head))
+    try:
+        lists = json.loads(head).keys() & {"images", "annotations", "categories"}
+    except (ValueError, RecursionError):  # longer than its head, or damaged
+        return is_chosen or is_named or has_entries or b'"categories"' in head
+    return is_chosen or len(lists) == 3 or (has_entries and (is_named or bool(lists - {"images"})))
 
 
 def _other_tasks(source: Source) -> list[str]:
@@ -84,11 +93,14 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
             rows[image_id].append((*box, classes[category_id], crowd, difficult, area))
             if from_shape:
                 annotations.problems.add("shape_to_box", f"{name}: {images[image_id]['file_name']}")
+    # Label Studio records the size of the stored pixels, and shows the labeller the photo after its EXIF turn.
+    as_displayed = "label studio" in str(document.get("info")).lower()
     found = layout.find_each([(image["file_name"], split) for image in images.values()], file)
     for (image_id, image), matches in zip(images.items(), found, strict=True):
         if path := annotations.only_match(matches, f"{image['file_name']} (in {name})", split):
             size, number = (image.get("width"), image.get("height")), image_id if isinstance(image_id, int) else None
-            annotations.add(path, file, split or layout.split_of(path), rows.pop(image_id, []), size, image_id=number)
+            its_split, its_rows = split or layout.split_of(path), rows.pop(image_id, [])
+            annotations.add(path, file, its_split, its_rows, size, image_id=number, as_displayed=as_displayed)
 
 
 def _parse(source: Source, file: str) -> dict[str, Any]:
@@ -126,10 +138,18 @@ def _compact(entry: dict[str, Any]) -> Any:
         _identifier(entry["category_id"]),
         turned or box,
         bool(turned) or not entry.get("bbox"),
-        is_set(entry.get("iscrowd")),
+        _is_crowd(entry, attributes),
         is_set(entry.get("ignore") or entry.get("difficult") or attributes.get("difficult")),
         _area(entry),
     )
+
+
+def _is_crowd(entry: dict[str, Any], attributes: dict[str, Any]) -> bool:
+    """CVAT, which gives every shape `occluded`, sets `iscrowd` to say no more than that the shape is a mask."""
+    if attributes and any(is_set(value) for name, value in attributes.items() if name.lower() in CROWD_ATTRIBUTES):
+        return True
+    is_cvat_mask = "occluded" in attributes and isinstance(entry.get("segmentation"), dict)
+    return is_set(entry.get("iscrowd")) and not is_cvat_mask
 
 
 def _box(entry: dict[str, Any]) -> Box | None:

@@ -5,10 +5,11 @@ import posixpath
 import re
 from xml.etree.ElementTree import Element
 
-from oxherd.data.annotations import Annotations, Box, Row, enclosing_box, is_set, turned_box
+from oxherd.data.annotations import CROWD_ATTRIBUTES, Annotations, Box, Row, enclosing_box, is_set, turned_box
 from oxherd.data.formats.xml_text import parse_xml, root_tag
-from oxherd.data.layout import Layout, split_in, stem
+from oxherd.data.layout import Layout, stem
 from oxherd.data.source import Source
+from oxherd.data.split_names import split_in
 from oxherd.errors import OxherdError
 
 MAX_XML_BYTES = 512 * 2**20
@@ -67,7 +68,7 @@ def _rows(image: Element, place: str, annotations: Annotations) -> list[Row]:
         if not exact:
             annotations.problems.add("shape_to_box", f"{place}, {shape.tag}")
         flags = {item.get("name", "").lower() for item in shape.iterfind("attribute") if is_set(item.text)}
-        crowd = not flags.isdisjoint(("iscrowd", "is_crowd", "crowd"))
+        crowd = not flags.isdisjoint(CROWD_ATTRIBUTES)
         rows.append((*box, annotations.class_index(label), crowd, "difficult" in flags, 0))
     return rows
 

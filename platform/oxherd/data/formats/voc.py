@@ -8,10 +8,13 @@ from xml.etree.ElementTree import Element
 from oxherd.data.annotations import Annotations, Row, enclosing_box, is_set, turned_box
 from oxherd.data.formats.sidecars import Sidecar, Sidecars
 from oxherd.data.formats.xml_text import BrokenXmlError, parse_xml, root_tag
-from oxherd.data.layout import Layout, split_in, stem
+from oxherd.data.layout import Layout, stem
 from oxherd.data.source import Source, text_lines
+from oxherd.data.split_names import split_in
 
 _LIST_NAME = re.compile(r"(train|training|trainval|val|valid|validation|test|testing)\.txt")
+_CLASS_LIST = re.compile(r".*/imagesets/main/[^/]+_(train|trainval|val|test)\.txt")
+_PRESENCE_FLAG = re.compile(rb"\s-?[01][ \t]*([\r\n]|$)")
 
 
 def recognise(source: Source) -> str | None:
@@ -24,7 +27,7 @@ def read(annotations: Annotations) -> None:
     sidecars = Sidecars(annotations, layout, relative=False)
     files = source.with_suffix(".xml")
     own_stems = {stem(file[:-4]) for file in files}
-    for file, content in source.read_each(files):
+    for file, content in source.read_each(sidecars.chosen_among(files)):
         matches = layout.find(posixpath.basename(file)[:-4], file, layout.split_of(file))
         if not matches and root_tag(content.replace(b"\0", b"")) != "annotation":
             continue
@@ -74,14 +77,25 @@ def _number(text: str | None) -> float:
     return float(text or "")
 
 
+def _image_sets(source: Source) -> dict[str, str]:
+    """Each list of images, with its name, such as trainval."""
+    texts = source.with_suffix(".txt")
+    files = [file for file in texts if _LIST_NAME.fullmatch(posixpath.basename(file).lower())]
+    files = [file for file in files if file.lower().split("/")[-2] not in ("action", "layout", "segmentation")]
+    files = [file for file in files if "/imagesets/" in file.lower()] or files
+    lists = {file: posixpath.basename(file).lower()[:-4] for file in files}
+    # VoTT writes only a list for each class, which flags every image of the split as having that class or not.
+    covered = {name if name == "trainval" else split_in(name) for name in lists.values()}
+    by_class = {file: m[1] for file in texts if (m := _CLASS_LIST.fullmatch(file.lower())) and m[1] not in covered}
+    return lists | {file: by_class[file] for file, head in source.heads(list(by_class)) if _PRESENCE_FLAG.search(head)}
+
+
 def _read_image_sets(sidecars: Sidecars, xml_stems: set[str]) -> None:
     annotations, source = sidecars.annotations, sidecars.annotations.source
-    lists = [file for file in source.with_suffix(".txt") if _LIST_NAME.fullmatch(posixpath.basename(file).lower())]
-    lists = [file for file in lists if file.lower().split("/")[-2] not in ("action", "layout", "segmentation")]
-    lists = [file for file in lists if "/imagesets/" in file.lower()] or lists
+    lists, seen = _image_sets(source), set()
     members: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for file, content in source.read_each(lists):
-        list_name = posixpath.basename(file).lower()[:-4]
+    for file, content in source.read_each(list(lists)):
+        list_name = lists[file]
         split = str(split_in(list_name))
         # Looked up from the dataset's folder, which tells VOC2007's images from VOC2012's.
         anchor = re.sub(r"/imagesets(/main)?(?=/[^/]+$)", "", file, flags=re.IGNORECASE)
@@ -90,6 +104,9 @@ def _read_image_sets(sidecars: Sidecars, xml_stems: set[str]) -> None:
                 continue
             # A line may go on with a presence flag or with the XML file's path.
             entry = line if sidecars.layout.has_stem(line) else re.sub(r"(\s+(-?[01]|\S+\.xml)|\.xml)$", "", line)
+            if (key := (posixpath.dirname(file), list_name, entry)) in seen:
+                continue
+            seen.add(key)
             matches = sidecars.layout.find(entry, anchor, split)
             if not matches and stem(entry) in xml_stems:
                 continue  # already counted as orphan labels

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from oxherd import locations
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.data.annotations import Annotations
-from oxherd.data.layout import is_kind_folder, split_in, stem, whole_split
+from oxherd.data.layout import splits_of_files, stem
 from oxherd.data.source import Source, is_within, text_lines
+from oxherd.data.split_names import is_kind_folder, split_in, whole_split
 from oxherd.data.suffixes import IMAGE_SUFFIXES
 from oxherd.errors import OxherdError
 
@@ -24,7 +25,10 @@ class Entry(NamedTuple):
 
 def descriptions(source: Source) -> list[str]:
     """YAML files that name or count classes."""
-    return [file for file, head in source.heads(source.candidates(".yaml", ".yml")) if _NAMES_KEY.search(head)]
+    files = source.candidates(".yaml", ".yml")
+    if not files and not source.chosen and source.is_labels_only:  # as data.yaml lies beside labels/
+        files = [file for file in source.with_suffix(".yaml", ".yml") if posixpath.dirname(file) == source.top]
+    return [file for file, head in source.heads(files) if _NAMES_KEY.search(head)]
 
 
 def read_description(source: Source) -> tuple[str | None, dict[str, Any]]:
@@ -51,7 +55,11 @@ def yaml_entries(file: str, description: dict[str, Any], annotations: Annotation
         for written in value if isinstance(value, list) else [value]:
             if not isinstance(written, str):
                 raise OxherdError(f"In {file}, `{key}` must be a folder, a text file, or a list of those.")
-            if path := _locate(_portable(written), _portable(base), posixpath.dirname(file), source):
+            if source.image_folder and not written.lower().endswith(".txt"):
+                path = _locate_among_images(_portable(written), source.image_folder)
+            else:
+                path = _locate(_portable(written), _portable(base), posixpath.dirname(file), source)
+            if path:
                 entries.append(_entry(split, path, source))
             else:
                 annotations.notes.append(
@@ -67,13 +75,13 @@ def darknet_entries(source: Source) -> list[Entry]:
         for key, path in re.findall(r"(train|valid)\s*=\s*(.*\.txt)", head.decode(errors="replace")):
             splits[stem(path)] = whole_split(key)
     stems = {stem(image) for image in source.images()}
-    entries = []
-    for file, head in source.heads([file for file in source.with_suffix(".txt") if stem(file[:-4]) not in stems]):
-        split = splits.get(stem(file)) or split_in(posixpath.basename(file))
-        lines = head.decode(errors="replace").lower().splitlines()
-        if split and any(line.strip().endswith(IMAGE_SUFFIXES) for line in lines):
-            entries.append(_entry(split, file, source))
-    return entries
+    lists = [
+        file
+        for file, head in source.heads([file for file in source.with_suffix(".txt") if stem(file[:-4]) not in stems])
+        if any(line.strip().endswith(IMAGE_SUFFIXES) for line in head.decode(errors="replace").lower().splitlines())
+    ]
+    named = {file: splits.get(stem(file)) or split for file, split in splits_of_files(lists).items()}
+    return [_entry(split, file, source) for file, split in named.items() if split]
 
 
 def _portable(path: str) -> str:
@@ -105,6 +113,18 @@ def _locate(entry: str, base: str, folder: str, source: Source) -> str | None:
     return None
 
 
+def _locate_among_images(entry: str, image_folder: str) -> str | None:
+    """The folder that the user gave takes the place of the entry's start, as of `images` in images/train."""
+    parts = _named_parts(entry)
+    for start in range(len(parts)):
+        subjects = [part for part in parts[start:] if not is_kind_folder(part)]
+        for ending in (parts[start:], subjects):
+            if subjects and locations.exists(path := "/".join([image_folder, *ending])):
+                return path
+    is_whole = all(map(is_kind_folder, parts)) or parts[-1] == posixpath.basename(image_folder)
+    return image_folder if is_whole else None
+
+
 def _means_the_same(dropped: list[str], ending: list[str]) -> bool:
     """`images` is not short for test/images, nor `photos` for valid/photos: each may hold every split."""
     if any(map(split_in, ending)):
@@ -115,14 +135,15 @@ def _means_the_same(dropped: list[str], ending: list[str]) -> bool:
 def _entry(split: str, path: str, source: Source) -> Entry:
     """Also brings into the source whatever the entry points to outside it."""
     if not path.lower().endswith(".txt"):
-        _include(path, source)
+        if not source.image_folder:
+            _include(path, source)
         return Entry(split, path, None)
     source.include(posixpath.dirname(path))
     lines = [line for line in text_lines(source.read(path, MAX_LIST_BYTES), path) if line and not line.startswith("#")]
-    stems = {stem(image) for image in source.images() if is_within(image, source.root)}
+    stems = {stem(image) for image in source.images() if is_within(image, source.top)}
     elsewhere = {locations.join(posixpath.dirname(path), line) for line in lines if stem(line) not in stems}
     for folder in sorted({posixpath.dirname(image) for image in elsewhere}):
-        if locations.exists(folder):
+        if not source.image_folder and locations.exists(folder):
             _include(folder, source)
     return Entry(split, path, lines)
 
