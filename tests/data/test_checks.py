@@ -214,6 +214,7 @@ REFUSALS = {
     "corners": (write_coco, each_bbox([40, 30, 60, 45]), "Check the order of the numbers"),
     "same-id": (write_coco, in_train_json(lambda d: d["images"][1].update(id=0)), "id 0 to both img0.jpg and img1.jpg"),
     "no-name": (write_coco, in_train_json(lambda d: d["images"][1].pop("file_name")), "has no 'file_name'"),
+    "null-class": (write_coco, in_train_json(lambda d: d["categories"][0].update(name=None)), "no name to the class"),
     "many-boxes": (write_yolo, overwrite("labels/train/img0.txt", "0 .5 .5 .1 .1\n" * 20_001), "limit is 20,000"),
     "huge-json": (write_coco, lambda root: os.truncate(root / TRAIN_JSON, 2**31 + 1), "larger than 2,048 MiB"),
     "no-labels": (write_coco, lambda root: [f.unlink() for f in root.glob("annotations/*")], "Found no COCO JSON"),

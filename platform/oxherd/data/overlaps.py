@@ -14,7 +14,8 @@ def overlapping_pairs(boxes: np.ndarray, images: np.ndarray, min_iou: float) -> 
     usable = np.flatnonzero((np.abs(boxes) < 2**31).all(axis=1))
     if len(usable) < 2:
         return usable[:0], usable[:0]
-    points = np.column_stack([boxes, images * 2.0**33])[usable]  # images lie further apart than any two corners
+    # Images lie further apart than any two corners. The last column lets the tree divide boxes that are identical.
+    points = np.column_stack([boxes, images * 2.0**33, np.arange(len(boxes)) * 1e-9])[usable]
     nearest = KDTree(points).query(points, k=min(NEIGHBOURS + 1, len(points)), p=np.inf)[1]  # [boxes, neighbours]
     first, second = np.sort([usable.repeat(nearest.shape[1]), usable[nearest.ravel()]], axis=0)
     one, other = boxes[first], boxes[second]

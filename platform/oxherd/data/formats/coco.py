@@ -183,6 +183,10 @@ def _class_names(document: dict[str, Any], entries: list[_Annotation], file: str
     names: dict[Any, str] = {}
     for category in categories:
         number, name = _identifier(category["id"]), str(category["name"])
+        if category["name"] is None or not name.strip():
+            if number in used:
+                raise OxherdError(f"{file} gives no name to the class with the id {number}. Name it.")
+            continue
         if not isinstance(number, int):
             raise OxherdError(f"{file} gives the class {name} the id {number!r}. Category ids must be whole numbers.")
         if names.get(number, name) != name:
