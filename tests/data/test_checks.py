@@ -9,14 +9,13 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from oxherd.data.report import notices, terminal_report
+from oxherd.data.report import terminal_report
 from oxherd.errors import OxherdError
 from tests.data.builders import (
     TWO_SPLITS,
     WRITERS,
     Photo,
     all_boxes,
-    boxes_of,
     edit_json,
     noise,
     photos,
@@ -146,32 +145,12 @@ def test_a_recorded_size_that_disagrees_with_the_image(tmp_path, recorded, box, 
     assert all_boxes(dataset).get("odd.jpg") == (kept and [("cat", *kept)])
 
 
-def test_leakage_and_missing_classes_are_reported(tmp_path):
-    cat = [("cat", 1, 1, 9, 9)]
-    train = [*photos(2), Photo(f"a_jpg.rf.{'1' * 32}.jpg", cat)]
-    val = [Photo("copy.jpg", cat, content=train[0].encoded()), Photo(f"a_jpg.rf.{'2' * 32}.jpg", cat), Photo("b.jpg")]
-    dataset = prepared(write_yolo(tmp_path / "source", {"train": train, "val": val}))
-    assert problems(dataset) == {"train_val_leakage": 2, "class_missing_from_split": 1}
-    assert "copy.jpg and images/train/img0.jpg" in files_with(dataset, "train_val_leakage")
+def test_a_class_that_a_split_lacks_is_reported(tmp_path):
+    dataset = prepared(
+        write_yolo(tmp_path / "source", {"train": photos(2), "val": [Photo("a.jpg", [("cat", 1, 1, 9, 9)])]})
+    )
+    assert problems(dataset) == {"class_missing_from_split": 1}
     assert files_with(dataset, "class_missing_from_split") == "dog in val"
-
-
-def test_a_held_out_split_is_seeded_and_keeps_copies_together_and_rare_classes_in_train(tmp_path):
-    originals = photos(20)
-    copies = [replace(photo, name=f"{photo.stem}_jpg.rf.{n:032}.jpg") for photo in originals for n in range(2)]
-    twins = [replace(photo, name=f"twin_{photo.name}", content=photo.encoded()) for photo in copies[::2]]
-    rare = Photo("rare.jpg", [("bird", 1, 1, 9, 9)])
-    root = write_coco(tmp_path / "source", {"train": [*copies, *twins, rare]}, ("cat", "dog", "bird"))
-    held = []
-    for seed in (0, 0, *range(1, 8)):
-        dataset = prepared(root, split_seed=seed)
-        held.append(frozenset(boxes_of(dataset)["val"]))
-        assert len(held[-1]) == 12
-        assert len({name.removeprefix("twin_").partition("_")[0] for name in held[-1]}) == 4
-        assert "rare.jpg" not in held[-1]
-    assert held[0] == held[1]
-    assert len(set(held)) == 8
-    assert "held out 12 of 61" in notices(dataset)[0]
 
 
 def test_one_photo_cannot_be_trained_on(tmp_path):

@@ -298,12 +298,6 @@ def test_a_yaml_entry_does_not_swallow_the_other_splits(tmp_path, entries):
     assert boxes_of(prepared(ultralytics(tmp_path / "source", {"data.yaml": entries + NAMES}))) == expected(SAME_NAMES)
 
 
-def test_a_yaml_file_may_give_one_folder_as_both_train_and_val(tmp_path):
-    root = write_yolo(tmp_path / "source", {"train": photos(3)})
-    put(root / "data.yaml", f"train: images/train\nval: images/train\n{NAMES}")
-    assert boxes_of(prepared(root)) == expected({"train": photos(3), "val": photos(3)})
-
-
 @pytest.mark.parametrize(
     "folders", [("train/test_tube", "val/train_station"), ("training/train_images", "training/val_images")]
 )

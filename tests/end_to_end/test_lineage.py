@@ -89,7 +89,8 @@ def test_fine_tuning_validates_on_what_the_parent_has_not_seen(family):
 
 def test_promote_scores_both_versions_on_what_neither_has_seen(family):
     result = oxherd.models.promote("pets/2", data=family.mixed, storage=family.storage)
-    oxherd.models.promote("pets/1", force=True, storage=family.storage) if result.promoted else None
+    if result.promoted:
+        oxherd.models.promote("pets/1", force=True, storage=family.storage)
     assert [scores.left_out for scores in result.scores.values()] == [10, 10]
 
 

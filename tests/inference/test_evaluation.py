@@ -3,12 +3,14 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import oxherd
 from oxherd import OxherdError
 from oxherd.cli import main
 from oxherd.inference.classes import match_classes
 from oxherd.inference.metrics import ScoredImage, score
+from tests.data.builders import Photo, write_coco
 
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
 
@@ -85,8 +87,8 @@ def test_a_model_and_a_dataset_with_no_class_in_common_are_refused(reference_wei
         oxherd.evaluate(reference_weights, shapes.location, storage=tmp_path)
 
 
-def test_an_exact_name_is_never_shared_with_its_other_spellings():
-    assert match_classes(["Cat", "cat", "Hot-Dog", "yak"], ["hot dog", "cat"]) == {1: 1, 2: 0}
+def test_every_spelling_of_a_name_finds_its_class():
+    assert match_classes(["Cat", "cat", "Hot-Dog", "yak"], ["hot dog", "cat"]) == {0: 1, 1: 1, 2: 0}
 
 
 def test_a_path_bytes_and_an_array_give_the_same_boxes_in_the_originals_pixels(shared_data, reference_weights):
@@ -103,3 +105,46 @@ def test_a_path_bytes_and_an_array_give_the_same_boxes_in_the_originals_pixels(s
     np.testing.assert_allclose(larger.boxes[0], 2 * same[0].boxes[0], atol=0.02 * max(doubled.shape))
     with pytest.raises(OxherdError, match=r"Cannot read .*missing\.jpg: it does not exist"):
         detector.predict(["missing.jpg"])
+
+
+@pytest.fixture
+def nameless(shared_data, reference_weights, tmp_path):
+    """A .pth that finds people, chairs and cars, in that order, and COCO's photos with those classes in any order."""
+    tensors, rows = torch.load(reference_weights)["model"], [0, 56, 2]
+    tensors = {key: tensor[rows] if "cls_preds" in key else tensor for key, tensor in tensors.items()}
+    torch.save({"model": tensors}, tmp_path / "three.pth")
+    coco = oxherd.prepare(shared_data / "coco_val74", tmp_path / "coco")
+
+    def evaluate(*classes, **settings):
+        items = []
+        for record in coco.split("val"):
+            boxes = [
+                (coco.classes[label], *box) for label, box in zip(record.labels, record.boxes.tolist(), strict=True)
+            ]
+            size = record.width, record.height
+            items.append(
+                Photo(f"{record.row}.jpg", [box for box in boxes if box[0] in classes], size, bytes(record.content))
+            )
+        data = write_coco(tmp_path / "-".join(classes), {"val": items}, classes)
+        return oxherd.evaluate(
+            tmp_path / "three.pth", data, storage=tmp_path, image_size=192, report="none", **settings
+        )
+
+    return evaluate
+
+
+def test_the_order_of_a_checkpoints_unnamed_classes_is_stated_checked_and_can_be_given(nameless, capsys):
+    right = nameless("person", "chair", "car")
+    assert "in this order: 0 person, 1 chair, 2 car" in capsys.readouterr().err and right.per_class["person"] > 0.1
+    with pytest.raises(OxherdError, match=r"fit another order of the classes better: person,.*--class-names"):
+        nameless("car", "chair", "person")
+    capsys.readouterr()
+    assert nameless("car", "chair", "person", class_names="person, chair, car").per_class == right.per_class
+    assert "class names" not in capsys.readouterr().err
+
+
+def test_cocos_names_are_never_given_to_a_checkpoint_without_a_word(reference_weights, capsys):
+    oxherd.load(reference_weights)
+    assert "no class names, so its 80 classes are taken to be COCO's" in capsys.readouterr().err
+    with pytest.raises(OxherdError, match="has 80 classes, so give that many"):
+        oxherd.load(reference_weights, class_names=["cat", "dog"])

@@ -55,10 +55,11 @@ def test_a_finely_textured_photo_reaches_the_network_as_training_drew_it(make_jo
     pixels = textured(*size)
     content = encode(pixels, kind, quality=95, compress_level=0)
     dataset = prepared(write_coco(tmp_path / "source", {"train": [Photo("a.jpg", BOX, size, content)]}))
-    detector, drawn = Detector(untrained_model(make_job, dataset, 320)), drawn_for_training(dataset, 320)
+    save_model(model := untrained_model(make_job, dataset, 320), tmp_path / "model")
+    detector, drawn = Detector(model), drawn_for_training(dataset, 320)
 
     detector.predict(content)
-    oxherd.predict(save(detector, make_job, dataset, tmp_path), tmp_path / "source", tmp_path / "out", annotate=True)
+    oxherd.predict(tmp_path / "model", tmp_path / "source", tmp_path / "out", annotate=True)
     list(detect_in_split(detector, dataset.split("train"), dataset.classes, range(1), 0.5))
     detector.predict(cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR))
 
@@ -66,11 +67,6 @@ def test_a_finely_textured_photo_reaches_the_network_as_training_drew_it(make_jo
     assert len(from_files) == 3 and all(np.array_equal(batch, drawn) for batch in from_files)
     # A large JPEG file is decoded at half its size first, which an array cannot be. Skipping pixels would give 25.
     assert cv2.absdiff(from_array, drawn).mean() < 2
-
-
-def save(detector, make_job, dataset, folder):
-    save_model(untrained_model(make_job, dataset, detector.info.image_size), folder / "model")
-    return folder / "model"
 
 
 def test_a_model_that_was_scored_with_the_bilinear_resize_keeps_it(make_job, shapes, tmp_path, fed):

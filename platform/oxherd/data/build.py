@@ -50,8 +50,6 @@ class Build:
 
     def run(self) -> None:
         annotations, listed = self.annotations, by_split(self.annotations)
-        if self.source_format in ("coco", "cvat") and not annotations.source.chosen:
-            checks.note_unlisted_images(annotations)
         _refuse_losses(annotations, listed)
         checks.refuse_relative_corners(annotations)
         with destination.filling(self.out):

@@ -162,8 +162,5 @@ def _is_ordinary(image: Image.Image, content: bytes) -> bool:
     )
 
 
-PlainImage = ImageFile
-
-
 def reduction_for(scale: float) -> int:
     return max((reduction for reduction in _REDUCTION_FLAGS if reduction * scale <= 1), default=1)

@@ -65,7 +65,7 @@ def ensure_prepared(
     if is_prepared(data):
         return Dataset.open(data, settings)
     source = _open_source(data, [cache_root, *map(locations.absolute, ignore)], settings)
-    name = re.sub(r"[^\w-]+", "-", posixpath.basename(source.root), flags=re.ASCII)[:40].strip("-") or "dataset"
+    name = re.sub(r"[^\w-]+", "-", posixpath.basename(source.top), flags=re.ASCII)[:40].strip("-") or "dataset"
 
     def versioned() -> str:
         """Each version has a folder of its own, so a run on an earlier one is not disturbed."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from oxherd.config.dataset import DatasetConfig
 from oxherd.data.annotations import AREA, CROWD, DIFFICULT, LABEL, LabelledImage
-from oxherd.data.images import PlainImage
+from oxherd.data.images import ImageFile
 from oxherd.data.overlaps import overlapping_pairs
 from oxherd.data.problems import Problems
 
@@ -15,7 +15,7 @@ SAME_BOX_IOU = 0.9
 Size = tuple[int, int]
 
 
-def labels_orientation(labels: LabelledImage, image: PlainImage, settings: DatasetConfig, problems: Problems) -> int:
+def labels_orientation(labels: LabelledImage, image: ImageFile, settings: DatasetConfig, problems: Problems) -> int:
     """The EXIF turn that the labeller saw. 1 is the stored pixels."""
     records_stored_size = labels.recorded_size == image.stored_size != image.displayed_size
     if settings.exif == "auto" and records_stored_size and not labels.as_displayed:
@@ -25,7 +25,7 @@ def labels_orientation(labels: LabelledImage, image: PlainImage, settings: Datas
 
 
 def pixel_scale(
-    labels: LabelledImage, image: PlainImage, size: Size, settings: DatasetConfig, problems: Problems
+    labels: LabelledImage, image: ImageFile, size: Size, settings: DatasetConfig, problems: Problems
 ) -> tuple[float, float] | None:
     """What to multiply x and y by to get pixels in a frame of `size`, or None if that cannot be known."""
     recorded = labels.recorded_size

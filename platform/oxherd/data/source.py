@@ -1,5 +1,6 @@
 """The files of a user's dataset, listed once."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -11,14 +12,20 @@ from typing import NamedTuple
 
 from oxherd import locations
 from oxherd.data.manifest import MANIFEST, UNFINISHED
-from oxherd.data.suffixes import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from oxherd.data.suffixes import (
+    IMAGE_SUFFIXES,
+    TYPESCRIPT_SUFFIXES,
+    UNREAD_IMAGE_SUFFIXES,
+    UNREAD_VIDEO_SUFFIXES,
+    VIDEO_SUFFIXES,
+)
 from oxherd.errors import OxherdError
 from oxherd.text import valid_utf8
 
 LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
 MAX_IMAGE_LABEL_BYTES = 16 * 2**20
 IMAGES_FLAG = "--images (--dataset.images outside `prepare`)"
-_MEDIA_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES + VIDEO_SUFFIXES
+MEDIA_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES + VIDEO_SUFFIXES + UNREAD_VIDEO_SUFFIXES
 _IMAGE_FOLDER = re.compile(
     r"((jpeg)?images?|imgs?|photos|pictures|train(ing)?|val(id(ation)?)?|test)[\d_-]*", re.IGNORECASE
 )
@@ -68,7 +75,7 @@ class Source:
         if any(is_within(folder, listed) for listed in self.folders):
             return
         self.folders.append(folder)
-        self._add(list_files(folder, _MEDIA_SUFFIXES + LABEL_SUFFIXES, self._ignore))
+        self._add(list_files(folder, MEDIA_SUFFIXES + LABEL_SUFFIXES, self._ignore))
 
     def look_above(self) -> bool:
         """Takes in the dataset around a folder of labels, if one is there, and says whether it did.
@@ -92,8 +99,8 @@ class Source:
             if not is_dataset:
                 continue
             others = {f"{folder}/{name}" for name in {below, *names} - image_folders if not _DATASET_FOLDER.match(name)}
-            found = list_files(folder, _MEDIA_SUFFIXES + LABEL_SUFFIXES, self._ignore | others)
-            if self.image_folder or any(path.lower().endswith(_MEDIA_SUFFIXES) for path in found.keys() - self.files):
+            found = list_files(folder, MEDIA_SUFFIXES + LABEL_SUFFIXES, self._ignore | others)
+            if self.image_folder or any(path.lower().endswith(MEDIA_SUFFIXES) for path in found.keys() - self.files):
                 self.top = folder
                 self._add(found)
                 return True
@@ -112,18 +119,14 @@ class Source:
     def _include_images(self, folder: str) -> None:
         if not locations.exists(folder) or locations.filesystem(folder).isfile(folder):
             raise OxherdError(f"There is no folder {folder}. Give {IMAGES_FLAG} the folder that holds the images.")
-        self._add(list_files(folder, _MEDIA_SUFFIXES, self._ignore))
+        self._add(list_files(folder, MEDIA_SUFFIXES, self._ignore))
         if not self.images() and not self.unread_images():
             raise OxherdError(f"There are no images in {folder}. Give {IMAGES_FLAG} the folder that holds them.")
         if _DATASET_FOLDER.match(posixpath.basename(self.root)) and not is_within(folder, self.root):
             self.look_above()  # for the class names and split lists beside labels/
 
     def _add(self, found: dict[str, File]) -> None:
-        """TypeScript shares two suffixes with MPEG streams, whose packets of 188 or 192 bytes each start with G."""
-        streams = [path for path in found if path.lower().endswith((".ts", ".mts"))]
-        for path, head in zip(streams, locations.read_each(streams, 2**10), strict=True):
-            if b"GGG" not in (head[0:564:188], head[4:580:192]):
-                del found[path]
+        found = {path: file for path, file in found.items() if not is_typescript(path)}
         self.files = dict(sorted((self.files | found).items()))
 
     def with_suffix(self, *suffixes: str) -> list[str]:
@@ -224,6 +227,17 @@ def _list_remote(folder: str, suffixes: Suffixes, ignore: Set[str]) -> Iterator[
         cluttered = any(_is_clutter(part) for part in path[len(folder) :].split("/"))
         if path.lower().endswith(suffixes) and not cluttered and not path.startswith(skipped):
             yield path, File(info["size"], info.get("ETag", ""))
+
+
+def is_typescript(file: str) -> bool:
+    """Text has no zero byte unless it is UTF-16, and a transport stream has one in its first packets."""
+    if not file.lower().endswith(TYPESCRIPT_SUFFIXES):
+        return False
+    try:
+        head = next(locations.read_each([file], head=4096))
+    except OxherdError:  # reading it as a video reports that
+        return False
+    return bool(head) and (b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -1,6 +1,5 @@
 """What INPUT names: images and videos, local or on S3."""
 
-import codecs
 import glob
 import posixpath
 from collections.abc import Callable
@@ -8,10 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oxherd import locations
-from oxherd.data.source import list_files
+from oxherd.data.source import MEDIA_SUFFIXES, is_typescript, list_files
 from oxherd.data.suffixes import (
-    IMAGE_SUFFIXES,
-    TYPESCRIPT_SUFFIXES,
     UNREAD_IMAGE_SUFFIXES,
     UNREAD_VIDEO_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -19,7 +16,6 @@ from oxherd.data.suffixes import (
 from oxherd.errors import OxherdError
 
 _UNREAD = UNREAD_IMAGE_SUFFIXES + UNREAD_VIDEO_SUFFIXES
-_MEDIA = IMAGE_SUFFIXES + VIDEO_SUFFIXES + _UNREAD
 
 
 class Media(NamedTuple):
@@ -63,20 +59,9 @@ def _files(given: str) -> list[str]:
         if system.isfile(location):
             return [location]
         if system.exists(location):
-            files = list(list_files(location, _MEDIA))
+            files = list(list_files(location, MEDIA_SUFFIXES))
         elif scheme:  # a prefix need not end at a slash
             files = [scheme + file for file in system.glob(location if glob.has_magic(location) else f"{location}*")]
         else:  # relative to the working folder, whose own name is no pattern
             files = list(map(locations.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207
-    return [file for file in files if file.lower().endswith(_MEDIA) and not _is_typescript(file)]
-
-
-def _is_typescript(file: str) -> bool:
-    """Text has no zero byte unless it is UTF-16, and a transport stream has one in its first packets."""
-    if not file.lower().endswith(TYPESCRIPT_SUFFIXES):
-        return False
-    try:
-        head = next(locations.read_each([file], head=4096))
-    except OxherdError:  # reading it as a video reports that
-        return False
-    return bool(head) and (b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)))
+    return [file for file in files if file.lower().endswith(MEDIA_SUFFIXES) and not is_typescript(file)]
