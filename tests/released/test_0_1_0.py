@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored must open whole. Only the public API is used here, so that this outlives any rearranging."""
+"""What release 0.1.0 stored must open whole. This uses only the public API, so that it outlives any rearranging."""
 
 import csv
 import io
@@ -54,6 +54,14 @@ def copy(old, tmp_path):
     return shutil.copytree(old.untouched, tmp_path / "copy")
 
 
+@pytest.fixture
+def moved(old, copy, tmp_path):
+    """A copy whose original is gone."""
+    away = Path(old.storage).rename(tmp_path / "away")
+    yield copy
+    away.rename(old.storage)
+
+
 def evaluate(model, data, storage):
     return oxherd.evaluate(model, data, storage=storage, report="none")
 
@@ -97,8 +105,10 @@ def predict_with_mlflow(model, photo, storage):
     return json.loads(output.splitlines()[-1])
 
 
-def test_mlflow_still_predicts_with_the_registered_model(old):
-    assert_same_objects(predict_with_mlflow(old.models["registered"], old.photo, old.storage), old.found)
+def test_a_moved_storage_gives_the_same_ap_and_mlflow_still_predicts_with_its_model(old, moved):
+    for model in (old.models["registered"], f"runs:/{old.finished['run_id']}/model"):
+        assert evaluate(model, moved / "shards", moved).metrics["AP"] == same_ap(old.AP["registered"])
+    assert_same_objects(predict_with_mlflow(old.models["registered"], old.photo, moved), old.found)
 
 
 def test_the_finished_run_is_still_finished(old):

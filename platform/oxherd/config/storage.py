@@ -36,6 +36,13 @@ class Storage:
     def at(cls, location: str | Path | None) -> "Storage":
         return cls(locations.absolute(location or default_storage()))
 
+    @classmethod
+    def holding(cls, database: Path) -> "Storage | None":
+        """The storage whose own MLflow database this is, if any."""
+        storage = cls.at(database.parent)
+        has_runs = any(any(database.parent.glob(f"{kind}/*/run.json")) for kind in ("train", "tune"))
+        return storage if database.name == storage.mlflow_database.name and has_runs else None
+
     def create(self) -> "Storage":
         require_lasting(Path(self.root), "Pass --storage with an s3:// address, or a folder that every node shares.")
         if escape := re.search(r"%[0-9a-fA-F]{2}", self.root):

@@ -20,10 +20,12 @@ from oxherd.config.keys import without_secrets
 from oxherd.config.storage import Storage, require_lasting
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.outages import may_pass
+from oxherd.tracking.relocation import relocate_artifacts
 from oxherd.verbosity import is_verbose
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
+LIBRARIES = ("mlflow", "boto3", "botocore", "sqlalchemy", "sqlite3", "urllib3")  # whose errors are the store's
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,17 @@ class Store:
     @contextmanager
     def as_default(self) -> Iterator[None]:
         """Some of MLflow only reads the process-wide URI. The caller's own is put back afterwards."""
+        variable = users_uri()
         previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         mlflow.set_tracking_uri(self.uri)
         try:
             with quiet():
                 yield
         finally:
-            mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
+            # A URI that is set in MLflow outlives the variable, and would lead later calls to that store.
+            mlflow.set_tracking_uri(None if previous == variable else previous)  # type: ignore[arg-type]
+            if variable:
+                os.environ["MLFLOW_TRACKING_URI"] = variable
 
 
 def all_pages(search: Callable[..., Any]) -> Iterator[Any]:
@@ -90,11 +96,26 @@ def open_store(storage: Storage, create: bool = False) -> Store:
     # Processes that meet a fresh database together crash in its migrations.
     may_migrate = create or (not users_uri() and os.access(storage.local, os.W_OK))
     with _errors(uri, "open"), _local_lock(storage) if may_migrate else nullcontext(), quiet():
-        return Store(storage, uri, MlflowClient(uri))
+        client = MlflowClient(uri)
+        if owner := _owner_of_database(uri, storage):
+            relocate_artifacts(owner)
+    return Store(storage, uri, client)
+
+
+def _owner_of_database(uri: str, storage: Storage) -> Storage | None:
+    """The storage folder that the database is part of. None for the user's own server or database."""
+    file = _sqlite_file(uri)
+    if file is None or not file.exists():
+        return None
+    if file.resolve() == storage.mlflow_database.resolve():
+        return None if storage.is_remote else storage
+    return Storage.holding(file)
 
 
 def _sqlite_file(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix("sqlite:///"))).absolute() if uri.startswith("sqlite:///") else None
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
 
 
 def _local_lock(storage: Storage) -> FileLock:
@@ -108,7 +129,7 @@ def _errors(uri: str, attempt: str) -> Iterator[None]:
         yield
     except Exception as error:
         library = type(error).__module__.partition(".")[0]
-        if library not in ("mlflow", "boto3", "botocore", "sqlalchemy", "urllib3") and not isinstance(error, OSError):
+        if library not in LIBRARIES and not isinstance(error, OSError):
             raise
         # A server's own answer has a status. MLflow gives one of 500 to its other errors too, whatever their cause.
         status = error.get_http_status_code() if isinstance(error, RestException) else 0

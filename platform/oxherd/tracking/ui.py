@@ -1,5 +1,6 @@
 """The MLflow UI on a storage folder."""
 
+import asyncio
 import os
 import socket
 import sys
@@ -31,10 +32,18 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
     # Through the environment, so that a password in the URI stays out of the process list.
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,
+        "OXHERD_STORAGE": storage.root,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_LOGGING_LEVEL": level.upper(),
         "PYTHONWARNINGS": "default" if is_verbose() else "ignore",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--artifacts-destination", storage.mlflow_artifacts, "--uvicorn-opts", f"--log-level {level}"]
+    command += ["--artifacts-destination", storage.mlflow_artifacts]
+    command += ["--uvicorn-opts", f"--log-level {level} --loop {__name__}:{server_event_loop.__name__}"]
     os.execve(sys.executable, command, os.environ | settings)
+
+
+def server_event_loop() -> asyncio.AbstractEventLoop:
+    """Uvicorn calls this in the server's process, which must open the store too, to find a moved storage's files."""
+    open_store(Storage.at(None))
+    return asyncio.new_event_loop()
