@@ -19,6 +19,7 @@ from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_for_a_sweep, resolve
 from oxherd.config.sweep import LASTING_OPTIONS, SweepOptions
 from oxherd.sweep.child_run import settle_child_runs
+from oxherd.sweep.code_history import recover_history, trials_with_code
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.gains import Gain
@@ -52,13 +53,14 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
     inputs = open_sweep_inputs(chosen, options)
 
     with open_tracked(inputs.baseline, inputs.identity) as tracked, _open_sweep(tracked, inputs, options) as sweep:
+        recover_history(sweep)
         view = SweepView(sweep)
         if unfinished_trials(sweep) or len(sweep.study.trials()) < sweep.options.trials or missing_reruns(sweep):
             _run(tracked, sweep, inputs, view)
         run_ids = settle_child_runs(sweep)
         sweep.tidy()
 
-        trials = [replace(trial, run_id=run_ids.get(run_name(trial.number))) for trial in sweep.study.trials()]
+        trials = [replace(trial, run_id=run_ids.get(run_name(trial.number))) for trial in trials_with_code(sweep)]
         gains = confirmed_gains(sweep)
         best = winner(trials, gains)
         summary, job = summary_lines(trials, gains, best), sweep.job(best.number)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -40,6 +40,7 @@ class Trial:
     steps: int
     error: str | None
     run_id: str | None = None  # in MLflow, which the study knows nothing of
+    code_versions: list[str] = field(default_factory=list)  # of the code that ran it, the oldest first
 
     @property
     def fitness(self) -> float:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from oxherd import locations
 from oxherd.data.versioned import parse_versioned
 from oxherd.outages import outlast
+from oxherd.sweep.code_history import code_history
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.tracking.metrics import MetricLog
 from oxherd.tracking.run import describe_run, lineage
@@ -35,10 +36,10 @@ class Ending(BaseModel):
 
 
 class ChildRun:
-    def __init__(self, sweep: Sweep, number: int, seed: int | None = None) -> None:
-        """With a seed, it is a rerun of the trial."""
-        self._sweep, self._number, self._seed, self.name = sweep, number, seed, run_name(number, seed)
-        self.job = sweep.job(number, seed)
+    def __init__(self, sweep: Sweep, number: int, seed: int | None = None, name: str | None = None) -> None:
+        """With a seed and a name, it is a rerun of the trial."""
+        self._sweep, self._number, self._seed, self.name = sweep, number, seed, name or run_name(number)
+        self.job = sweep.job(number, seed, name)
         self.steps = self._total_steps = 0
         self._seconds: float | None = None
         self._history: list[Measured] = []
@@ -103,7 +104,7 @@ class ChildRun:
     def _close(self, state: str, error: str | None) -> None:
         del self._sweep.progress[self.name]
         self._log.flush()
-        tags = {"error": error} if error else {}
+        tags = {"code_version": " ".join(code_history(self._sweep)[self.name])} | ({"error": error} if error else {})
         self._sweep.outbox.put(lambda: set_state(self._sweep.store, self._run_id.result(), state, **tags))
 
 
@@ -111,12 +112,12 @@ def settle_child_runs(sweep: Sweep) -> dict[str, str]:
     """Give MLflow whatever an outage or a killed driver kept from it. Returns the runs' ids, by name."""
     list_children = partial(sweep.outbox.ask, children, sweep.store, sweep.experiment_id, sweep.run_id)
     known = list_children()
-    ended = {file.removesuffix(".json") for file in locations.contents_of(sweep.endings) if file.endswith(".json")}
+    ended = sweep.ended_runs()
     for name in sorted(ended):
         if name not in known or known[name].state in ("running", "paused"):
             file = f"{sweep.endings}/{name}.json"
             ending = parse_versioned(Ending, locations.read(file), file, "Delete it, and repeat the command.")
-            ChildRun(sweep, ending.number, ending.seed).replay(ending)
+            ChildRun(sweep, ending.number, ending.seed, name).replay(ending)
     for name, child in known.items():
         if child.state == "running" and name not in ended:
             sweep.outbox.put(set_state, sweep.store, child.run_id, "paused")

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 from oxherd.cluster.study import BASELINE
 from oxherd.cluster.trial import Report
 from oxherd.sweep.child_run import ChildRun
+from oxherd.sweep.code_history import UNKNOWN_CODE, code_history, record_start
 from oxherd.sweep.context import Sweep, best_scores, needed_run_failed, run_name
 from oxherd.sweep.gains import Gain, paired_gain
+from oxherd.tracking.code_version import code_version
 
 SPLITS = ("val", "test")
 
@@ -33,8 +36,9 @@ class Confirmation:
 class Rerun:
     def __init__(self, plan: Confirmation, seed: int, number: int) -> None:
         self._plan, self._key = plan, (seed, number)
-        self._run = ChildRun(plan.sweep, number, seed)
+        self._run = ChildRun(plan.sweep, number, seed, _rerun_name(plan.sweep, number, seed, code_version()))
         self.job = self._run.job
+        record_start(plan.sweep, self._run.name, self.job)
         test = self.job.dataset.manifest.splits.get("test")
         self.score_test_split = test is not None and test.boxes > test.ignored_boxes
 
@@ -68,23 +72,45 @@ class Rerun:
 
 def missing_reruns(sweep: Sweep) -> list[tuple[int, int]]:
     """Seed and trial number."""
-    leaders = [trial.number for trial in sweep.leaders(sweep.options.leaders)]
-    reruns = product(_seeds(sweep), [BASELINE, *leaders] if leaders else [])
-    return [(seed, number) for seed, number in reruns if sweep.study.recall(run_name(number, seed)) is None]
+    return _missing_under(sweep, _confirming_code(sweep))
 
 
 def confirmed_gains(sweep: Sweep) -> list[Gain]:
     """Each leader against the baseline, on each split that was scored."""
-    leaders, seeds = sweep.leaders(sweep.options.leaders), _seeds(sweep)
+    leaders, seeds, code = sweep.leaders(sweep.options.leaders), _seeds(sweep), _confirming_code(sweep)
 
     def scores(number: int, split: str) -> list[float | None]:
-        return [(sweep.study.recall(run_name(number, seed)) or {}).get(split) for seed in seeds]
+        return [(_outcome(sweep, number, seed, code) or {}).get(split) for seed in seeds]
 
     gains = [
         paired_gain(trial.number, split, scores(trial.number, split), scores(BASELINE, split), len(leaders))
         for trial, split in product(leaders, SPLITS)
     ]
-    return [gain for gain in gains if gain]
+    return [replace(gain, code_version=code) for gain in gains if gain]
+
+
+def _confirming_code(sweep: Sweep) -> str:
+    """All reruns must come from one code, or a gain could be the code's. Other code's stand only if none is missing."""
+    known = [code for versions in code_history(sweep).values() for code in versions if code != UNKNOWN_CODE]
+    candidates = dict.fromkeys([code_version(), *reversed(known)])
+    return next((code for code in candidates if not _missing_under(sweep, code)), code_version())
+
+
+def _missing_under(sweep: Sweep, code: str) -> list[tuple[int, int]]:
+    leaders = [trial.number for trial in sweep.leaders(sweep.options.leaders)]
+    reruns = product(_seeds(sweep), [BASELINE, *leaders] if leaders else [])
+    return [(seed, number) for seed, number in reruns if _outcome(sweep, number, seed, code) is None]
+
+
+def _outcome(sweep: Sweep, number: int, seed: int, code: str) -> Outcome | None:
+    outcome: Outcome | None = sweep.study.recall(_rerun_name(sweep, number, seed, code))
+    return outcome
+
+
+def _rerun_name(sweep: Sweep, number: int, seed: int, code: str) -> str:
+    """The plain name belongs to the code that took it first, so no rerun continues or replaces another code's."""
+    name = run_name(number, seed)
+    return name if code_history(sweep).get(name, [code]) == [code] else f"{name}-{code.replace('+', '-')}"
 
 
 def _seeds(sweep: Sweep) -> range:

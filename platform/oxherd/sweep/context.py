@@ -45,6 +45,10 @@ class Sweep:
     def endings(self) -> str:
         return f"{self.folder}/ended"
 
+    def ended_runs(self) -> set[str]:
+        """The names of those that have a stored ending."""
+        return {file.removesuffix(".json") for file in locations.contents_of(self.endings) if file.endswith(".json")}
+
     def restarts(self, job: Job, report: Report) -> bool:
         """Take a report, and say whether the job was lost and should go on from its last checkpoint."""
         restarts = self._restarts.setdefault(job.folder, Restarts())
@@ -52,11 +56,11 @@ class Sweep:
             restarts.note(event)
         return report.lost and restarts.allow_one_more(job.config.max_restarts)
 
-    def job(self, number: int, seed: int | None = None) -> Job:
-        """A trial's job, or with a seed, its rerun."""
-        changes = (
-            self.study.params(number) | {"name": run_name(number, seed)} | ({} if seed is None else {"seed": seed})
-        )
+    def job(self, number: int, seed: int | None = None, name: str | None = None) -> Job:
+        """A trial's job, or with a seed and a name, its rerun."""
+        changes = self.study.params(number) | {"name": name or run_name(number)}
+        if seed is not None:
+            changes["seed"] = seed
         return replace(self.make_job(changes), folder=f"{self.folder}/trials/{changes['name']}", sweep=self.folder)
 
     def leaders(self, count: int) -> list[Trial]:

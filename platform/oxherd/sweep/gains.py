@@ -22,6 +22,7 @@ class Gain:
     spread: float | None  # the standard deviation of the gain from seed to seed; None with one seed
     margin: float | None  # half the width of the gain's confidence interval
     within_noise: bool
+    code_version: str | None = None  # which ran all of its reruns, and the baseline's
 
 
 def paired_gain(

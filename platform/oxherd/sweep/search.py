@@ -8,6 +8,7 @@ from collections.abc import Callable
 from oxherd.cluster.study import BASELINE, State, Trial
 from oxherd.cluster.trial import Report
 from oxherd.sweep.child_run import ChildRun
+from oxherd.sweep.code_history import record_start
 from oxherd.sweep.context import Sweep, best_scores, needed_run_failed
 from oxherd.training.events import Evaluated
 
@@ -47,7 +48,7 @@ class TrialRun:
         self._search, self.number, self._study = search, number, search.sweep.study
         self._run = ChildRun(search.sweep, number)
         self.job = self._run.job
-        self._study.save()  # its values, before any checkpoint that depends on them
+        record_start(search.sweep, self._run.name, self.job)  # saves its values too, before a checkpoint needs them
         search.on_change(self._study.trials())
 
     def goes_on(self, report: Report) -> bool:

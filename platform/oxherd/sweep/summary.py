@@ -3,13 +3,15 @@
 import csv
 import io
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 from oxherd.cluster.study import BASELINE, Trial
 from oxherd.errors import OxherdError
 from oxherd.sweep.gains import CONFIDENCE, Gain
 from oxherd.text import counted
+from oxherd.tracking.code_version import code_version
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -51,7 +53,42 @@ def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -
             lines.append(
                 "That is one seed, and the pick of many, so it may be luck. Repeat with --confirm 3 to find out."
             )
-    return lines + [_describe(gain) for gain in gains]
+    lines += [_describe(gain) for gain in gains]
+    if gains and gains[0].code_version not in (None, code_version()):
+        lines.append(f"All the reruns on fresh seeds came from other code ({gains[0].code_version}).")
+    return lines + other_code_lines(trials)
+
+
+def other_code_lines(trials: Sequence[Trial]) -> list[str]:
+    """Which trials were run by other code than this."""
+    groups = defaultdict(list)
+    for trial in trials:
+        if others := [code for code in trial.code_versions if code != code_version()]:
+            origin = "came partly from" if _is_other_code(trial) == "partly" else "came from"
+            groups[f"{origin} other code ({', '.join(others)})"].append(trial.number)
+    lines = [f"{_name_trials(numbers)} {origin}." for origin, numbers in groups.items()]
+    if lines:
+        lines.append(
+            f"This code is {code_version()}. A change of code can move scores as a setting does; "
+            "--confirm compares under one code, and a new --name starts afresh."
+        )
+    return lines
+
+
+def _is_other_code(trial: Trial) -> str:
+    if set(trial.code_versions) <= {code_version()}:
+        return "no"
+    return "partly" if code_version() in trial.code_versions else "yes"
+
+
+def _name_trials(numbers: Sequence[int]) -> str:
+    """Such as "Trials 0 to 7, 9 and 10"."""
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        consecutive = [str(number) for _, number in pairs]
+        parts += [f"{consecutive[0]} to {consecutive[-1]}"] if len(consecutive) > 2 else consecutive
+    listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+    return f"Trial {listed}" if len(numbers) == 1 else f"Trials {listed}"
 
 
 def _describe(gain: Gain) -> str:
@@ -68,11 +105,14 @@ def _describe(gain: Gain) -> str:
 def leaderboard_csv(trials: Sequence[Trial], keys: Sequence[str]) -> str:
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(["trial", "state", "epochs", "steps", "AP", "AP50", *keys, "run_id", "error"])
+    table.writerow(
+        ["trial", "state", "epochs", "steps", "AP", "AP50", *keys, "run_id", "error", "code_version", "other_code"]
+    )
     for trial in ranked(trials):
         scores = [trial.fitness, trial.metrics.get("AP50")] if trial.curve else [None, None]
         cells = [trial.number, trial.state, max(trial.curve, default=0), trial.steps, *scores]
-        table.writerow(map(_cell, [*cells, *map(trial.params.get, keys), trial.run_id, trial.error]))
+        cells += [*map(trial.params.get, keys), trial.run_id, trial.error]
+        table.writerow(map(_cell, [*cells, " ".join(trial.code_versions), _is_other_code(trial)]))
     return text.getvalue()
 
 

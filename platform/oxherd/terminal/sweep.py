@@ -9,10 +9,11 @@ from rich.table import Table
 
 from oxherd.cluster.study import BASELINE, Trial
 from oxherd.cluster.tune import Slots
+from oxherd.sweep.code_history import trials_with_code
 from oxherd.sweep.confirmation import Outcome
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.summary import ranked
-from oxherd.terminal.console import console, say
+from oxherd.sweep.summary import other_code_lines, ranked
+from oxherd.terminal.console import console, say, warn
 from oxherd.terminal.training import placement, short_path, show_next_steps
 from oxherd.text import counted
 from oxherd.training.job import Job
@@ -80,6 +81,8 @@ def announce(sweep: Sweep, slots: Slots) -> None:
     )
     if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
         say(f"Continuing, with {counted(ended, 'trial')} ended.")
+    for line in other_code_lines(trials_with_code(sweep)):
+        warn(line)
 
 
 def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: str, registered: str | None) -> None:

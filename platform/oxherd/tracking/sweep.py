@@ -25,6 +25,7 @@ def child_run(store: Store, experiment_id: str, sweep: str, parent: str, name: s
 class Child(NamedTuple):
     run_id: str
     state: str | None
+    code_version: str | None
 
 
 def children(store: Store, experiment_id: str, sweep: str) -> dict[str, Child]:
@@ -34,7 +35,9 @@ def children(store: Store, experiment_id: str, sweep: str) -> dict[str, Child]:
         runs = list(all_pages(search))
     return {
         run.info.run_name: Child(
-            run.info.run_id, "running" if run.info.status == "RUNNING" else run.data.tags.get("state")
+            run.info.run_id,
+            "running" if run.info.status == "RUNNING" else run.data.tags.get("state"),
+            run.data.tags.get("code_version"),
         )
         for run in runs
     }
