@@ -44,7 +44,7 @@ def main(folder):
         run = oxherd.train(**finished)
         unfinished = common | {"name": "unfinished", "weights": run.model, "epochs": 4, "register": "continued"}
         stopped_at = train_until_a_checkpoint(unfinished, storage / "train" / "unfinished" / "checkpoints")
-        sweep = common | {"name": "search", "weights": run.registered, "epochs": 1, "reduction": 1, "concurrency": 1}
+        sweep = common | {"weights": run.registered, "epochs": 1, "reduction": 1, "concurrency": 1}
         swept = oxherd.tune(**sweep, trials=2)
 
     (prepared,) = (manifest.parent for manifest in storage.glob("datasets/*/oxherd-dataset.json"))
@@ -67,7 +67,12 @@ def main(folder):
         "found": oxherd.load(run.model).predict(photo)[0].to_dict(),
         "finished": {"settings": finished, "run_id": run.run_id, "steps": run.steps, "AP": run.metrics["AP"]},
         "unfinished": {"settings": unfinished, "step": stopped_at, "steps": run.steps // 8 * 4},
-        "sweep": {"settings": sweep, "run_id": swept.run_id, "metrics": [trial.metrics for trial in swept.trials]},
+        "sweep": {
+            "settings": sweep,
+            "name": swept.name,
+            "run_id": swept.run_id,
+            "metrics": [trial.metrics for trial in swept.trials],
+        },
     }
     (folder / "facts.json").write_text(json.dumps(facts))
 

@@ -128,7 +128,8 @@ def test_the_unfinished_run_continues_on_the_split_that_it_began_with(old):
 
 def test_the_named_sweep_extends_in_a_copy_and_says_which_trials_came_from_other_code(old, copy, capsys):
     before = snapshot(old.storage)
-    sweep = oxherd.tune(**old.sweep["settings"] | {"storage": copy}, trials=3, register="tuned")
+    settings = old.sweep["settings"] | {"storage": copy}
+    sweep = oxherd.tune(**settings, name=old.sweep["name"], trials=3, register="tuned")
 
     assert sweep.run_id == old.sweep["run_id"] and [trial.state for trial in sweep.trials] == ["finished"] * 3
     assert [trial.metrics for trial in sweep.trials[:2]] == old.sweep["metrics"]
@@ -142,6 +143,7 @@ def test_the_named_sweep_extends_in_a_copy_and_says_which_trials_came_from_other
     rows = {row["trial"]: row for row in csv.DictReader((folder / "leaderboard.csv").read_text().splitlines())}
     assert [rows[number]["other_code"] for number in "012"] == ["yes", "yes", "no"]
     assert rows["0"]["code_version"] == rows["1"]["code_version"] == old.code_version != rows["2"]["code_version"]
+    assert oxherd.tune(**settings).run_id == sweep.run_id  # as it was started, without a name
 
 
 def test_the_images_that_the_model_trained_on_are_left_out_of_todays_split(old):

@@ -20,8 +20,9 @@ def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
 
     def candidates() -> Iterator[Dataset]:
         yield from prepared_under(storage.datasets)
-        records = (record for record in records_in(storage) if record.fingerprint == fingerprint)
-        yield from open_each(str(record.settings.get("data")) for record in records)
+        for _, record in records_in(storage.runs, storage.sweeps):
+            if record.fingerprint == fingerprint:
+                yield from open_each([str(record.settings.get("data"))])
 
     return next((dataset for dataset in candidates() if dataset.fingerprint == fingerprint), None)
 

@@ -27,7 +27,7 @@ from oxherd.data.dataset import Dataset
 from oxherd.inference.trained_on import TrainedOn
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent
-from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, read_record
+from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, read_record, records_in
 
 START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
 
@@ -56,6 +56,17 @@ def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     config = resolve(chosen)
     if given_space := read_space(options.space) if options.space else None:
         check_space(given_space, chosen)
+    if not config.name:  # a sweep in format 2 was named in another way, and must be found by its record
+        for name, record in records_in(Storage.at(config.storage).sweeps):
+            if record.is_from_first_release and re.fullmatch(rf"{_stem(config)}-[0-9a-f]{{8}}", name):
+                inputs = _open(chosen | {"name": name}, options, given_space)
+                if not record.differences(inputs.identity, inputs.baseline.dataset.fingerprint):
+                    return inputs
+    return _open(chosen, options, given_space)
+
+
+def _open(chosen: Settings, options: SweepOptions, given_space: Space | None) -> SweepInputs:
+    config = resolve(chosen)
     baseline = open_job(chosen, is_sweep=True)
     space = given_space or built_in_space(baseline.config)
 
@@ -82,8 +93,7 @@ def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     digest = _hash(
         hashlib.sha256(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode()).digest()
     )
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
-    name = config.name or f"{stem}-{digest}"
+    name = config.name or f"{_stem(config)}-{digest}"
     baseline = replace(baseline, folder=Storage.at(config.storage).sweep(name))
     if wants_auto_batch(chosen):
         one_trial = replace(baseline, config=baseline.config.model_copy(update={"workers": config.workers or 1}))
@@ -110,6 +120,10 @@ def _unseen_by_all(parents: list[Parent], dataset: Dataset) -> Dataset:
     who = " or ".join(parent.reference for parent in parents if parent.trained_on.identities)
     dataset = without_seen(dataset, "val", seen, who, TOO_FEW_TO_VALIDATE)
     return without_seen(dataset, "test", seen, who, None) if "test" in dataset.manifest.splits else dataset
+
+
+def _stem(config: Config) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
 
 
 def _start_of(settings: Settings) -> tuple[object, ...]:

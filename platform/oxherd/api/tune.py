@@ -96,7 +96,7 @@ def _open_sweep(tracked: Tracked, inputs: SweepInputs, options: SweepOptions) ->
         f"{folder}/study.db", inputs.space, unchanged, config.seed, first_rung, options.reduction, config.outage_minutes
     )
     with closing(study), running(store, outbox, run_id):
-        outbox.put(describe_run, store, run_id, config, dataset, report_files(dataset))
+        outbox.put(describe_run, store, run_id, config, dataset, report_files(dataset), inputs.baseline.parent)
         sweep = Sweep(
             folder,
             _with_earlier(options, study),

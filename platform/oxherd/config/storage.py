@@ -87,8 +87,16 @@ class Storage:
         """As a URI."""
         return f"{self.root}/artifacts" if self.is_remote else Path(self.root, "artifacts").as_uri()
 
+    @property
+    def runs(self) -> str:
+        return f"{self.root}/train"
+
+    @property
+    def sweeps(self) -> str:
+        return f"{self.root}/tune"
+
     def run(self, name: str) -> str:
-        return f"{self.root}/train/{name}"
+        return f"{self.runs}/{name}"
 
     def sweep(self, name: str) -> str:
-        return f"{self.root}/tune/{name}"
+        return f"{self.sweeps}/{name}"

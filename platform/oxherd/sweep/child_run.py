@@ -98,7 +98,7 @@ class ChildRun:
         if self._seed is not None:
             run_id = child_run(sweep.store, sweep.experiment_id, sweep.run_id, parent, self.name)
         set_state(sweep.store, run_id, "running")
-        describe_run(sweep.store, run_id, self.job.config, self.job.dataset, {})
+        describe_run(sweep.store, run_id, self.job.config, self.job.dataset, {}, self.job.parent)
         return run_id
 
     def _close(self, state: str, error: str | None) -> None:

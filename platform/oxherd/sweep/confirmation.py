@@ -40,7 +40,8 @@ class Rerun:
         self.job = self._run.job
         record_start(plan.sweep, self._run.name, self.job)
         test = self.job.dataset.manifest.splits.get("test")
-        self.score_test_split = test is not None and test.boxes > test.ignored_boxes
+        has_boxes = test is not None and test.boxes > test.ignored_boxes
+        self.score_test_split = has_boxes and len(self.job.dataset.split("test")) > 0
 
     def goes_on(self, report: Report) -> bool:
         self._run.record(report.events)

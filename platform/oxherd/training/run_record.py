@@ -1,6 +1,5 @@
 """A run's folder remembers what it was started with, so that its name can continue it and can never overwrite it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,7 +7,6 @@ from pydantic import BaseModel
 
 from oxherd import locations
 from oxherd.config.keys import PLACEMENT_KEYS, Settings
-from oxherd.config.storage import Storage
 from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
 from oxherd.training.events import Finished
@@ -45,6 +43,17 @@ class RunRecord(BaseModel):
     def is_from_first_release(self) -> bool:
         return self.format_version == OLDEST_FORMAT
 
+    def differences(self, settings: Settings, fingerprint: str) -> list[str]:
+        """Those that keep a command from continuing this run."""
+        # A run in format 2 has no hash of its weights, so only their spelling can be compared.
+        may_change = MAY_CHANGE if WEIGHTS_HASH in self.settings else MAY_CHANGE - {"weights"}
+        found = [
+            f"{key} was {self.settings[key]} and is now {value}"
+            for key, value in settings.items()
+            if key not in may_change and _as_stored(self.settings.get(key, value)) != _as_stored(value)
+        ]
+        return found if self.fingerprint == fingerprint else ["the dataset's content changed", *found]
+
     def save(self, folder: str) -> None:
         locations.write(f"{folder}/{RECORD_FILE}", self.model_dump_json(indent=2).encode())
 
@@ -58,30 +67,25 @@ def read_record(folder: str) -> RunRecord | None:
     return record
 
 
-def records_in(storage: Storage) -> Iterator[RunRecord]:
-    """Of its runs and its sweeps. Those that cannot be read are passed over."""
-    for parent in (storage.run(""), storage.sweep("")):
+def records_in(*parents: str) -> Iterator[tuple[str, RunRecord]]:
+    """The name and record of each run in these folders. Those that cannot be read are passed over."""
+    for parent in parents:
         for name in locations.contents_of(parent):
             with suppress(OxherdError):
-                yield from filter(None, [read_record(f"{parent}{name}")])
+                if record := read_record(f"{parent}/{name}"):
+                    yield name, record
 
 
 def open_record(folder: str, settings: Settings, fingerprint: str, parent: Parent | None = None) -> RunRecord:
     """The folder's own, which must match, or a new one that is not saved yet."""
-    settings = json.loads(json.dumps(settings))  # as they are stored
     record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint, parent=parent)
-    # A run in format 2 has no hash of its weights, so only their spelling can be compared.
-    may_change = MAY_CHANGE if WEIGHTS_HASH in record.settings else MAY_CHANGE - {"weights"}
-    differences = [
-        f"{key} was {record.settings[key]} and is now {value}"
-        for key, value in settings.items()
-        if key not in may_change and record.settings.get(key, value) != value
-    ]
-    if record.fingerprint != fingerprint:
-        differences.insert(0, "the dataset's content changed")
-    if differences:
+    if differences := record.differences(settings, fingerprint):
         raise OxherdError(
             f"A run called {locations.name_of(folder)} exists, and differs: {'; '.join(differences)}. "
             "Repeat its settings to continue it, or choose another --name."
         )
     return record
+
+
+def _as_stored(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
