@@ -16,7 +16,7 @@ from oxherd.inference.trained_on import TrainedOn
 from oxherd.terminal.console import spinner, warn
 from oxherd.text import counted
 
-FEWEST_LEFT = 10  # images with boxes; or half of them, in a split that is small to begin with
+FEWEST_LEFT = 5  # images with boxes; or half of them, in a split that is small to begin with
 
 
 def trained_on(info: ModelInfo, reference: str, storage: Storage, at_hand: Dataset) -> TrainedOn:
