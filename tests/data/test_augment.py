@@ -9,8 +9,8 @@ from oxherd.data import augment
 from oxherd.data.augment import GREY, Augmenter
 from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import prepare
+from oxherd.data.resizing import fitted_size, resized
 from oxherd.data.shards import Record
-from oxherd.inference.detector import _fit
 
 SIDE = 128
 NO_COLOUR = {"hue": 0, "saturation": 0, "value": 0}
@@ -35,7 +35,7 @@ def coco_dataset(folder, images, suffix=".png"):
 
 @pytest.fixture(scope="module", params=[".png", ".jpg"])
 def patches(request, tmp_path_factory):
-    """Black images of many shapes, each with one white rectangle. The larger JPEGs are decoded at a reduced size."""
+    """Black images of many shapes, each with one white rectangle."""
     rng, images = np.random.default_rng(0), []
     for width, height in rng.integers(60, 700, (8, 2)):
         x, y = rng.integers(5, width // 3), rng.integers(5, height // 3)
@@ -101,19 +101,28 @@ def test_mixup_blends_at_half_strength_and_keeps_both_images_boxes(patches):
     np.testing.assert_allclose(mixed[inside], (alone[inside] + 255.0) / 2, atol=8)
 
 
-def test_a_plain_sample_is_what_prediction_sees(tmp_path):
-    pixels = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8), None, 1)
-    dataset = coco_dataset(tmp_path, [(pixels, [(10, 10, 50, 50, {})])])
-    canvas, _ = draw(dataset, 0, plain=True, mixup_prob=1, rotation=30, flip_prob=0, **NO_COLOUR)
-    expected = np.full_like(canvas, GREY)
-    _fit(pixels, expected)
-    np.testing.assert_allclose(canvas.astype(int), expected, atol=1)
+@pytest.mark.parametrize(
+    ("width", "height", "suffix"),
+    [(2048, 1365, ".png"), (701, 1003, ".jpg"), (1500, 37, ".png"), (129, 127, ".png"), (90, 61, ".png")],
+)
+def test_a_plain_sample_is_what_prediction_sees(tmp_path, width, height, suffix):
+    texture = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    dataset = coco_dataset(tmp_path, [(texture, [(10, 10, 50, 20, {})])], suffix)
+    pixels = cv2.imread(str(tmp_path / "source" / "train" / f"0{suffix}"))
+    fitted = resized(pixels, fitted_size(width, height, SIDE))
+    rounding = 0 if max(width, height) > SIDE else 1
+
+    for flip_prob, shown in [(0, fitted), (1, fitted[:, ::-1])]:
+        canvas, _ = draw(dataset, 0, plain=True, mixup_prob=1, rotation=30, flip_prob=flip_prob, **NO_COLOUR)
+        expected = np.full_like(canvas, GREY)
+        expected[: fitted.shape[0], : fitted.shape[1]] = shown
+        np.testing.assert_allclose(canvas.astype(int), expected, atol=rounding)
 
 
 def test_each_source_is_warped_once_and_unseen_tiles_are_never_decoded(patches, monkeypatch):
     decoded, warped = [], []
-    decode, warp = Record.decode, augment.warp_into
-    monkeypatch.setattr(Record, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    decode, warp = Record.decode_shrunk, augment.warp_into
+    monkeypatch.setattr(Record, "decode_shrunk", lambda *arguments: decoded.append(1) or decode(*arguments))
     monkeypatch.setattr(augment, "warp_into", lambda *arguments: warped.append(1) or warp(*arguments))
 
     draw(patches, 0, mixup_prob=1, scale_min=0.3, scale_max=0.3)

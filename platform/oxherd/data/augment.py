@@ -1,7 +1,7 @@
 """One training sample, as a function of the seed and its position in the run.
 
-Fitting, flipping, the mosaic and the affine warp are composed into one matrix for each source image, which is then
-warped once, straight into the output.
+A large image is first shrunk as prediction shrinks it. Fitting, flipping, the mosaic and the affine warp are composed
+into one matrix for each image, which is then warped once, straight into the output.
 """
 
 import math
@@ -16,12 +16,14 @@ from oxherd.config.schema import AugmentConfig
 from oxherd.data.dataset import Record
 from oxherd.data.decoded import DecodedImages
 from oxherd.data.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
-from oxherd.data.images import GREY, reduction_for
+from oxherd.data.images import GREY
 from oxherd.data.order import SampleOrder
+from oxherd.data.resizing import fitted_size
 
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
 
 Canvas = NDArray[np.uint8]  # [height, width, 3], BGR
+Vector = NDArray[np.float64]  # x, y
 
 
 class Labels(NamedTuple):
@@ -39,7 +41,7 @@ class Augmenter:
     order: SampleOrder
     settings: AugmentConfig
     seed: int
-    image_size: int  # the nominal one: it decides how finely sources are decoded, whatever the size of the step
+    image_size: int  # the nominal one: large images are shrunk to it, whatever the size of the step
     decoded: DecodedImages | None = None
 
     def canvas_shape(self, side: int) -> tuple[int, int]:
@@ -65,14 +67,14 @@ class Augmenter:
 
         records = self.order.records(position, (4 if mosaic else 1) + int(mixup))
         if mosaic:
-            tiles = _mosaic(records[:4], junction, view, side, flip)
+            tiles = self._mosaic(records[:4], junction, view, side, flip)
         else:
-            fit, size = _fit(records[0], side, flip)
+            fit, size = self._fit(records[0], side, flip)
             tiles = [Tile(records[0], view @ shift(*-size / 2) @ fit if affine else fit)]
         self._paint(canvas, tiles)
 
         if mixup:
-            fit, size = _fit(records[-1], side * mixup_zoom, flip_mixup)
+            fit, size = self._fit(records[-1], side * mixup_zoom, flip_mixup)
             tiles.append(Tile(records[-1], shift(*(extent - size) * mixup_place) @ fit))
             layer = np.empty_like(canvas)
             self._paint(layer, tiles[-1:])
@@ -84,26 +86,30 @@ class Augmenter:
         """A tile that misses the canvas is never decoded."""
         canvas.fill(GREY)
         background: int | None = GREY
-        for tile in tiles:
-            record, matrix = tile
+        for record, matrix in tiles:
             if region := footprint(record.width, record.height, matrix, canvas.shape):
-                reduction = self._reduction(tile)
-                image = self.decoded.decode(record, reduction) if self.decoded else record.decode(reduction)
+                image = self.decoded.decode(record) if self.decoded else record.decode_shrunk(self.image_size)
                 to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
                 warp_into(canvas, region, image, matrix @ to_record, background)
                 background = None
 
-    def _reduction(self, tile: Tile) -> int:
-        """Detail is kept up to the nominal size, unless it is drawn smaller."""
-        drawn_scale = math.hypot(tile.matrix[0, 0], tile.matrix[1, 0])
-        return reduction_for(min(drawn_scale, self.image_size / max(tile.record.width, tile.record.height)))
+    def _fit(self, record: Record, side: float, flip: bool) -> tuple[Matrix, Vector]:
+        """The map that fits the image into the top left of a square, and the width and height that it gets.
 
+        At the nominal size these are whole pixels, so a shrunk image is copied and not blurred.
+        """
+        size = np.array(fitted_size(record.width, record.height, self.image_size)) * (side / self.image_size)
+        fit = zoom(size[0] / record.width, size[1] / record.height)
+        return (shift(size[0], 0) @ zoom(-1, 1) @ fit if flip else fit), size
 
-def _fit(record: Record, side: float, flip: bool) -> tuple[Matrix, NDArray[np.float64]]:
-    """The map that fits the image into the top left of a square, and the width and height that it gets."""
-    scale = side / max(record.width, record.height)
-    size = np.array([record.width, record.height]) * scale
-    return (shift(size[0], 0) @ zoom(-scale, scale) if flip else zoom(scale, scale)), size
+    def _mosaic(self, records: list[Record], junction: Vector, view: Matrix, side: int, flip: bool) -> list[Tile]:
+        """Four images that meet at the junction. The first takes the quarter facing the middle, and is seen most."""
+        tiles = []
+        for record, mirrored in zip(records, [(False, False), (True, False), (False, True), (True, True)], strict=True):
+            fit, size = self._fit(record, side, flip)
+            before_junction = (junction > 0) ^ mirrored
+            tiles.append(Tile(record, view @ shift(*junction - size * before_junction) @ fit))
+        return tiles
 
 
 def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDArray[np.int64]) -> Matrix:
@@ -111,16 +117,6 @@ def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDAr
     scale = rng.uniform(settings.scale_min, settings.scale_max)
     turn = shear(*rng.uniform(-1, 1, 2) * settings.shear) @ rotate(rng.uniform(-1, 1) * settings.rotation)
     return shift(*(0.5 + rng.uniform(-1, 1, 2) * settings.translate) * extent) @ turn @ zoom(scale, scale)
-
-
-def _mosaic(records: list[Record], junction: NDArray[np.float64], view: Matrix, side: int, flip: bool) -> list[Tile]:
-    """Four images that meet at the junction. The first takes the quarter facing the middle, and is seen most."""
-    tiles = []
-    for record, mirrored in zip(records, [(False, False), (True, False), (False, True), (True, True)], strict=True):
-        fit, size = _fit(record, side, flip)
-        before_junction = (junction > 0) ^ mirrored
-        tiles.append(Tile(record, view @ shift(*junction - size * before_junction) @ fit))
-    return tiles
 
 
 def _visible_labels(tiles: list[Tile], extent: NDArray[np.int64], min_visibility: float) -> Labels:

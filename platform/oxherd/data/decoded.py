@@ -24,14 +24,14 @@ from oxherd.data.dataset import Dataset
 from oxherd.data.shards import Record
 
 CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
-SLOT_BYTES = 2**26
-SLOTS_IN_A_ROW = 4  # for the reductions 1, 2, 4 and 8
+SLOT_BYTES = 2**26  # more than an image of the largest image_size
 HEADER = struct.Struct("<?3xII4x")  # ready, height, width
 
 
 @dataclass(frozen=True)
 class DecodedImages:
     name: str
+    image_size: int  # larger images are shrunk to it
     limit: int  # bytes. Once it is reached, further images are decoded each time
 
     @classmethod
@@ -39,20 +39,20 @@ class DecodedImages:
         limit = int(share_of_memory * _memory()) if sys.platform == "linux" else 0
         if len(dataset.split("train")) * 3 * image_size**2 > limit:
             return None
-        cache = cls(f"oxherd-{dataset.fingerprint}", limit)
+        cache = cls(f"oxherd-{dataset.fingerprint}-{image_size}-{dataset.settings.pixel_range}", image_size, limit)
         _open(cache.name)  # held by this process, so that it outlives the loader's
         return cache
 
-    def decode(self, record: Record, reduction: int) -> np.ndarray:
+    def decode(self, record: Record) -> np.ndarray:
         file = _open(self.name).fileno()
-        slot = SLOT_BYTES * (record.row * SLOTS_IN_A_ROW + reduction.bit_length() - 1)
+        slot = SLOT_BYTES * record.row
         if os.pread(file, 1, slot) == b"\1":
             _, height, width = HEADER.unpack(os.pread(file, HEADER.size, slot))
             image = np.empty((height, width, 3), np.uint8)
             os.preadv(file, [image.data], slot + HEADER.size)
             return image
-        image = np.ascontiguousarray(record.decode(reduction))
-        if image.nbytes <= min(SLOT_BYTES - HEADER.size, self.limit - 512 * os.fstat(file).st_blocks):
+        image = np.ascontiguousarray(record.decode_shrunk(self.image_size))
+        if image.nbytes <= self.limit - 512 * os.fstat(file).st_blocks:
             # Two processes may both write an image, but write the same bytes. The first byte, "ready", goes last.
             content = [memoryview(HEADER.pack(True, *image.shape[:2]))[1:], image.data]
             with suppress(OSError):
