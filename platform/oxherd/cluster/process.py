@@ -40,10 +40,7 @@ def explaining_failures(config: Config) -> Iterator[None]:
         raise WorkerLost(f"A GPU failed: {str(error).splitlines()[0]}.") from error
     except RuntimeError as error:
         if "shared memory" in str(error):
-            raise OxherdError(
-                "The loader ran out of shared memory. Enlarge /dev/shm (Docker: --shm-size) or lower "
-                "--loader-processes."
-            ) from error
+            raise OxherdError("A worker ran out of shared memory. Enlarge /dev/shm (Docker: --shm-size).") from error
         if isinstance(error, torch.distributed.DistError) or any(sign in str(error) for sign in SIGNS_OF_A_LOSS):
             raise WorkerLost(f"{WORKER_DIED} Another saw: {str(error).splitlines()[0][:300].rstrip('.')}.") from error
         raise

@@ -4,7 +4,6 @@ The file has no name on any disk, so the kernel frees it with the last process t
 It is sparse: each image has a slot of its own, and only the pixels take memory.
 """
 
-import ctypes
 import functools
 import os
 import struct
@@ -21,9 +20,9 @@ import psutil
 from filelock import FileLock
 
 from oxherd.data.dataset import Dataset
+from oxherd.data.memory_file import memory_file
 from oxherd.data.shards import Record
 
-CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 SLOT_BYTES = 2**26  # more than an image of the largest image_size
 HEADER = struct.Struct("<?3xII4x")  # ready, height, width
 
@@ -73,8 +72,7 @@ def _open(name: str) -> FileIO:
                 if _leads_to(Path(f"/proc/self/fd/{file.fileno()}"), name):  # or its number given to another file
                     return file
                 file.close()
-        # Not `os.memfd_create`, which conda's builds of Python lack.
-        return FileIO(ctypes.CDLL(None).memfd_create(name.encode(), CLOSE_ON_EXEC), "r+")
+        return memory_file(name)
 
 
 def _open_descriptors() -> Iterator[Path]:

@@ -1,16 +1,22 @@
 """Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
 
+import errno
+import mmap
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from io import FileIO
+from multiprocessing.reduction import DupFd
+from typing import Any, NamedTuple
 
 import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from oxherd.data.augment import Augmenter
+from oxherd.data.memory_file import memory_file
 from oxherd.errors import OxherdError
 from oxherd.outages import outlast
 from oxherd_models.boxes import PADDING
@@ -25,7 +31,7 @@ class BatchRequest(NamedTuple):
 class Batch(NamedTuple):
     images: Tensor  # [batch, height, width, 3], BGR uint8
     boxes: Tensor  # [batch, boxes, 4], float32
-    labels: Tensor  # [batch, boxes], class indices or PADDING
+    labels: Tensor  # [batch, boxes], class indices, IGNORED or PADDING
 
 
 @dataclass(frozen=True)
@@ -64,13 +70,52 @@ def load_batches(
     augmenter: Augmenter, requests: Iterable[BatchRequest], processes: int, pin: bool, outage_minutes: float = 0
 ) -> Iterator[Batch]:
     cv2.setNumThreads(1)  # its thread pool would fight torch's for the cores, and does not survive a fork
-    source = _PatientBatches(Batches(augmenter), outage_minutes)
     # From Python 3.14 a process is no longer forked by default, and would take seconds to import everything again.
-    start = "fork" if processes and sys.platform == "linux" else None
+    forks = processes > 0 and sys.platform == "linux"
     loader = DataLoader(
-        source, batch_size=None, sampler=requests, num_workers=processes, pin_memory=pin, multiprocessing_context=start
+        _PatientBatches(Batches(augmenter), outage_minutes),
+        batch_size=None,
+        sampler=requests,
+        num_workers=processes,
+        collate_fn=_packed if forks else None,
+        pin_memory=pin,
+        multiprocessing_context="fork" if forks else None,
     )
-    return map(_raising, loader)
+    try:
+        return map(_raising, loader)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EROFS):
+            raise
+        raise OxherdError(
+            f"The loader's processes cannot make their locks in /dev/shm: {error.strerror}. Free or enlarge it "
+            "(Docker: --shm-size), or pass --loader-processes 0."
+        ) from error
+
+
+class _Parcel:
+    """A batch on its way from a loader process, which arrives as a `Batch`.
+
+    Torch would send the tensors through /dev/shm, which has 64 MB in Docker. When that is full, the error is lost in
+    the queue's thread and the batch never comes.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        with memory_file("oxherd-batch") as file:
+            batch.images.numpy().tofile(file)
+            self._contents = DupFd(file.fileno()), batch.images.shape, batch.boxes.numpy(), batch.labels.numpy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, self._contents
+
+
+def _packed(batch: Any) -> _Parcel | OxherdError:
+    return batch if isinstance(batch, OxherdError) else _Parcel(batch)
+
+
+def _unpacked(descriptor: Any, shape: torch.Size, boxes: np.ndarray, labels: np.ndarray) -> Batch:
+    with FileIO(descriptor.detach(), "r+") as file:
+        images = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.uint8)
+    return Batch(images.view(shape), torch.from_numpy(boxes), torch.from_numpy(labels))
 
 
 def _raising(batch: Batch | OxherdError) -> Batch:
