@@ -6,13 +6,19 @@ import torch
 from torch import Tensor
 
 PADDING = -1  # the label of a slot that holds no box
+IGNORED = -2  # the label of a crowd or a difficult object, which is neither a target nor background
 
 
 class Targets(NamedTuple):
     """Ground truth, padded to one length (at least 1) for the whole batch."""
 
     boxes: Tensor  # [batch, boxes, 4]
-    labels: Tensor  # [batch, boxes], class indices or PADDING
+    labels: Tensor  # [batch, boxes], class indices, IGNORED or PADDING
+
+    @property
+    def is_target(self) -> Tensor:
+        """[batch, boxes]"""
+        return self.labels >= 0
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:

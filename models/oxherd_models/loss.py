@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oxherd_models.boxes import Targets, iou
+from oxherd_models.boxes import IGNORED, PADDING, Targets, iou
 from oxherd_models.decode import Predictions, decode_boxes, encode_boxes
 from oxherd_models.grid import Grid
-from oxherd_models.simota import BACKGROUND, SimOTA, assign
+from oxherd_models.simota import BACKGROUND, SimOTA, assign, locate_cells
+from oxherd_models.sizes import STRIDES
 from oxherd_models.slots import take, true_positions
 
 
@@ -51,6 +52,7 @@ def yolox_loss(
         F.softplus(class_logits).sum(2) - class_logits.gather(2, true_labels[..., None])[..., 0] * ious.detach()
     )
     objectness = predictions.objectness.to(dtype)  # likewise, against 1 for positives and 0 for the rest
+    counts = (match != BACKGROUND) | ~_ignored_cells(targets, grid)  # [batch, cells]
     l1_losses = (offsets - encode_boxes(true_boxes, cells)).abs().sum(2)
 
     def over_positives(losses: Tensor) -> Tensor:
@@ -58,8 +60,17 @@ def yolox_loss(
 
     return LossSums(
         box=box_weight * over_positives(1 - ious.square()),
-        objectness=F.softplus(objectness).sum() - over_positives(take(objectness, positions)),
+        objectness=torch.where(counts, F.softplus(objectness), 0).sum() - over_positives(take(objectness, positions)),
         classes=over_positives(class_losses),
         l1=l1_weight * over_positives(l1_losses),
         positives=filled.sum().to(dtype),
     )
+
+
+def _ignored_cells(targets: Targets, grid: Grid) -> Tensor:
+    """[batch, cells]: is the cell's centre inside an IGNORED box? A tiny box is first grown until it holds one."""
+    low, high = targets.boxes.split(2, dim=2)
+    margin = (STRIDES[0] + 1 - (high - low)).clamp(min=0) / 2
+    ignored = Targets(torch.cat([low - margin, high + margin], 2), torch.where(targets.labels == IGNORED, 0, PADDING))
+    inside, _ = locate_cells(ignored, grid, radius=0)
+    return inside.union(grid)

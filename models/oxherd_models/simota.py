@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oxherd_models.boxes import PADDING, Targets, iou
+from oxherd_models.boxes import Targets, iou
 from oxherd_models.decode import Predictions, decode_boxes
 from oxherd_models.grid import Axis, Grid
 from oxherd_models.sizes import STRIDES
@@ -93,7 +93,7 @@ def assign(predictions: Predictions, targets: Targets, grid: Grid, settings: Sim
 
 def locate_cells(targets: Targets, grid: Grid, radius: float) -> tuple[Region, Region]:
     """Step 1: the cells whose centre is inside each box, and those near the box's centre."""
-    is_box = (targets.labels != PADDING)[..., None]
+    is_box = targets.is_target[..., None]
     x1, y1, x2, y2 = targets.boxes.split(1, dim=2)  # [batch, boxes, 1]
 
     def inside(axis: Axis, low: Tensor, high: Tensor) -> Tensor:
@@ -126,7 +126,7 @@ def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight
     label_scores = _scores(label_logits, candidates.root_objectness[:, None]).clamp_(min=torch.finfo(ious.dtype).tiny)
     cost = candidates.no_class_cost[:, None] - label_scores.logit_()
     cost.sub_((ious + 1e-8).log_(), alpha=iou_weight)
-    penalty = torch.where(targets.labels == PADDING, math.inf, INELIGIBLE_COST)[..., None]
+    penalty = torch.where(targets.is_target, INELIGIBLE_COST, math.inf)[..., None]
     return cost.add_(torch.where(eligible, 0.0, penalty)), ious
 
 

@@ -11,6 +11,7 @@ from oxherd.data.order import SampleOrder
 from oxherd.data.prepare import prepare
 from oxherd.data.resizing import fitted_size, resized
 from oxherd.data.shards import Record
+from oxherd_models.boxes import IGNORED
 
 SIDE = 128
 NO_COLOUR = {"hue": 0, "saturation": 0, "value": 0}
@@ -136,7 +137,14 @@ def test_each_source_is_warped_once_and_unseen_tiles_are_never_decoded(patches, 
 def test_no_box_is_dropped_for_being_late_or_tiny_and_crowds_are_never_targets(tmp_path):
     boxes = [(4 * (n % 100), 4 * (n // 100), 2, 2, {}) for n in range(600)] + [(0, 100, 90, 90, {"iscrowd": 1})]
     dataset = coco_dataset(tmp_path, [(np.zeros((400, 400, 3), np.uint8), boxes)])
-    assert len(draw(dataset, 0, plain=True)[1].boxes) == 600
+    assert draw(dataset, 0, plain=True)[1].classes.tolist() == [0] * 600 + [IGNORED]
+
+
+def test_a_crowd_is_kept_however_little_of_it_is_in_the_frame(tmp_path):
+    boxes = [(0, 0, 100, 100, {}), (0, 0, 99, 99, {"iscrowd": 1})]
+    dataset = coco_dataset(tmp_path, [(np.zeros((100, 100, 3), np.uint8), boxes)])
+    _, labels = draw(dataset, 0, mosaic_prob=0, scale_min=4, scale_max=4)
+    assert (labels.classes.tolist(), labels.boxes.tolist()) == ([IGNORED], [[0, 0, SIDE, SIDE]])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from oxherd.training.network import starting_network
 from oxherd.training.state import State
 from oxherd.training.step import TOTALS, Stepper
 from oxherd.training.world import World
+from oxherd_models.boxes import IGNORED
 from tests.training.runs import ALONE, first_batches, gradients
 
 
@@ -102,6 +103,15 @@ def test_running_statistics_keep_up_at_the_start_and_at_high_rates(make_job, opt
     norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))
     Stepper(state, ALONE)(batches, 1.0, False)
     torch.testing.assert_close(norm.running_mean, momentum * seen[0], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("recipe", "is_background"), [("scratch", False), ("finetune", False), ("paper", True)])
+def test_only_the_papers_recipe_trains_a_crowd_as_background(make_job, recipe, is_background):
+    state = State(make_job(recipe=recipe), ALONE.device)
+    images = torch.zeros(8, 64, 64, 3, dtype=torch.uint8)
+    all_crowd = Batch(images, torch.tensor([0.0, 0, 64, 64]).expand(8, 1, 4), torch.full((8, 1), IGNORED))
+    totals = dict(zip(TOTALS, Stepper(state, ALONE)([all_crowd], 1.0, False), strict=True))
+    assert (totals["objectness"] > 0, totals["boxes"], state.skipped_steps) == (is_background, 0, 0)
 
 
 def test_only_filters_decay(make_job):

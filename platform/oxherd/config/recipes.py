@@ -71,6 +71,7 @@ def paper(config: Config, images: int) -> Settings:
         "augment.multiscale_up": 7,
     }
     return {
+        "loss.ignore_crowds": False,
         "augment.mosaic_prob": 1.0,
         "augment.affine_prob": 0.0,
         "augment.scale_min": 0.1,

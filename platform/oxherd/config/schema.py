@@ -10,8 +10,11 @@ from oxherd.config.group import Group, Location, Probability
 from oxherd.config.storage import default_storage
 from oxherd_models.sizes import SizeName
 
+LARGEST_IMAGE_SIZE = 4096
+FEWEST_IMAGES_IN_A_PASS = 8  # BatchNorm's statistics of fewer are too noisy
+
 Name = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
-ImageSize = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
+ImageSize = Annotated[int, Field(ge=64, le=LARGEST_IMAGE_SIZE, multiple_of=32)]
 Device = Literal["auto", "cpu", "cuda"]
 Scorer = Literal["hotcoco", "pycocotools"]
 
@@ -32,6 +35,8 @@ class LossConfig(Group):
     """λ in the loss: the weight of the IoU term."""
     l1_weight: NonNegativeFloat = 1.0
     """Weight of the L1 term, which applies in the final plain phase."""
+    ignore_crowds: bool = True
+    """Cells on a crowd or a difficult object count for nothing, unless a box takes them. If false, as background."""
 
 
 class AugmentConfig(Group):
@@ -56,7 +61,7 @@ class AugmentConfig(Group):
     mixup_scale_max: PositiveFloat = 1.5
     """Largest zoom of that image."""
     flip_prob: Probability = 0.5
-    """Chance of a left-right flip."""
+    """Chance of a left-right flip. 0 if the class names say left or right, or are letters or digits."""
     hue: float = Field(default=5.0, ge=0, le=90)
     """Largest hue shift, of 180. Hue, saturation and value are each shifted in half of the samples."""
     saturation: float = Field(default=30.0, ge=0, le=255)
@@ -135,7 +140,7 @@ class Config(Group):
     batch_size: PositiveInt = 16
     """Images in a step, over all workers; or auto, to fit it to the GPUs and the dataset."""
     workers: PositiveInt | None = None
-    """DDP workers, or MIN:MAX to follow the cluster's size. By default, the GPUs that divide the batch, or 1 on CPU."""
+    """DDP workers, or MIN:MAX to follow the cluster's size. By default, GPUs that get 8 images each, or 1 on CPU."""
     min_workers: PositiveInt | None = None
     """The fewest workers to go on with when nodes are lost: the MIN of --workers MIN:MAX."""
     seed: int = Field(default=0, ge=0, lt=2**63)

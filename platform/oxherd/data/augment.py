@@ -19,6 +19,7 @@ from oxherd.data.geometry import Matrix, footprint, map_boxes, rotate, shear, sh
 from oxherd.data.images import GREY
 from oxherd.data.order import SampleOrder
 from oxherd.data.resizing import fitted_size
+from oxherd_models.boxes import IGNORED
 
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
 
@@ -28,7 +29,7 @@ Vector = NDArray[np.float64]  # x, y
 
 class Labels(NamedTuple):
     boxes: NDArray[np.floating]  # [n, 4]
-    classes: NDArray[np.int64]  # [n]
+    classes: NDArray[np.int64]  # [n], indices or IGNORED
 
 
 class Tile(NamedTuple):
@@ -45,9 +46,7 @@ class Augmenter:
     decoded: DecodedImages | None = None
 
     def canvas_shape(self, side: int) -> tuple[int, int]:
-        """Height and width, in whole cells of the coarsest level."""
-        width, height = self.order.split.frame if self.settings.trim else (1, 1)
-        return 32 * math.ceil(side * height / 32), 32 * math.ceil(side * width / 32)
+        return trimmed_shape(self.order.split.frame, side) if self.settings.trim else (side, side)
 
     def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
         """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
@@ -112,6 +111,12 @@ class Augmenter:
         return tiles
 
 
+def trimmed_shape(frame: tuple[float, float], side: int) -> tuple[int, int]:
+    """The height and width that hold every image of a split, in whole cells of the coarsest level."""
+    width, height = frame
+    return 32 * math.ceil(side * height / 32), 32 * math.ceil(side * width / 32)
+
+
 def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDArray[np.int64]) -> Matrix:
     """From a plane whose origin is the middle of the scene, to the canvas."""
     scale = rng.uniform(settings.scale_min, settings.scale_max)
@@ -126,8 +131,8 @@ def _visible_labels(tiles: list[Tile], extent: NDArray[np.int64], min_visibility
     boxes = whole.clip(0, np.tile(extent, 2))
     sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
-    kept = (sizes.prod(1) >= min_visibility * whole_sizes.prod(1)) & ~is_sliver & ~ignored
-    return Labels(boxes[kept], classes[kept])
+    kept = (ignored | (sizes.prod(1) >= min_visibility * whole_sizes.prod(1))) & ~is_sliver
+    return Labels(boxes[kept], np.where(ignored, IGNORED, classes)[kept])
 
 
 def _shift_colours(canvas: Canvas, hue: int, saturation: int, value: int) -> None:

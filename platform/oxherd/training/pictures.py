@@ -13,7 +13,7 @@ from oxherd.data.order import SampleOrder
 from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side
 from oxherd.inference.model import Model
 from oxherd.training.job import Job
-from oxherd_models.boxes import PADDING, Targets
+from oxherd_models.boxes import Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign
 
@@ -25,7 +25,7 @@ def augmented_batch(job: Job) -> bytes:
     """As a JPEG file."""
     batch, tiles = _first_samples(job, AUGMENTED, plain=False), []
     for image, boxes, labels in zip(*(field.numpy() for field in batch), strict=True):
-        is_box = labels != PADDING
+        is_box = labels >= 0
         names = [job.dataset.classes[label] for label in labels[is_box]]
         boxes = boxes[is_box] * AUGMENTED_SIDE / job.config.image_size
         tiles.append(draw_boxes(_resized(image, AUGMENTED_SIDE), boxes, map(colour_of, labels[is_box]), names))
@@ -41,7 +41,7 @@ def assignment(job: Job, model: Model) -> bytes:
     scale, tiles = ASSIGNED_SIDE / side, []
     for image, boxes, labels, match in zip(*(field.numpy() for field in (*batch, matches)), strict=True):
         tile: Any = _resized(image, ASSIGNED_SIDE) // 2  # dimmed, so that the dots stand out
-        indices = np.flatnonzero(labels != PADDING).tolist()
+        indices = np.flatnonzero(labels >= 0).tolist()
         captions = [f"{job.dataset.classes[labels[index]]}: {(match == index).sum()}" for index in indices]
         draw_boxes(tile, boxes[indices] * scale, map(colour_of, indices), captions)
         for cell in np.flatnonzero(match != BACKGROUND)[::-1]:

@@ -106,8 +106,9 @@ class Stepper:
             predictions = self._forward(images.permute(0, 3, 1, 2))
         l1_weight = weights.l1_weight if plain else 0.0
         grid = self._grid(*images.shape[1:3])
-        sums = self._yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
-        return sums, (labels != PADDING).sum().float()
+        targets = Targets(boxes, labels if weights.ignore_crowds else labels.clamp(min=PADDING))
+        sums = self._yolox_loss(predictions, targets, grid, self._simota, weights.box_weight, l1_weight)
+        return sums, targets.is_target.sum().float()
 
     def _momentum(self, lr_scale: float) -> float:
         """Running statistics that lag behind the weights spoil evaluations, and with them pruning and early stopping.
