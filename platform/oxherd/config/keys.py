@@ -26,6 +26,11 @@ PLACEMENT_KEYS = (
 )
 MOST_UNKNOWN_SHOWN = 5
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
+# Elsewhere an empty value means "not set". For these, the default would train on something else than was meant.
+NEVER_EMPTY = {
+    "data": "Give the dataset's location, or leave data out to run the demo.",
+    "weights": "Write coco for Megvii's weights, none for random ones, or the location of a model.",
+}
 
 
 def fields(schema: type[Group], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -90,7 +95,8 @@ def read_settings(path: str | Path) -> Settings:
     tree = read_tree(path, "config file", "`epochs: 10`")
     if "names" in tree and "train" in tree:
         raise OxherdError(f"{path} describes a dataset. Give it with --data.")
-    return {key: value for key, value in flatten(tree).items() if value not in YAML_NULLS}
+    given = {key: value for key, value in flatten(tree).items() if value not in YAML_NULLS}
+    return {key: "" for key in NEVER_EMPTY if key in tree} | given
 
 
 def build(schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -> G:

@@ -1,8 +1,10 @@
 """Defaults, then the recipe, then the file, then flags."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from oxherd.config.keys import Settings, build, fields, flatten, read_settings
+from oxherd.config.handedness import handed_names
+from oxherd.config.keys import NEVER_EMPTY, Settings, build, fields, flatten, read_settings
 from oxherd.config.recipes import DEMO, RECIPES, RUN_LENGTHS, companions
 from oxherd.config.schema import Config
 from oxherd.config.sweep import SweepOptions
@@ -15,7 +17,13 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     chosen = _merged(file, flags)
     if ":" in str(chosen.get("workers")):
         chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
-    return chosen if "data" in chosen else DEMO | chosen
+    if "data" in chosen:
+        return chosen
+    if "register" in chosen:
+        raise OxherdError(
+            "Without --data this is the demo, which is never registered. Give --data, or drop --register."
+        )
+    return DEMO | chosen
 
 
 def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepOptions, Settings]:
@@ -26,15 +34,26 @@ def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepO
 
 
 def _merged(file: str | Path | None, flags: Settings) -> Settings:
-    return (read_settings(file) if file else {}) | flatten(flags)
+    if file == "":
+        raise OxherdError("config is empty. Give a YAML file, or leave it out.")
+    merged = (read_settings(file) if file else {}) | flatten(flags)
+    if "data" in flags:
+        merged.setdefault("data", "")
+    for key, advice in NEVER_EMPTY.items():
+        if merged.get(key) == "":
+            raise OxherdError(f"{key} is empty. {advice}")
+    return merged
 
 
 def wants_auto_batch(chosen: Settings) -> bool:
     return str(chosen.get("batch_size")).lower() == "auto"
 
 
-def resolve(chosen: Settings, train_images: int = 1) -> Config:
-    """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened."""
+def resolve(chosen: Settings, train_images: int = 1, class_names: Sequence[str] = ()) -> Config:
+    """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened.
+
+    `class_names` are those that the user gave: none, if the source only numbers its classes.
+    """
     if wants_auto_batch(chosen):  # until the hardware is known, any batch that divides will do
         config = build(Config, chosen | {"batch_size": 1})
         chosen = chosen | {"batch_size": (config.workers or 1) * config.optim.accumulate}
@@ -46,6 +65,8 @@ def resolve(chosen: Settings, train_images: int = 1) -> Config:
 
     from_recipe = RECIPES[recipe](build(Config, settings), train_images)
     from_recipe |= companions(build(Config, from_recipe | settings))
+    if handed_names(class_names):
+        from_recipe["augment.flip_prob"] = 0.0
     config = build(Config, from_recipe | settings)
     _check_combinations(config)
     return config
