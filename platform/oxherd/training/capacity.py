@@ -1,0 +1,27 @@
+"""A cell learns and predicts one box, so an input holds no more boxes than it has cells."""
+
+from oxherd.config.schema import LARGEST_IMAGE_SIZE
+from oxherd.data.augment import trimmed_shape
+from oxherd.data.dataset import Dataset
+from oxherd.data.manifest import SplitInfo
+from oxherd.errors import OxherdError
+from oxherd_models.sizes import STRIDES
+
+
+def require_enough_cells(dataset: Dataset, image_size: int) -> None:
+    splits = {name: split for name, split in dataset.manifest.splits.items() if name != "test"}
+    sizes = range(image_size, LARGEST_IMAGE_SIZE + 1, STRIDES[-1])
+    enough = next((size for size in sizes if all(s.max_boxes <= _cells(s, size) for s in splits.values())), None)
+    for name, split in splits.items():
+        if split.max_boxes > (cells := _cells(split, image_size)):
+            fix = f"Pass --image-size {enough} or more, or cut" if enough else "Cut"
+            raise OxherdError(
+                f"An image in the {name} split has {split.max_boxes:,} boxes, but at {image_size} px the network has "
+                f"{cells:,} cells for it, and a cell finds one box at most. {fix} the images into tiles."
+            )
+
+
+def _cells(split: SplitInfo, image_size: int) -> int:
+    """Those on the padding that makes an image square are of no use."""
+    height, width = trimmed_shape(split.frame, image_size)
+    return sum((height // stride) * (width // stride) for stride in STRIDES)
