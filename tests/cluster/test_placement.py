@@ -1,9 +1,10 @@
 import pytest
 
 from oxherd import OxherdError
-from oxherd.cluster.placement import Hardware, Node, place, place_trials, resized, worker_resources
+from oxherd.cluster.placement import Hardware, Node, place, place_trials, resized, why_gpus_are_idle, worker_resources
 from oxherd.config.resolve import chosen_settings, resolve
 from oxherd.config.sweep import SweepOptions
+from oxherd.training.batch_size import auto_batch
 
 
 def machines(*nodes):
@@ -30,7 +31,10 @@ def layout(config):
         (LAPTOP, {"workers": 2}, ("cpu", 2, 1, 0)),
         (LAPTOP, {"data": "s3://bucket/data"}, ("cpu", 1, 2, 1)),
         (SERVER, {"workers": 4}, ("cpu", 4, 10, 2)),
-        (GPU_BOX, {}, ("cuda", 4, 1, 7)),  # six GPUs do not divide a batch of 16
+        (GPU_BOX, {}, ("cuda", 2, 1, 7)),  # 8 images each
+        (GPU_BOX, {"optim.accumulate": 2}, ("cuda", 2, 1, 7)),
+        (GPU_BOX, {"batch_size": 4}, ("cuda", 1, 1, 7)),
+        (GPU_BOX, {"batch_size": 64}, ("cuda", 4, 1, 7)),  # six GPUs do not divide it
         (GPU_BOX, {"device": "cpu", "threads": 3}, ("cpu", 1, 3, 0)),
         (GPU_CLUSTER, {}, ("cuda", 2, 1, 7)),
         (AUTOSCALING, {"workers": 8}, ("cuda", 8, 1, 3)),
@@ -76,6 +80,30 @@ def test_what_can_never_fit_is_refused(available, settings, options, message):
         place_trials(resolve(settings), SweepOptions(**options), available)
 
 
+def test_idle_gpus_are_explained_with_a_batch_that_would_use_them():
+    def reason(**settings):
+        return why_gpus_are_idle(place(resolve(settings), GPU_BOX), GPU_BOX)
+
+    assert reason().startswith("Using 2 of 6 GPUs") and "--batch-size 48" in reason()
+    assert place(resolve({"batch_size": 48}), GPU_BOX).workers == 6
+    assert reason(batch_size=48) is reason(workers=1) is reason(device="cpu") is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "images", "gigabytes", "expected"),
+    [
+        ({"model": "s"}, 200, 80, (16, 2, 1)),
+        ({"model": "s"}, 1300, 80, (24, 3, 1)),
+        ({"model": "s"}, 100_000, 80, (384, 6, 1)),
+        ({"model": "x"}, 100_000, 8, (48, 6, 4)),  # a GPU holds two images
+    ],
+)
+def test_the_automatic_batch_gives_each_gpu_eight_images_in_passes_that_fit(settings, images, gigabytes, expected):
+    automatic = auto_batch(resolve(settings | {"batch_size": "auto"}), 80, images, gigabytes * 10**9, gpus=6)
+    config = place(resolve(settings | automatic), GPU_BOX)
+    assert (config.batch_size, config.workers, config.optim.accumulate) == expected
+
+
 def elastic(workers, **settings):
     return resolve(chosen_settings(None, {"workers": workers, **settings}))
 
@@ -92,6 +120,12 @@ def test_an_elastic_run_may_use_the_counts_that_divide_the_batch_and_a_lone_mach
 def test_fewer_workers_keep_the_batch_and_never_take_a_larger_pass(workers, passes):
     smaller = resized(place(elastic("2:8", batch_size=24), AUTOSCALING), workers)
     assert (smaller.batch_size, smaller.workers, smaller.optim.accumulate) == (24, workers, passes)
+
+
+@pytest.mark.parametrize(("workers", "images_in_a_pass"), [(6, 8), (4, 12), (3, 8), (2, 8)])
+def test_fewer_workers_never_split_a_pass_to_under_eight_images(workers, images_in_a_pass):
+    smaller = resized(place(elastic("2:6", batch_size=48), AUTOSCALING), workers)
+    assert 48 // workers // smaller.optim.accumulate == images_in_a_pass
 
 
 @pytest.mark.parametrize(

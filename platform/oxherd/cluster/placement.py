@@ -1,5 +1,6 @@
 """Fitting runs to the hardware: how many workers, on what, with how many threads and loader processes."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 
 from oxherd.cluster.connect import autoscaler_limits, local_cores, usable_gpus
 from oxherd.cluster.nodes import live_nodes
-from oxherd.config.schema import Config
+from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
 from oxherd.config.sweep import SweepOptions
 from oxherd.errors import OxherdError
 from oxherd.text import counted
@@ -53,10 +54,7 @@ def cluster_nodes() -> list[Node]:
 def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Config:
     """Fill in whichever of device, workers, threads and loader_processes the user left open."""
     on_gpu = _on_gpu(config, available)
-    if config.workers:
-        counts = config.worker_counts()
-    else:
-        counts = [max(filter(config.divides_among, range(1, most_workers(config, available) + 1)))]
+    counts = config.worker_counts() if config.workers else [_default_workers(config, most_workers(config, available))]
     places = available.most_gpus if on_gpu else available.most_cpus
     _require(counts[0], places * (1 if on_gpu else workers_on_a_core), on_gpu, available)
     workers = max(count for count in counts if available.is_cluster or count <= max(places, counts[0]))
@@ -65,6 +63,18 @@ def place(config: Config, available: Hardware, workers_on_a_core: int = 1) -> Co
 
 def most_workers(config: Config, available: Hardware) -> int:
     return config.workers or max(sum(node.gpus for node in available.nodes) * _on_gpu(config, available), 1)
+
+
+def why_gpus_are_idle(placed: Config, available: Hardware) -> str | None:
+    """None if none are, or if the user chose another number of workers than the default."""
+    gpus = sum(node.gpus for node in available.nodes)
+    if placed.device != "cuda" or not placed.workers == _default_workers(placed, gpus) < gpus:
+        return None
+    enough = math.lcm(FEWEST_IMAGES_IN_A_PASS, placed.optim.accumulate) * gpus
+    return (
+        f"Using {placed.workers} of {gpus} GPUs: each takes an equal share of the batch of {placed.batch_size}, and "
+        f"BatchNorm needs {FEWEST_IMAGES_IN_A_PASS} images in a share. --batch-size {enough} would use them all."
+    )
 
 
 def gpu_bytes(config: Config, available: Hardware) -> int | None:
@@ -106,10 +116,16 @@ def place_trials(config: Config, options: SweepOptions, available: Hardware) -> 
 
 
 def resized(placed: Config, workers: int) -> Config:
-    """On fewer workers, each takes its larger share in more passes, so that a pass needs no more memory than before."""
+    """On fewer workers, each takes its larger share in more passes, so that a pass needs no more memory than before.
+
+    A pass grows only where it would otherwise become too small for BatchNorm.
+    """
     share = placed.batch_size // workers
-    largest_pass = placed.batch_size // (placed.workers or 1) // placed.optim.accumulate
-    passes = next(n for n in range(1, share + 1) if share % n == 0 and share // n <= largest_pass)
+    before = placed.batch_size // (placed.workers or 1) // placed.optim.accumulate
+    sizes = [size for size in range(1, share + 1) if share % size == 0]
+    if before >= FEWEST_IMAGES_IN_A_PASS:
+        sizes = [size for size in sizes if size >= FEWEST_IMAGES_IN_A_PASS]
+    passes = share // max((size for size in sizes if size <= before), default=sizes[0])
     return placed.model_copy(
         update={"workers": workers, "optim": placed.optim.model_copy(update={"accumulate": passes})}
     )
@@ -121,6 +137,12 @@ def worker_resources(config: Config, nodes: list[Node], gpus: float = 1) -> dict
     wanted = (config.threads or 1) + (config.loader_processes or 0)
     certain = _cores_each(nodes, config.workers or 1, on_gpu) if any(node.gpus for node in nodes) or not on_gpu else 1
     return {"CPU": min(wanted, certain * gpus), "GPU": gpus * on_gpu}
+
+
+def _default_workers(config: Config, gpus: int) -> int:
+    """A share is counted before `optim.accumulate` splits it, or that setting would take GPUs away and save nothing."""
+    most = min(gpus, config.batch_size // FEWEST_IMAGES_IN_A_PASS)
+    return max(filter(config.divides_among, range(1, most + 1)), default=1)
 
 
 def _on_gpu(config: Config, available: Hardware) -> bool:

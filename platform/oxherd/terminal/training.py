@@ -6,17 +6,20 @@ from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
+from oxherd.cluster.placement import hardware, why_gpus_are_idle
+from oxherd.config.handedness import handed_names
 from oxherd.config.keys import without_secrets
 from oxherd.config.schema import Config
 from oxherd.config.storage import Storage
 from oxherd.inference.model import ModelInfo
 from oxherd.locations import Location
 from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, warn
-from oxherd.text import counted
+from oxherd.text import counted, printable
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.job import Job
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
+MOST_NAMES_SHOWN = 4
 
 
 def announce(job: Job) -> None:
@@ -28,6 +31,18 @@ def announce(job: Job) -> None:
         f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
         f"{placement(config)}; saving to {short_path(job.folder)}"
     )
+    explain_no_flips(job)
+    if reason := why_gpus_are_idle(config, hardware()):
+        say(reason)
+
+
+def explain_no_flips(job: Job) -> None:
+    names = handed_names(job.dataset.classes)
+    if names and job.dataset.manifest.has_class_names and not job.config.augment.flip_prob:
+        say(
+            f"Images are not flipped, because a mirror changes classes such as "
+            f"{printable(', '.join(names[:MOST_NAMES_SHOWN]))}. --augment.flip-prob 0.5 flips them anyway."
+        )
 
 
 def placement(config: Config) -> str:

@@ -1,9 +1,12 @@
 """`--batch-size auto`: as large as the GPUs hold, while an epoch still has enough steps to learn in."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from oxherd.config.schema import Config
+from oxherd.config.keys import Settings
+from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
 from oxherd.training.network import starting_network
 from oxherd_models.simota import BOXES_PER_BLOCK
 
@@ -13,6 +16,17 @@ FEWEST_STEPS_IN_AN_EPOCH = 50
 SHARE_OF_MEMORY = 0.6  # the rest is for cuDNN's workspaces, gradients in flight and fragmentation
 COPIES_OF_THE_WEIGHTS = 6  # themselves, gradients, DDP's buckets, two moments and the average
 TENSORS_OF_PAIRS = 6  # [boxes, cells] tensors that SimOTA holds at once
+
+
+def auto_batch(config: Config, classes: int, images: int, gpu_bytes: int | None, gpus: int) -> Settings:
+    """Where the workers are left open, each GPU that the run will take gets enough images for BatchNorm."""
+    if config.workers:
+        return {"batch_size": fitting_batch(config, classes, images, gpu_bytes)}
+    useful_batch = max(USUAL_BATCH, images // FEWEST_STEPS_IN_AN_EPOCH)
+    workers = min(gpus, useful_batch // FEWEST_IMAGES_IN_A_PASS)
+    batch = fitting_batch(config.model_copy(update={"workers": workers}), classes, images, gpu_bytes)
+    times = math.ceil(FEWEST_IMAGES_IN_A_PASS * workers / batch)  # above 1 if a GPU cannot hold that many at once
+    return {"batch_size": batch * times, "optim.accumulate": config.optim.accumulate * times}
 
 
 def fitting_batch(config: Config, classes: int, images: int, gpu_bytes: int | None) -> int:
