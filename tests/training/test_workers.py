@@ -8,7 +8,8 @@ from oxherd.inference.model import Model
 from oxherd.training.events import Evaluated
 from oxherd.training.loop import evaluate
 from oxherd.training.state import State
-from tests.training.runs import ALONE, final_tensors_and_events, gradients, in_workers, of_kind
+from oxherd.training.step import Stepper
+from tests.training.runs import ALONE, final_tensors_and_events, first_batches, gradients, in_workers, of_kind
 
 pytestmark = pytest.mark.slow
 
@@ -28,13 +29,22 @@ def assert_same_gradients(actual, expected):
     assert (actual - expected).norm() <= 1e-5 * expected.norm()
 
 
+def step_with_live_statistics(job, world=ALONE):
+    """The first step's gradients, and what BatchNorm measured."""
+    state = State(job, world.device)
+    _, statistics = Stepper(state, world).backward(first_batches(state, world), plain=True)
+    return torch.cat([gradient.flatten() for gradient in state.optimizer.gradients]), statistics
+
+
 def test_two_workers_compute_what_one_does(make_job, tmp_path):
     frozen = {"pretrained": with_working_statistics(make_job()), "optim.freeze_batch_norm": True, "precision": "fp32"}
+    live = {"precision": "fp32", "optim.freeze": "backbone", "pretrained": frozen["pretrained"]}
     calls = {
         "gradients": (gradients, make_job(**frozen), {}),
         "accumulated": (gradients, make_job(**frozen, optim={"accumulate": 2}), {}),
         "one has no boxes": (gradients, make_job(**frozen), {"without_boxes": [1]}),
         "none has boxes": (gradients, make_job(**frozen), {"without_boxes": [0, 1]}),
+        "two images each": (step_with_live_statistics, make_job(batch_size=4, **live), {}),
         "whole run": (final_tensors_and_events, make_job(optim={"ema_decay": 0.9}), {}),
     }
     leader, other = in_workers(2, tmp_path, calls)
@@ -43,6 +53,10 @@ def test_two_workers_compute_what_one_does(make_job, tmp_path):
         function, job, keywords = calls[name]
         assert_same_gradients(leader[name], function(job, **keywords))
     assert_same_gradients(leader["accumulated"], leader["gradients"])
+    for shared, alone in zip(
+        leader["two images each"], step_with_live_statistics(calls["two images each"][1]), strict=True
+    ):
+        assert (shared - alone).norm() <= 1e-3 * alone.norm()
     # Including BatchNorm's statistics, so that the leader's checkpoint is everyone's.
     torch.testing.assert_close(leader["whole run"][0], other["whole run"][0], rtol=0, atol=0)
     assert of_kind(leader["whole run"][1], Evaluated) == of_kind(other["whole run"][1], Evaluated) != []

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from oxherd.data.loader import Batch
 from oxherd.training.acceleration import compute_dtype
+from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
 from oxherd.training.feed import with_few_shapes
 from oxherd.training.state import State
 from oxherd.training.world import World
@@ -33,9 +34,12 @@ class Stepper:
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
+        if is_shared := shares_statistics(self._config, world):
+            share_statistics(state.network, world)
         norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
         for layer in norms:
             layer.momentum = 1.0  # it only measures. The running average, whose momentum varies, is taken here
+        self._norms = norms
         self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._network: nn.Module = state.network
         if world.size > 1:
@@ -49,12 +53,16 @@ class Stepper:
                 find_unused_parameters=fixed_buckets,
             )
         self._few_shapes = compiled or world.device.type == "cuda"
-        self._forward = _compiled(self._network) if compiled else self._network
+        # Shared statistics would break the graph at every layer.
+        self._forward = _compiled(self._network) if compiled and not is_shared else self._network
         self._yolox_loss = _compiled(yolox_loss) if compiled else yolox_loss
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
+        if is_fixed := fixes_statistics(self._config, self._world, state.progress.steps, lr_scale):
+            for layer in self._norms:
+                layer.eval()
         statistics_before = self._flat_statistics()
         totals, statistics = self.backward(batches, plain)
 
@@ -64,7 +72,7 @@ class Stepper:
         if limit := self._config.optim.max_grad_norm:
             torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))
         state.optimizer.step(lr_scale, skip)
-        if self._statistics:
+        if self._statistics and not is_fixed:
             kept = torch.where(skip, statistics_before, statistics_before.lerp(statistics, self._momentum(lr_scale)))
             torch._foreach_copy_(self._statistics, kept.split([len(buffer) for buffer in self._statistics]))
 

@@ -1,0 +1,86 @@
+"""BatchNorm when a pass has too few images.
+
+The network then learns to rely on each pass's own noisy statistics, and scores far less with the running ones. Several
+workers can pool their passes. Where that is not enough, the run ends on the running statistics, and so adapts to them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
+from oxherd.training.world import World
+from oxherd_models.blocks import Conv
+
+FEWEST_UNSHARED_ON_A_CPU = 4  # from here on, the waits in every layer cost a CPU more than sharing gains
+# The share of the peak rate below which each optimiser is stable while nothing normalises its steps away.
+LR_SCALE_FOR_FIXED_STATISTICS = {"muon": 0.5, "adamw": 0.1, "sgd": 0.1}
+
+
+def shares_statistics(config: Config, world: World) -> bool:
+    fewest = FEWEST_UNSHARED_ON_A_CPU if world.device.type == "cpu" else FEWEST_IMAGES_IN_A_PASS
+    return world.size > 1 and _images_in_a_pass(config, world) < fewest
+
+
+def fixes_statistics(config: Config, world: World, step: int, lr_scale: float) -> bool:
+    images = _images_in_a_pass(config, world) * (world.size if shares_statistics(config, world) else 1)
+    has_decayed = step > config.optim.warmup_steps and lr_scale <= LR_SCALE_FOR_FIXED_STATISTICS[config.optim.name]
+    return images < FEWEST_IMAGES_IN_A_PASS and has_decayed
+
+
+def share_statistics(network: nn.Module, world: World) -> None:
+    for layer in list(network.modules()):
+        if isinstance(layer, Conv) and layer.bn.training:
+            layer.bn = SharedBatchNorm(layer.bn, world)
+
+
+class SharedBatchNorm(nn.BatchNorm2d):
+    """Over the passes of all workers, like torch's SyncBatchNorm but on a CPU too. Takes over a layer's tensors."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, layer: nn.BatchNorm2d, world: World) -> None:
+        super().__init__(layer.num_features, layer.eps)
+        self.load_state_dict(layer.state_dict(keep_vars=True), assign=True)
+        self._world = world
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Leaves what it measured in the running statistics, as a momentum of 1 does."""
+        count = self._world.size * x.numel() // x.shape[1]
+        with torch.no_grad():
+            own_mean, own_variance = torch.batch_norm_update_stats(x, self.running_mean, self.running_var, 1.0)
+            own_mean = own_mean.double()  # the variance is a small difference of large squares
+            mean, square = self._world.sum(torch.stack([own_mean, own_variance + own_mean**2])) / self._world.size
+            mean, variance = mean.float(), (square - mean**2).clamp(min=0).float()
+            self.running_mean.copy_(mean)
+            self.running_var.copy_(variance * count / (count - 1))
+        return _Normalise.apply(x, self.weight, self.bias, mean, variance, self.eps, count, self._world)
+
+
+class _Normalise(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *constants: Any
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, mean, variance)
+        ctx.eps, ctx.count, ctx.world = constants
+        return F.batch_norm(x, mean, variance, weight, bias, eps=ctx.eps)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        """The gradient with constant statistics, less what all workers' outputs send back through the statistics."""
+        x, weight, mean, variance = ctx.saved_tensors
+        inverse_std = (variance + ctx.eps).rsqrt()
+        to_x, to_weight, to_bias = torch.ops.aten.native_batch_norm_backward(
+            gradients[0], x, weight, mean, variance, mean, inverse_std, False, ctx.eps, [True, True, True]
+        )
+        slope, offset = ctx.world.sum(torch.stack([to_weight, to_bias])) * (weight * inverse_std / ctx.count)
+        to_x -= F.batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
+        return to_x, to_weight, to_bias, None, None, None, None, None
+
+
+def _images_in_a_pass(config: Config, world: World) -> int:
+    return config.batch_size // (world.size * config.optim.accumulate)
