@@ -3,6 +3,7 @@ import torch
 
 from oxherd.config.resolve import resolve
 from oxherd.training.batch_norm import SharedBatchNorm, fixes_statistics, shares_statistics
+from oxherd.training.schedule import Schedule
 from oxherd.training.world import World
 from tests.training.runs import ALONE, after_step, run
 
@@ -21,8 +22,24 @@ from tests.training.runs import ALONE, after_step, run
 )
 def test_only_passes_of_under_eight_images_are_treated_differently(device, workers, accumulate, shares, fixes):
     config, world = resolve({"optim.accumulate": accumulate}), World(0, workers, torch.device(device))
-    assert (shares_statistics(config, world), fixes_statistics(config, world, 100, lr_scale=0.1)) == (shares, fixes)
-    assert not fixes_statistics(config, world, 0, lr_scale=0.1) and not fixes_statistics(config, world, 100, 1.0)
+    assert (shares_statistics(config, world), fixes_statistics(Schedule(config, 160), world, 299)) == (shares, fixes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps", "first_fixed"),
+    [
+        ({}, 200, 100),
+        ({}, 2000, 1500),
+        ({}, 10_000, 9000),
+        ({"optim.name": "sgd"}, 200, 192),  # where the rate has fallen to a tenth
+        ({"optim.lr": 0.012}, 200, 177),  # to a quarter
+        ({"optim.lr": 0.003, "batch_size": 2, "optim.accumulate": 1}, 200, 177),
+    ],
+)
+def test_statistics_are_fixed_only_late_and_at_a_rate_that_is_stable_without_them(settings, steps, first_fixed):
+    config = resolve({"epochs": 1, "optim.accumulate": 8} | settings)
+    schedule = Schedule(config, steps * config.batch_size)
+    assert [step for step in range(steps) if fixes_statistics(schedule, ALONE, step)] == list(range(first_fixed, steps))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -41,14 +58,14 @@ def test_the_shared_layer_computes_what_torchs_does_with_the_same_tensors(dtype)
 
 def test_small_passes_end_the_run_on_the_running_statistics_and_resume_exactly(make_job):
     def job(folder):
-        return make_job(folder, epochs=3, optim={"accumulate": 2})  # nine steps; the rate is under half in the last two
+        return make_job(folder, optim={"accumulate": 2, "lr": 2e-3})  # six steps
 
-    at_seven, _ = run(job("broken"), until=after_step(7))
-    at_eight, _ = run(job("broken"), until=after_step(8))
+    halfway, _ = run(job("broken"), until=after_step(3))
+    a_step_later, _ = run(job("broken"), until=after_step(4))
     (resumed, _), (unbroken, _) = run(job("broken")), run(job("unbroken"))
 
     torch.testing.assert_close(resumed.tensors(), unbroken.tensors(), rtol=0, atol=0)
-    before, *later = (state.network.head.stems[0].bn for state in (at_seven, at_eight, unbroken))
+    before, *later = (state.network.head.stems[0].bn for state in (halfway, a_step_later, unbroken))
     assert before.training and before.running_mean.any()
     for norm in later:
         assert torch.equal(norm.running_mean, before.running_mean) and not torch.equal(norm.weight, before.weight)

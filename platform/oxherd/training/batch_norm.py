@@ -11,12 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
+from oxherd.training.schedule import Schedule
 from oxherd.training.world import World
 from oxherd_models.blocks import Conv
 
 FEWEST_UNSHARED_ON_A_CPU = 4  # from here on, the waits in every layer cost a CPU more than sharing gains
-# The share of the peak rate below which each optimiser is stable while nothing normalises its steps away.
-LR_SCALE_FOR_FIXED_STATISTICS = {"muon": 0.5, "adamw": 0.1, "sgd": 0.1}
+STEPS_TO_ADAPT = 500
+# With fixed statistics nothing undoes a step that scales a layer up, so higher rates than these do harm.
+STABLE_MUON_LR = 3e-3
+STABLE_LR_SCALE = 0.1  # of AdamW's or SGD's peak
 
 
 def shares_statistics(config: Config, world: World) -> bool:
@@ -24,10 +27,16 @@ def shares_statistics(config: Config, world: World) -> bool:
     return world.size > 1 and _images_in_a_pass(config, world) < fewest
 
 
-def fixes_statistics(config: Config, world: World, step: int, lr_scale: float) -> bool:
+def fixes_statistics(schedule: Schedule, world: World, step: int) -> bool:
+    """For the second half of a short run or the last tenth of a long one, once the rate is low enough."""
+    config = schedule.config
     images = _images_in_a_pass(config, world) * (world.size if shares_statistics(config, world) else 1)
-    has_decayed = step > config.optim.warmup_steps and lr_scale <= LR_SCALE_FOR_FIXED_STATISTICS[config.optim.name]
-    return images < FEWEST_IMAGES_IN_A_PASS and has_decayed
+    first_step = schedule.steps - min(schedule.steps // 2, max(STEPS_TO_ADAPT, schedule.steps // 10))
+    if images >= FEWEST_IMAGES_IN_A_PASS or step < max(first_step, config.optim.warmup_steps):
+        return False
+    stable = STABLE_MUON_LR / config.optim.lr if config.optim.name == "muon" else STABLE_LR_SCALE
+    for_noisy_steps = min(config.batch_size / FEWEST_IMAGES_IN_A_PASS, 1)
+    return schedule.lr_scale(step) <= stable * for_noisy_steps
 
 
 def share_statistics(network: nn.Module, world: World) -> None:

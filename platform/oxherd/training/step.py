@@ -13,6 +13,7 @@ from oxherd.data.loader import Batch
 from oxherd.training.acceleration import compute_dtype
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
 from oxherd.training.feed import with_few_shapes
+from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.blocks import BATCH_NORM_MOMENTUM
@@ -30,6 +31,7 @@ STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate 
 class Stepper:
     def __init__(self, state: State, world: World, compiled: bool = False) -> None:
         self._state, self._world, self._config = state, world, state.job.config
+        self._schedule = Schedule(self._config, state.job.dataset.manifest.splits["train"].images)
         self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
@@ -60,7 +62,7 @@ class Stepper:
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
-        if is_fixed := fixes_statistics(self._config, self._world, state.progress.steps, lr_scale):
+        if is_fixed := fixes_statistics(self._schedule, self._world, state.progress.steps):
             for layer in self._norms:
                 layer.eval()
         statistics_before = self._flat_statistics()
