@@ -11,7 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from oxherd.data.loader import Batch
 from oxherd.training.acceleration import compute_dtype
+from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
 from oxherd.training.feed import with_few_shapes
+from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.blocks import BATCH_NORM_MOMENTUM
@@ -29,13 +31,17 @@ STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate 
 class Stepper:
     def __init__(self, state: State, world: World, compiled: bool = False) -> None:
         self._state, self._world, self._config = state, world, state.job.config
+        self._schedule = Schedule(self._config, state.job.dataset.manifest.splits["train"].images)
         self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
+        if is_shared := shares_statistics(self._config, world):
+            share_statistics(state.network, world)
         norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
         for layer in norms:
             layer.momentum = 1.0  # it only measures. The running average, whose momentum varies, is taken here
+        self._norms = norms
         self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._network: nn.Module = state.network
         if world.size > 1:
@@ -49,12 +55,16 @@ class Stepper:
                 find_unused_parameters=fixed_buckets,
             )
         self._few_shapes = compiled or world.device.type == "cuda"
-        self._forward = _compiled(self._network) if compiled else self._network
+        # Shared statistics would break the graph at every layer.
+        self._forward = _compiled(self._network) if compiled and not is_shared else self._network
         self._yolox_loss = _compiled(yolox_loss) if compiled else yolox_loss
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
         state = self._state
+        if is_fixed := fixes_statistics(self._schedule, self._world, state.progress.steps):
+            for layer in self._norms:
+                layer.eval()
         statistics_before = self._flat_statistics()
         totals, statistics = self.backward(batches, plain)
 
@@ -64,7 +74,7 @@ class Stepper:
         if limit := self._config.optim.max_grad_norm:
             torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))
         state.optimizer.step(lr_scale, skip)
-        if self._statistics:
+        if self._statistics and not is_fixed:
             kept = torch.where(skip, statistics_before, statistics_before.lerp(statistics, self._momentum(lr_scale)))
             torch._foreach_copy_(self._statistics, kept.split([len(buffer) for buffer in self._statistics]))
 
@@ -106,8 +116,9 @@ class Stepper:
             predictions = self._forward(images.permute(0, 3, 1, 2))
         l1_weight = weights.l1_weight if plain else 0.0
         grid = self._grid(*images.shape[1:3])
-        sums = self._yolox_loss(predictions, Targets(boxes, labels), grid, self._simota, weights.box_weight, l1_weight)
-        return sums, (labels != PADDING).sum().float()
+        targets = Targets(boxes, labels if weights.ignore_crowds else labels.clamp(min=PADDING))
+        sums = self._yolox_loss(predictions, targets, grid, self._simota, weights.box_weight, l1_weight)
+        return sums, targets.is_target.sum().float()
 
     def _momentum(self, lr_scale: float) -> float:
         """Running statistics that lag behind the weights spoil evaluations, and with them pruning and early stopping.
