@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from oxherd.api.load import with_classes_of
 from oxherd.data.loader import Batch
 from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
@@ -165,4 +166,7 @@ def test_new_classes_keep_everything_else_and_reuse_rows_whose_names_match(make_
 def test_a_checkpoint_without_names_keeps_its_rows_when_the_count_fits(make_job):
     model = State(make_job(seed=5), ALONE.device).model()
     model = replace(model, info=model.info.model_copy(update={"classes": numbered_classes(3)}))
-    torch.testing.assert_close(starting_network(make_job().config, ["a", "b", "c"], model).state_dict(), model.tensors)
+    model = with_classes_of(model, "three.pth", make_job().dataset)
+    torch.testing.assert_close(
+        starting_network(make_job().config, make_job().dataset.classes, model).state_dict(), model.tensors
+    )

@@ -21,7 +21,8 @@ from oxherd.data.demo import write_demo_dataset
 from oxherd.errors import OxherdError
 from oxherd.inference.model import Model
 from oxherd.inference.trained_on import TrainedOn
-from oxherd.training.batch_size import fitting_batch
+from oxherd.training.batch_size import auto_batch
+from oxherd.training.capacity import require_enough_cells
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RunRecord, read_record
@@ -82,16 +83,22 @@ def record_of_training(dataset: Dataset, parent: Parent | None) -> TrainedOn:
 
 def settle(chosen: Settings, dataset: Dataset, parent: Parent | None, record: RunRecord | None = None) -> Config:
     from_weights = {"model": parent.size, "image_size": parent.image_size} if parent else {}
-    return resolve(from_weights | chosen, len(dataset.split("train")))
+    if record and record.is_from_first_release:  # which flipped whatever the classes, and allowed any number of boxes
+        as_begun = {"augment.flip_prob": record.settings["augment.flip_prob"]}
+        return resolve(from_weights | as_begun | chosen, len(dataset.split("train")))
+    names = dataset.classes if dataset.manifest.has_class_names else ()
+    config = resolve(from_weights | chosen, len(dataset.split("train")), names)
+    require_enough_cells(dataset, config.image_size)
+    return config
 
 
 def with_batch(chosen: Settings, job: Job, share_of_a_gpu: float = 1) -> Settings:
     """Settles `--batch-size auto`. A run or sweep that is continued keeps its batch, whatever hardware it finds."""
     if record := read_record(job.folder):
-        return chosen | {"batch_size": record.settings["batch_size"]}
+        passes = {"optim.accumulate": record.settings.get("optim.accumulate", 1)}
+        return passes | chosen | {"batch_size": record.settings["batch_size"]}
     with nullcontext() if will_embed() else connect():
         available = hardware()
-        config = job.config.model_copy(update={"workers": most_workers(job.config, available)})
-        memory = int(share_of_a_gpu * (gpu_bytes(config, available) or 0))
-    batch = fitting_batch(config, len(job.dataset.classes), len(job.dataset.split("train")), memory)
-    return chosen | {"batch_size": batch}
+        memory = int(share_of_a_gpu * (gpu_bytes(job.config, available) or 0))
+    classes, images = len(job.dataset.classes), len(job.dataset.split("train"))
+    return chosen | auto_batch(job.config, classes, images, memory, most_workers(job.config, available))

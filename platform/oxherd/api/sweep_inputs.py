@@ -25,6 +25,7 @@ from oxherd.config.storage import Storage
 from oxherd.config.sweep import SweepOptions
 from oxherd.data.dataset import Dataset
 from oxherd.inference.trained_on import TrainedOn
+from oxherd.training.capacity import require_enough_cells
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, read_record, records_in
@@ -69,6 +70,9 @@ def _open(chosen: Settings, options: SweepOptions, given_space: Space | None) ->
     config = resolve(chosen)
     baseline = open_job(chosen, is_sweep=True)
     space = given_space or built_in_space(baseline.config)
+
+    if "image_size" in space:
+        require_enough_cells(baseline.dataset, min(space["image_size"].values))
 
     starts = {_start_of(chosen): baseline}
     searched = [key for key in START_KEYS if key in space]

@@ -19,9 +19,9 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
         chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
     if "data" in chosen:
         return chosen
-    if "register" in chosen:
+    if "demo" not in str(chosen.get("register", "demo")).lower():
         raise OxherdError(
-            "Without --data this is the demo, which is never registered. Give --data, or drop --register."
+            "Without --data this is the demo, which is registered only under a name with `demo` in it. Give --data."
         )
     return DEMO | chosen
 

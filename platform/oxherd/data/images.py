@@ -160,7 +160,3 @@ def _is_ordinary(image: Image.Image, content: bytes) -> bool:
         and (image.format == "MPO" or not getattr(image, "is_animated", False))  # MPO: a JPEG with extra views
         and not has_deep_colour(image, content)
     )
-
-
-def reduction_for(scale: float) -> int:
-    return max((reduction for reduction in _REDUCTION_FLAGS if reduction * scale <= 1), default=1)

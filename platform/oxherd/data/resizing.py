@@ -21,6 +21,13 @@ def fitted_size(width: int, height: int, side: int) -> tuple[int, int]:
     return max(width * side // longer, 1), max(height * side // longer, 1)
 
 
+def box_scale(width: int, height: int, side: int, resize: Resize) -> np.ndarray:
+    """From x1, y1, x2, y2 in the original to the input. Megvii's code overlooks that the shorter side is rounded."""
+    if resize == BILINEAR:
+        return np.full(4, side / max(width, height), np.float32)
+    return np.tile(np.divide(fitted_size(width, height, side), (width, height)), 2)
+
+
 def resized(pixels: np.ndarray, size: tuple[int, int], resize: Resize = AREA) -> np.ndarray:
     if size == pixels.shape[1::-1]:
         return pixels

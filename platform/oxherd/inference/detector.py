@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from oxherd.data.images import Shrunk
-from oxherd.data.resizing import fitted_size, resized
+from oxherd.data.resizing import box_scale, fitted_size, resized
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.inference import tiles
@@ -90,7 +90,7 @@ class Detector:
         info, results = self.info, []
         for (_, width, height), decoded in zip(images, self._backend(self.network_input(images)), strict=True):
             boxes, scores, classes = (field.numpy() for field in suppress(decoded, threshold, info.nms_iou))
-            scale = info.image_size / max(width, height)
+            scale = box_scale(width, height, info.image_size, info.preprocessing.resize)
             in_original = (boxes / scale).clip(0, (width, height, width, height)).astype(np.float32)
             results.append(Detections(in_original, scores, classes, info.classes, info.preprocessing.deep_range))
         return results

@@ -14,7 +14,7 @@ from oxherd.sweep.confirmation import Outcome
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.summary import other_code_lines, ranked
 from oxherd.terminal.console import console, say, warn
-from oxherd.terminal.training import placement, short_path, show_next_steps
+from oxherd.terminal.training import explain_no_flips, placement, short_path, show_next_steps
 from oxherd.text import counted
 from oxherd.training.job import Job
 
@@ -79,6 +79,7 @@ def announce(sweep: Sweep, slots: Slots) -> None:
         f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
         f"{slots.concurrency} at a time, each on {placement(config)}"
     )
+    explain_no_flips(sweep.job(BASELINE))
     if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
         say(f"Continuing, with {counted(ended, 'trial')} ended.")
     for line in other_code_lines(trials_with_code(sweep)):

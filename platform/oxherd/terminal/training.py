@@ -24,7 +24,7 @@ MOST_NAMES_SHOWN = 4
 
 def announce(job: Job) -> None:
     config, dataset = job.config, job.dataset
-    start = "scratch" if job.pretrained is None else config.weights
+    start = job.parent.reference if job.parent else "scratch"
     say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
     say(
         f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
