@@ -34,7 +34,8 @@ def test_the_file_or_the_flags_may_fill_what_the_other_leaves_empty(chosen):
     assert chosen("data: pets", data=None) == {"data": "pets"}
 
 
-def test_the_demo_is_never_registered(chosen):
+def test_the_demo_is_never_registered_under_a_real_name(chosen):
     assert chosen(register=None)["weights"] == "none"
-    with pytest.raises(OxherdError, match="the demo, which is never registered"):
+    with pytest.raises(OxherdError, match="the demo, which is registered only under"):
         chosen(register="pets")
+    assert chosen(register="my demo")["register"] == "my demo"

@@ -107,7 +107,7 @@ def test_replaced_versions_stay_readable_for_a_time(bucket, tmp_path, monkeypatc
     assert boxes_of(datasets[0]) == wanted
     monkeypatch.setattr(versions, "KEPT_SECONDS", 0)
     last = prepare(str(source), f"{bucket}/versions")
-    shards = {name for name in locations.contents_of(last.location) if name.endswith(".arrow")}
+    shards = {name for name in locations.contents_of(last.location) if name.endswith((".arrow", ".bin"))}
     assert shards == versions.files_of(last.manifest)
 
 

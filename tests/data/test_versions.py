@@ -48,7 +48,7 @@ def version(tmp_path):
 
 
 def shards_in(tmp_path):
-    return {path.name for path in (tmp_path / "out").glob("*.arrow")}
+    return {path.name for path in (tmp_path / "out").glob("*-????????????.*")}
 
 
 @pytest.mark.parametrize("locks", ["local", "nfs"])

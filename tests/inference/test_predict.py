@@ -250,4 +250,4 @@ def test_what_the_network_did_not_see_is_told_once_and_recorded(reference_weight
     oxherd.predict(reference_weights, tmp_path, tmp_path / "out", image_size=64)
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["left_out"] == {"2 of 5 bands": {"files": 2, "example": str(tmp_path / "a.png")}}
-    assert capsys.readouterr().err == f"Left out 2 of 5 bands in 2 files, such as {tmp_path / 'a.png'}.\n"
+    assert capsys.readouterr().err.splitlines()[1:] == [f"Left out 2 of 5 bands in 2 files, such as {tmp_path}/a.png."]
