@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.sides import Setup, measure, use_one_core
 from benchmarks.workloads import BATCH, SIDE, write_photos
-from oxherd.data.prepare import ensure_prepared
+from oxherd.data.ingest.preparation import ensure_prepared
 
 
 def main() -> None:

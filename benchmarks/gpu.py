@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.sides import Setup, measure
 from benchmarks.workloads import write_photos
-from oxherd.data.prepare import prepare
+from oxherd.data.ingest.preparation import prepare
 
 # The most that each result may differ from the CPU's in float32, as a share of its size.
 TOLERANCES = {

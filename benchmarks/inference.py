@@ -20,7 +20,7 @@ import psutil
 import oxherd
 from benchmarks.inference_sides import PEERS, SIDES
 from benchmarks.workloads import write_photos
-from oxherd.inference.download import fetch_coco_weights
+from oxherd.model.download import fetch_coco_weights
 
 ROUNDS = 5
 LONG_JOB = 10_000

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.sides import Setup, measure
 from benchmarks.workloads import write_photos
-from oxherd.data.prepare import ensure_prepared
+from oxherd.data.ingest.preparation import ensure_prepared
 from tests.commands import Command
 from tests.servers import wait_until
 

@@ -20,7 +20,7 @@ import cv2
 import numpy as np
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.prepare import ensure_prepared
+from oxherd.data.ingest.preparation import ensure_prepared
 
 ANNOTATIONS_PER_IMAGE = 860_000 / 120_000
 POLYGON_POINTS = 32

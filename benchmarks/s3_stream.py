@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 
 import oxherd.tracking  # noqa: F401
-from oxherd.config.dataset import DatasetConfig
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.dataset import Dataset
-from oxherd.data.order import SampleOrder
-from oxherd.data.prepare import prepare
+from oxherd.data.ingest.preparation import prepare
+from oxherd.data.sampling.order import SampleOrder
 from tests.s3_server import cache_bytes, new_bucket, running_s3
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.sides import Setup
 from benchmarks.sides.ours import start
 from benchmarks.workloads import write_photos
-from oxherd.data.prepare import ensure_prepared
+from oxherd.data.ingest.preparation import ensure_prepared
 from oxherd.training.checkpoint import Snapshot, write_checkpoint
 
 

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.sides import Setup, measure, use_one_core
-from oxherd.data.prepare import ensure_prepared
+from oxherd.data.ingest.preparation import ensure_prepared
 
 PEER_EPOCHS = 30
 

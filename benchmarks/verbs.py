@@ -12,7 +12,7 @@ from typing import Any
 
 import oxherd
 from benchmarks.workloads import write_photos
-from oxherd.inference.model import Model, ModelInfo, save_model
+from oxherd.model.folder import Model, ModelInfo, save_model
 from oxherd.terminal.console import console
 from oxherd_models.yolox import YOLOX
 from tests.commands import Command, flags

@@ -6,7 +6,7 @@ from oxherd.config.keys import as_settings, fields
 from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import resolve
 from oxherd.config.schema import Config
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """# Settings

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from oxherd.inference.model import read_model_folder
+from oxherd.model.folder import read_model_folder
 from tests.servers import wait_until
 
 

@@ -7,7 +7,7 @@ import torch
 from oxherd.config.keys import flatten
 from oxherd.config.resolve import resolve
 from oxherd.data.demo import write_demo_dataset
-from oxherd.data.prepare import prepare
+from oxherd.data.ingest.preparation import prepare
 from oxherd.training.job import Job
 
 # Tests reach no other host, and ignore the developer's own cluster, store and storage.

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 from filelock import FileLock
 
-from oxherd import locations
+from oxherd.storage import locations
 from tests.servers import Server, free_ports
 
 KEY, SECRET = "oxherd-test", "not-a-real-secret"

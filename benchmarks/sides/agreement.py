@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.sides import Setup
 from benchmarks.sides.ours import batches_of, start
-from oxherd.data.loader import Batch
+from oxherd.data.sampling.loader import Batch
 from oxherd.training.checkpoint import Snapshot, restore
 from oxherd.training.loop import evaluate
 from oxherd.training.step import Stepper

@@ -17,10 +17,10 @@ from benchmarks.sides import Setup
 from benchmarks.stopwatch import time_loader, time_training
 from benchmarks.workloads import CLASSES, time_megviis_loss
 from oxherd.data.dataset import Dataset
-from oxherd.inference.detector import Detector
-from oxherd.inference.evaluation import detect_in_split
-from oxherd.inference.metrics import score
-from oxherd.inference.model import Model, ModelInfo
+from oxherd.evaluation.metrics import score
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.model.detector import Detector
+from oxherd.model.folder import Model, ModelInfo
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 

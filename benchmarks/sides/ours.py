@@ -12,7 +12,7 @@ from benchmarks.stopwatch import time_loader, time_training
 from benchmarks.workloads import SIDE, loss_inputs, time_losses
 from oxherd.config.resolve import resolve
 from oxherd.data.dataset import Dataset
-from oxherd.inference.megvii import read_megvii_checkpoint
+from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd.training.acceleration import tune_process
 from oxherd.training.events import Evaluated, Started, Stepped
 from oxherd.training.feed import training_batches

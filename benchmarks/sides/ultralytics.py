@@ -15,7 +15,7 @@ from benchmarks.exported import write_yolo
 from benchmarks.sides import Setup
 from benchmarks.stopwatch import WARM_UP_STEPS, now
 from oxherd.data.dataset import Dataset
-from oxherd.inference.metrics import ScoredImage, score
+from oxherd.evaluation.metrics import ScoredImage, score
 
 MODELS = {"nano": "yolo11n.yaml", "s": "yolov8s.yaml"}
 

@@ -5,9 +5,11 @@ oxherd.load(run.model).predict(["a.jpg"])
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from oxherd.errors import OxherdError
+from oxherd.stored_imports import StoredImports
 
 if TYPE_CHECKING:
     from oxherd.api import models
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["OxherdError", "evaluate", "export", "load", "models", "predict", "prepare", "train", "tune"]
+
+sys.meta_path.append(StoredImports())
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@ import pytest
 from oxherd import OxherdError
 from oxherd.cluster.placement import Hardware, Node, place, place_trials, resized, why_gpus_are_idle, worker_resources
 from oxherd.config.resolve import chosen_settings, resolve
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.training.batch_size import auto_batch
 
 

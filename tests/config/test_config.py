@@ -9,7 +9,7 @@ from oxherd.config.keys import as_settings, fields, settings_yaml
 from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.schema import Config
-from oxherd.config.storage import Storage
+from oxherd.storage.folders import Storage
 from oxherd.tracking.store import open_store
 
 

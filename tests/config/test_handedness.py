@@ -4,7 +4,7 @@ from oxherd.config.handedness import handed_names
 from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import resolve
 from oxherd.data.dataset import Dataset
-from oxherd.terminal.training import explain_no_flips
+from oxherd.terminal.training_view import explain_no_flips
 from oxherd.training.job import Job
 
 

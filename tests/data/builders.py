@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape, quoteattr
 import numpy as np
 from PIL import Image
 
-from oxherd.config.dataset import DatasetConfig
-from oxherd.data.prepare import prepare
+from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.ingest.preparation import prepare
 
 CLASSES = ("cat", "dog")
 

@@ -52,7 +52,7 @@ def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, sh
 
 
 def test_a_run_waits_for_room_for_longer_than_ray_train_would_and_says_so(shapes, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("oxherd.cluster.train.USUAL_SILENCE_SECONDS", 1)
+    monkeypatch.setattr("oxherd.cluster.ray_train.USUAL_SILENCE_SECONDS", 1)
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "2")
     attempts, make_trainer = [], worker_group._trainer
 

@@ -11,7 +11,7 @@ import pytest
 
 import oxherd
 from oxherd import OxherdError
-from oxherd.inference.model import read_model_folder, save_model
+from oxherd.model.folder import read_model_folder, save_model
 from tests.data.builders import write_coco, write_yolo
 from tests.data.scenes import photo, saved_again
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from oxherd.cli import main
-from oxherd.inference import onnx_model
-from oxherd.inference.model import save_model
+from oxherd.model import onnx_model
+from oxherd.model.folder import save_model
 from oxherd.training.state import State
 from tests.read_only import read_only
 from tests.training.runs import ALONE

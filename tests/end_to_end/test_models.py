@@ -27,10 +27,10 @@ from oxherd import OxherdError
 from oxherd.api.inputs import open_job
 from oxherd.api.publish import publish
 from oxherd.cli import main
-from oxherd.config.storage import Storage
-from oxherd.inference.analysis import analyse
-from oxherd.inference.metrics import ScoredImage
-from oxherd.inference.model import read_model_folder, save_model
+from oxherd.evaluation.analysis import analyse
+from oxherd.evaluation.metrics import ScoredImage
+from oxherd.model.folder import read_model_folder, save_model
+from oxherd.storage.folders import Storage
 from oxherd.tracking.store import open_store
 from tests.read_only import read_only
 from tests.training.runs import run

@@ -26,7 +26,7 @@ from oxherd.cluster.connect import connect
 from oxherd.cluster.process import set_up_process
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
-from oxherd.terminal.training import show_next_steps
+from oxherd.terminal.training_view import show_next_steps
 from tests.commands import assert_all_end, flags, logged_steps
 
 pytestmark = pytest.mark.slow

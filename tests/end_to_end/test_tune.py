@@ -21,10 +21,10 @@ from mlflow import MlflowClient
 import oxherd
 from oxherd.api.inputs import open_job
 from oxherd.cluster.connect import connect
-from oxherd.cluster.tune import _PlanScheduler
+from oxherd.cluster.ray_tune import _PlanScheduler
 from oxherd.config.keys import read_settings
 from oxherd.config.resolve import chosen_settings
-from oxherd.inference.model import read_model_folder, save_model
+from oxherd.model.folder import read_model_folder, save_model
 from oxherd.training.events import Stepped
 from tests.commands import assert_all_end
 from tests.servers import wait_until

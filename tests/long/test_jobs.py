@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import oxherd
-from oxherd import locations
+from oxherd.storage import locations
 from tests.long.conftest import MLFLOW_PASSWORD
 from tests.long.two_nodes import CHECKOUT, SECOND
 from tests.s3_server import SECRET

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oxherd import locations
+from oxherd.storage import locations
 from tests.commands import assert_same_weights, logged_steps
 from tests.long.conftest import every_logged_step
 from tests.servers import wait_until

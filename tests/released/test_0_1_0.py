@@ -98,10 +98,10 @@ print(model.predict(pandas.DataFrame({"image": [pathlib.Path(sys.argv[2]).read_b
 """
 
 
-def predict_with_mlflow(model, photo, storage):
+def predict_with_mlflow(model, photo, storage, first_line=""):
     """In a process of its own, because MLflow imports the code that is stored with the model."""
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{storage}/mlflow.db"}
-    output = subprocess.check_output([sys.executable, "-c", PREDICT, model, photo], env=environment)
+    output = subprocess.check_output([sys.executable, "-c", first_line + PREDICT, model, photo], env=environment)
     return json.loads(output.splitlines()[-1])
 
 
@@ -109,6 +109,11 @@ def test_a_moved_storage_gives_the_same_ap_and_mlflow_still_predicts_with_its_mo
     for model in (old.models["registered"], f"runs:/{old.finished['run_id']}/model"):
         assert evaluate(model, moved / "shards", moved).metrics["AP"] == same_ap(old.AP["registered"])
     assert_same_objects(predict_with_mlflow(old.models["registered"], old.photo, moved), old.found)
+
+
+def test_mlflow_predicts_with_the_model_in_a_process_that_has_imported_todays_code(old):
+    found = predict_with_mlflow(old.models["registered"], old.photo, old.storage, first_line="import oxherd")
+    assert_same_objects(found, old.found)
 
 
 def test_the_finished_run_is_still_finished(old):

@@ -5,7 +5,7 @@ from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import resolve
 from oxherd.config.space import built_in_space
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.training.state import State
 from oxherd.training.step import Stepper
 from tests.training.runs import ALONE, first_batches

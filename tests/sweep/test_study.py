@@ -1,8 +1,8 @@
 import optuna
 import pytest
 
-from oxherd.cluster.study import BASELINE, Study
 from oxherd.config.space import Range
+from oxherd.sweep.study import BASELINE, Study
 
 SPACE = {"x": Range("uniform", (0.0, 1.0)), "n": Range("int", (8, 32), 8), "rule": Range("choice", ("a", "b"))}
 

@@ -3,12 +3,12 @@ from contextlib import closing
 import pytest
 
 from oxherd import OxherdError
-from oxherd.config.storage import Storage
 from oxherd.errors import Unavailable
-from oxherd.tracking.metrics import MetricLog
+from oxherd.storage.folders import Storage
+from oxherd.tracking.metric_log import MetricLog
 from oxherd.tracking.outbox import Outbox
-from oxherd.tracking.run import create_run, find_run, log_files
 from oxherd.tracking.store import open_store
+from oxherd.tracking.tracked_run import create_run, find_run, log_files
 from oxherd.training.events import Started, Stepped
 from tests.commands import logged_steps
 from tests.servers import mlflow_server, wait_until

@@ -12,12 +12,12 @@ import requests
 from mlflow import MlflowClient
 
 import oxherd
-from oxherd.config.storage import Storage
-from oxherd.inference.model import Model, ModelInfo
-from oxherd.tracking.registry import log_model
-from oxherd.tracking.run import create_run, log_files
+from oxherd.model.folder import Model, ModelInfo
+from oxherd.storage.folders import Storage
+from oxherd.tracking.logged_model import log_model
+from oxherd.tracking.model_versions import register_model
 from oxherd.tracking.store import open_store
-from oxherd.tracking.versions import register_model
+from oxherd.tracking.tracked_run import create_run, log_files
 from oxherd_models.yolox import YOLOX
 from tests.files import snapshot
 from tests.read_only import read_only

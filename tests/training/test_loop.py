@@ -10,8 +10,8 @@ import pytest
 import oxherd
 from oxherd import OxherdError
 from oxherd.data.demo import write_demo_dataset
-from oxherd.data.prepare import prepare
-from oxherd.inference.model import read_model_folder
+from oxherd.data.ingest.preparation import prepare
+from oxherd.model.folder import read_model_folder
 from oxherd.training.events import Evaluated, Finished, Saved, Started, Stepped
 from oxherd.training.state import State
 from tests.training.runs import ALONE, of_kind, run

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import oxherd
-from oxherd import OxherdError, locations
-from oxherd.inference.model import read_model_folder
-from oxherd.training import claim
+from oxherd import OxherdError
+from oxherd.model.folder import read_model_folder
+from oxherd.storage import claim, locations
 from oxherd.training.events import Notice, Started
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 from tests.servers import wait_until

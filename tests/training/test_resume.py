@@ -15,10 +15,10 @@ import torch
 
 from oxherd import OxherdError
 from oxherd.config.keys import as_settings
-from oxherd.data.augment import Augmenter
-from oxherd.inference.model import read_model_folder
+from oxherd.data.sampling.augment import Augmenter
+from oxherd.model.folder import read_model_folder
+from oxherd.storage.claim import claim
 from oxherd.training import checkpoint
-from oxherd.training.claim import claim
 from oxherd.training.events import Notice, Saved, Started
 from oxherd.training.run_record import RunRecord, open_record
 from tests.training.runs import ALONE, after_step, in_workers, of_kind, run

@@ -7,7 +7,7 @@ from torch._dynamo.testing import CompileCounter
 from oxherd.api.inputs import open_job, with_batch
 from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.resolve import resolve
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.training import step
 from oxherd.training.acceleration import repays_compiling
 from oxherd.training.batch_size import _bytes_needed, fitting_batch

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from oxherd.api.load import with_classes_of
-from oxherd.data.loader import Batch
-from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
+from oxherd.data.sampling.loader import Batch
+from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
 from oxherd.training.network import starting_network
 from oxherd.training.state import State

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from oxherd.data.demo import write_demo_dataset
-from oxherd.data.prepare import prepare
-from oxherd.inference.megvii import read_megvii_checkpoint
-from oxherd.inference.model import Model
+from oxherd.data.ingest.preparation import prepare
+from oxherd.model.folder import Model
+from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd.training.events import Evaluated
 from oxherd.training.loop import evaluate
 from oxherd.training.state import State

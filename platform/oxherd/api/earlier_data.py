@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from oxherd.api.prepare import open_data
-from oxherd.config.dataset import DatasetConfig
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import without_secrets
-from oxherd.config.storage import Storage
 from oxherd.data.dataset import Dataset
-from oxherd.data.manifest import FORMAT_VERSION
-from oxherd.data.prepare import open_each, prepared_under
+from oxherd.data.ingest.preparation import open_each, prepared_under
+from oxherd.data.store.manifest import FORMAT_VERSION
+from oxherd.storage.folders import Storage
 from oxherd.terminal.console import warn
 from oxherd.training.run_record import records_in
 

@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from oxherd import locations
 from oxherd.api.load import runnable_model, with_classes_of
 from oxherd.api.outputs import local_path, require_free
 from oxherd.api.prepare import open_data
 from oxherd.api.unseen import trained_on, without_seen
+from oxherd.config.command_options import EvaluateOptions
 from oxherd.config.keys import build, flatten
-from oxherd.config.storage import Storage
-from oxherd.config.verbs import EvaluateOptions
+from oxherd.data.class_names import match_classes
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.inference.analysis import NOTHING, Analysis, analyse
-from oxherd.inference.classes import match_classes
-from oxherd.inference.detector import Detector
-from oxherd.inference.devices import pick_device
-from oxherd.inference.evaluation import detect_in_split, require_common_classes
-from oxherd.inference.metrics import Scores
-from oxherd.inference.model import Model
-from oxherd.inference.onnx_model import OnnxModel
-from oxherd.inference.report import report_files
+from oxherd.evaluation.analysis import NOTHING, Analysis, analyse
+from oxherd.evaluation.html_report import report_files
+from oxherd.evaluation.metrics import Scores
+from oxherd.evaluation.scoring import detect_in_split, require_common_classes
+from oxherd.model.detector import Detector
+from oxherd.model.devices import pick_device
+from oxherd.model.folder import Model
+from oxherd.model.onnx_model import OnnxModel
+from oxherd.storage import locations
+from oxherd.storage.folders import Storage
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
 
@@ -126,8 +126,8 @@ def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:
     """To the run that made the model. The scores stand without it."""
     if not os.environ.get("MLFLOW_TRACKING_URI") and not storage.mlflow_database.exists():
         return
-    from oxherd.tracking.run import log_files
     from oxherd.tracking.store import open_store
+    from oxherd.tracking.tracked_run import log_files
 
     try:
         store = open_store(storage)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from oxherd import locations
 from oxherd.api.load import adjusted_model
 from oxherd.api.outputs import local_path, require_free
+from oxherd.config.command_options import ExportOptions
 from oxherd.config.keys import build, flatten
-from oxherd.config.verbs import ExportOptions
 from oxherd.errors import OxherdError
-from oxherd.inference.export import to_exported_program, to_megvii, to_onnx, with_nms
+from oxherd.model.exporting import to_exported_program, to_megvii, to_onnx, with_nms
+from oxherd.storage import locations
 
 SUFFIXES = {"onnx": ".onnx", "pt2": ".pt2", "megvii": ".pth"}
 

@@ -15,12 +15,12 @@ from oxherd.cluster.placement import gpu_bytes, hardware, most_workers
 from oxherd.config.keys import Settings
 from oxherd.config.resolve import resolve
 from oxherd.config.schema import Config
-from oxherd.config.storage import Storage
 from oxherd.data.dataset import Dataset
 from oxherd.data.demo import write_demo_dataset
 from oxherd.errors import OxherdError
-from oxherd.inference.model import Model
-from oxherd.inference.trained_on import TrainedOn
+from oxherd.model.folder import Model
+from oxherd.model.trained_on import TrainedOn
+from oxherd.storage.folders import Storage
 from oxherd.training.batch_size import auto_batch
 from oxherd.training.capacity import require_enough_cells
 from oxherd.training.job import Job

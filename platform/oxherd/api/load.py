@@ -7,19 +7,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from oxherd import locations
+from oxherd.config.command_options import LoadOptions, ModelOptions
 from oxherd.config.keys import build, flatten
-from oxherd.config.storage import Storage
-from oxherd.config.verbs import LoadOptions, ModelOptions
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.inference.coco_classes import COCO_CLASSES
-from oxherd.inference.detector import Detector
-from oxherd.inference.devices import pick_device
-from oxherd.inference.export import to_onnx
-from oxherd.inference.megvii import numbered_classes, read_megvii_checkpoint
-from oxherd.inference.model import INFO_FILE, WEIGHTS_FILE, Model, ModelInfo, read_model_folder
-from oxherd.inference.onnx_model import OnnxModel, read_onnx
+from oxherd.model.coco_classes import COCO_CLASSES
+from oxherd.model.detector import Detector
+from oxherd.model.devices import pick_device
+from oxherd.model.exporting import to_onnx
+from oxherd.model.folder import INFO_FILE, WEIGHTS_FILE, Model, ModelInfo, read_model_folder
+from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
+from oxherd.model.onnx_model import OnnxModel, read_onnx
+from oxherd.storage import locations
+from oxherd.storage.folders import Storage
 from oxherd.terminal.console import warn
 from oxherd.text import counted
 
@@ -92,7 +92,7 @@ def pinned(reference: str, storage: str | Path | None) -> str:
     """An alias gives way to its version, as it may move."""
     if not reference.startswith("models:/"):
         return reference
-    from oxherd.tracking.registry import pin
+    from oxherd.tracking.logged_model import pin
     from oxherd.tracking.store import open_store
 
     return pin(open_store(Storage.at(storage)), reference)
@@ -100,7 +100,7 @@ def pinned(reference: str, storage: str | Path | None) -> str:
 
 def read_model(reference: str | Path, storage: str | Path | None) -> Model:
     if str(reference).startswith(("models:/", "runs:/")):
-        from oxherd.tracking.registry import download_model
+        from oxherd.tracking.logged_model import download_model
         from oxherd.tracking.store import open_store
 
         return download_model(open_store(Storage.at(storage)), str(reference))

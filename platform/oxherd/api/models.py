@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oxherd.api.outputs import local_path, require_free
+from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
 from oxherd.config.keys import Settings, build, flatten
-from oxherd.config.storage import Storage
-from oxherd.config.verbs import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
 from oxherd.errors import OxherdError
-from oxherd.inference.metrics import Scores
-from oxherd.tracking import versions as registry
+from oxherd.evaluation.metrics import Scores
+from oxherd.storage.folders import Storage
+from oxherd.tracking import model_versions as registry
+from oxherd.tracking.model_versions import CHALLENGER, CHAMPION, Version
 from oxherd.tracking.store import Store, open_store
-from oxherd.tracking.versions import CHALLENGER, CHAMPION, Version
 
 if TYPE_CHECKING:
     from oxherd.data.dataset import Dataset
@@ -46,8 +46,8 @@ def versions(name: str | None = None, **settings: Any) -> list[Version]:
 
 def pull(model: str, out: str | Path, **settings: Any) -> Pull:
     """Save a version as a model folder. `model` is NAME for its champion, NAME/NUMBER or NAME@ALIAS."""
-    from oxherd.inference.model import INFO_FILE, WEIGHTS_FILE, save_model
-    from oxherd.tracking.registry import download_model
+    from oxherd.model.folder import INFO_FILE, WEIGHTS_FILE, save_model
+    from oxherd.tracking.logged_model import download_model
 
     options = build(PullOptions, flatten({"out": out, **settings}))
     folder, store = local_path(options.out), _store(options)
@@ -63,9 +63,9 @@ def promote(model: str, **settings: Any) -> Promotion:
     from oxherd.api.evaluate import analyse_split
     from oxherd.api.prepare import open_data
     from oxherd.api.unseen import trained_on, without_seen
-    from oxherd.inference.classes import match_classes
-    from oxherd.inference.trained_on import TrainedOn
-    from oxherd.tracking.registry import download_model
+    from oxherd.data.class_names import match_classes
+    from oxherd.model.trained_on import TrainedOn
+    from oxherd.tracking.logged_model import download_model
 
     given = flatten(settings)
     options = build(PromoteOptions, given)

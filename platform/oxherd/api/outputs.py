@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from oxherd.config.storage import require_lasting
 from oxherd.errors import OxherdError
+from oxherd.storage.folders import require_lasting
 
 
 def local_path(location: str) -> Path:

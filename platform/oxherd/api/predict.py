@@ -8,20 +8,20 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-from oxherd import locations
 from oxherd.api.load import runnable_model
 from oxherd.api.outputs import local_path, require_free
+from oxherd.config.command_options import PredictOptions
 from oxherd.config.keys import build, flatten
-from oxherd.config.verbs import PredictOptions
 from oxherd.errors import OxherdError
-from oxherd.inference.annotated import ANNOTATED, COPIES, AnnotatedCopies
-from oxherd.inference.coco_results import CocoIds, coco_ids
-from oxherd.inference.detector import Detector
-from oxherd.inference.devices import pick_device
-from oxherd.inference.media import Media, find_media
-from oxherd.inference.model import Model
-from oxherd.inference.onnx_model import OnnxModel
-from oxherd.inference.prediction import Failure, Found, Predictor
+from oxherd.model.detector import Detector
+from oxherd.model.devices import pick_device
+from oxherd.model.folder import Model
+from oxherd.model.onnx_model import OnnxModel
+from oxherd.prediction.annotated import ANNOTATED, COPIES, AnnotatedCopies
+from oxherd.prediction.coco_results import CocoIds, coco_ids
+from oxherd.prediction.media import Media, find_media
+from oxherd.prediction.predictor import Failure, Found, Predictor
+from oxherd.storage import locations
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted, printable
 
@@ -92,7 +92,7 @@ def predict(
         else:
             yield from predictor.images(media.images, options.annotate)
         for video in media.videos:
-            from oxherd.inference.video import predict_video
+            from oxherd.prediction.video import predict_video
 
             with copies.writing_video(media, video) if options.annotate else nullcontext() as copy:
                 yield from predict_video(predictor, video, copy)
@@ -117,7 +117,7 @@ def _wants_cluster(media: Media, options: PredictOptions) -> bool:
 
 def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOptions) -> Iterator[Found | Failure]:
     from oxherd.cluster.connect import connect
-    from oxherd.cluster.predict import predict_on_cluster
+    from oxherd.cluster.ray_data import predict_on_cluster
 
     with connect():
         yield from predict_on_cluster(model, images, options)

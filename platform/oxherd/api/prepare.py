@@ -4,16 +4,16 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-from oxherd import locations
-from oxherd.config.dataset import DatasetConfig
+from oxherd.config.command_options import PrepareOptions
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import build, flatten
-from oxherd.config.storage import Storage
-from oxherd.config.verbs import PrepareOptions
-from oxherd.data import prepare as preparation
 from oxherd.data.dataset import Dataset
-from oxherd.data.parallel import thread_map
-from oxherd.data.report import notices
+from oxherd.data.ingest import preparation
+from oxherd.data.ingest.data_report import notices
+from oxherd.data.ingest.parallel import thread_map
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
+from oxherd.storage.folders import Storage
 from oxherd.terminal.console import progress_bar, warn
 
 
@@ -55,7 +55,7 @@ def _on_cluster(
 ) -> Generator[Any, None, None]:
     """Only large sources come here, so a small one never waits for Ray. Without a cluster, threads are as fast."""
     from oxherd.cluster.connect import connect, will_embed
-    from oxherd.cluster.ingest import ray_map
+    from oxherd.cluster.ray_tasks import ray_map
 
     if will_embed():
         yield from thread_map(function, jobs)

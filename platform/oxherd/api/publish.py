@@ -1,14 +1,14 @@
 """What happens to a run's best model once training ends."""
 
-from oxherd.inference.analysis import read_analysis
-from oxherd.inference.model import Model, read_model_folder
-from oxherd.inference.report import report_files
-from oxherd.outages import outlast
-from oxherd.terminal.console import spinner, warn
-from oxherd.tracking.registry import log_model
-from oxherd.tracking.run import log_files
+from oxherd.evaluation.analysis import read_analysis
+from oxherd.evaluation.html_report import report_files
+from oxherd.model.folder import Model, read_model_folder
+from oxherd.storage.retries import retried
+from oxherd.terminal.console import spinner
+from oxherd.tracking.logged_model import log_model
+from oxherd.tracking.model_versions import register_model
 from oxherd.tracking.store import Store
-from oxherd.tracking.versions import register_model
+from oxherd.tracking.tracked_run import log_files
 from oxherd.training.job import Job
 from oxherd.training.pictures import assignment, augmented_batch
 
@@ -21,7 +21,7 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
     Calling it again completes whatever failed, and repeats nothing.
     """
     with spinner("logging the model"):
-        return outlast(lambda: _publish(job, store, run_id), job.config.outage_minutes, warn)
+        return retried(_publish)(job, store, run_id)
 
 
 def _publish(job: Job, store: Store, run_id: str) -> str | None:

@@ -21,10 +21,10 @@ from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.config.space import Space, built_in_space, check_space, read_space
-from oxherd.config.storage import Storage
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.data.dataset import Dataset
-from oxherd.inference.trained_on import TrainedOn
+from oxherd.model.trained_on import TrainedOn
+from oxherd.storage.folders import Storage
 from oxherd.training.capacity import require_enough_cells
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from oxherd import locations
 from oxherd.cluster.connect import autoscaler_limits
 from oxherd.cluster.nodes import other_nodes
 from oxherd.cluster.visibility import USE_A_SERVER, require_shared
 from oxherd.config.keys import Settings
-from oxherd.config.storage import Storage
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
+from oxherd.storage.claim import StillHeld, claim
+from oxherd.storage.folders import Storage
+from oxherd.storage.retries import waiting_out_outages
 from oxherd.terminal.console import warn
 from oxherd.tracking.outbox import Outbox
-from oxherd.tracking.run import create_run, find_run
 from oxherd.tracking.store import Store, open_store, users_uri
-from oxherd.training.claim import StillHeld, claim
+from oxherd.tracking.tracked_run import create_run, find_run
 from oxherd.training.job import Job
 from oxherd.training.run_record import RunRecord, open_record
 
@@ -54,7 +55,11 @@ class Tracked:
 def open_tracked(job: Job, identity: Settings) -> Iterator[Tracked]:
     """`identity` is what must be the same for the folder's run to continue."""
     store = open_store(Storage.at(job.config.storage), create=True)
-    with claim(job.folder) as still_held, closing(Outbox(job.config.outage_minutes, warn)) as outbox:
+    with (
+        waiting_out_outages(job.config.outage_minutes),
+        claim(job.folder) as still_held,
+        closing(Outbox(job.config.outage_minutes, warn)) as outbox,
+    ):
         record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent)
         experiment_id = store.experiment_id(job.config.experiment)
         yield Tracked(job, store, outbox, experiment_id, record, still_held, find_run(store, record.run_ids))

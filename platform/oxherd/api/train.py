@@ -10,16 +10,15 @@ from oxherd.api.publish import publish
 from oxherd.api.tracked import Tracked, open_tracked
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.placement import hardware, place
-from oxherd.cluster.train import train_on_cluster
+from oxherd.cluster.ray_train import train_on_cluster
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_settings, resolve, wants_auto_batch
 from oxherd.config.schema import Config
-from oxherd.inference.model import read_model_info
-from oxherd.outages import outlast
-from oxherd.terminal.console import say, warn
-from oxherd.terminal.training import TrainingView, announce, conclude
-from oxherd.tracking.metrics import MetricLog
-from oxherd.tracking.run import describe_run, lineage, report_files, running
+from oxherd.model.folder import read_model_info
+from oxherd.terminal.console import say
+from oxherd.terminal.training_view import TrainingView, announce, conclude
+from oxherd.tracking.metric_log import MetricLog
+from oxherd.tracking.tracked_run import describe_run, lineage, report_files, running
 from oxherd.training.events import Event
 from oxherd.training.run_record import WEIGHTS_HASH
 
@@ -92,12 +91,12 @@ def _run(tracked: Tracked) -> int:
 
             try:
                 finished = train_on_cluster(job, cluster, on_event)
-                best = outlast(lambda: read_model_info(job.best), config.outage_minutes, warn)
+                best = read_model_info(job.best)
                 log.add_summary(finished.step, best.metrics, finished.train_seconds)
             finally:
                 log.flush()
     tracked.record.finished = finished
-    outlast(lambda: tracked.record.save(job.folder), config.outage_minutes, warn)
+    tracked.record.save(job.folder)
     return view.first_step or 0
 
 

@@ -13,22 +13,22 @@ from oxherd.api.tracked import Tracked, open_tracked
 from oxherd.cluster.connect import connect, will_embed
 from oxherd.cluster.interrupts import interrupt_as_request
 from oxherd.cluster.placement import HARDWARE_KEYS, hardware, place_trials
-from oxherd.cluster.study import Study, Trial
-from oxherd.cluster.tune import Slots, run_plan
+from oxherd.cluster.ray_tune import Slots, run_plan
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import chosen_for_a_sweep, resolve
-from oxherd.config.sweep import LASTING_OPTIONS, SweepOptions
+from oxherd.config.sweep_options import LASTING_OPTIONS, SweepOptions
 from oxherd.sweep.child_run import settle_child_runs
 from oxherd.sweep.code_history import recover_history, trials_with_code
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.gains import Gain
-from oxherd.sweep.report import report
 from oxherd.sweep.search import Search, unfinished_trials
+from oxherd.sweep.study import Study, Trial
 from oxherd.sweep.summary import summary_lines, winner
-from oxherd.terminal.sweep import SweepView, announce, conclude
-from oxherd.tracking.run import describe_run, report_files, running
-from oxherd.tracking.sweep import pause_running_children
+from oxherd.sweep.sweep_report import report
+from oxherd.terminal.sweep_view import SweepView, announce, conclude
+from oxherd.tracking.child_runs import pause_running_children
+from oxherd.tracking.tracked_run import describe_run, report_files, running
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,7 @@ def _open_sweep(tracked: Tracked, inputs: SweepInputs, options: SweepOptions) ->
     store, outbox, run_id = tracked.store, tracked.outbox, tracked.run_id()
     unchanged = {key: value for key, value in as_settings(config).items() if key in inputs.space}
     first_rung = math.ceil(config.epochs / 10)
-    study = Study(
-        f"{folder}/study.db", inputs.space, unchanged, config.seed, first_rung, options.reduction, config.outage_minutes
-    )
+    study = Study(f"{folder}/study.db", inputs.space, unchanged, config.seed, first_rung, options.reduction)
     with closing(study), running(store, outbox, run_id):
         outbox.put(describe_run, store, run_id, config, dataset, report_files(dataset), inputs.baseline.parent)
         sweep = Sweep(

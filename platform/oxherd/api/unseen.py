@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oxherd import locations
 from oxherd.api.earlier_data import find_prepared
-from oxherd.config.storage import Storage
-from oxherd.data.copies import has_copy
 from oxherd.data.dataset import Dataset
-from oxherd.data.identity import BOX_COUNT
+from oxherd.data.images.copies import has_copy
+from oxherd.data.images.identity import BOX_COUNT
 from oxherd.errors import OxherdError
-from oxherd.inference.model import ModelInfo
-from oxherd.inference.trained_on import TrainedOn
+from oxherd.model.folder import ModelInfo
+from oxherd.model.trained_on import TrainedOn
+from oxherd.storage import locations
+from oxherd.storage.folders import Storage
 from oxherd.terminal.console import spinner, warn
 from oxherd.text import counted
 

@@ -3,9 +3,9 @@
 from oxherd.api.load import pinned, read_model, say_if_names_are_assumed
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
-from oxherd.inference.download import fetch_coco_weights
-from oxherd.inference.megvii import read_megvii_checkpoint
-from oxherd.inference.model import Model
+from oxherd.model.download import fetch_coco_weights
+from oxherd.model.folder import Model
+from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd.training.checkpoint import read_checkpoint
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RunRecord

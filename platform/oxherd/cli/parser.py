@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import oxherd
-from oxherd.cli import verbs
+from oxherd.cli import commands as verbs
 from oxherd.cli.flags import Parser, add_settings
-from oxherd.config import verbs as options
+from oxherd.config import command_options as options
 from oxherd.config.group import Group
 from oxherd.config.keys import Settings, fields, flag_for
 from oxherd.config.schema import Config
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 
 MODEL = {"model": {"metavar": "MODEL", "help": "A model folder, a models:/ or runs:/ URI, a .pth or an .onnx."}}
 CONFIG_FILE = {"--config": {"metavar": "FILE", "help": "A YAML file of settings, which flags override."}}

@@ -27,8 +27,8 @@ from ray._private import node, ray_constants, services, state, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from oxherd.errors import OxherdError
+from oxherd.notices import is_verbose
 from oxherd.packages import PACKAGES
-from oxherd.verbosity import is_verbose
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 LONGEST_SCRATCH_PATH = 38  # bytes: a socket path may have 103, and Ray adds 65

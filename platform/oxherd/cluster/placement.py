@@ -10,7 +10,7 @@ import torch
 from oxherd.cluster.connect import autoscaler_limits, local_cores, usable_gpus
 from oxherd.cluster.nodes import live_nodes
 from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.errors import OxherdError
 from oxherd.text import counted
 

@@ -8,7 +8,7 @@ import torch
 from oxherd.cluster.visibility import require_visible, sights_of
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
-from oxherd.outages import outlast
+from oxherd.storage.retries import waiting_out_outages
 from oxherd.training.acceleration import tune_process
 from oxherd.training.job import Job
 
@@ -22,7 +22,8 @@ class WorkerLost(OxherdError):
 
 
 def set_up_process(job: Job, device: torch.device) -> None:
-    outlast(lambda: require_visible(sights_of(job.dataset, job.record_file)), job.config.outage_minutes)
+    with waiting_out_outages(job.config.outage_minutes):
+        require_visible(sights_of(job.dataset, job.record_file))
     tune_process(job.config, device)
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import ray
 
-from oxherd import locations
 from oxherd.cluster.nodes import ask_nodes, live_nodes
-from oxherd.data.versions import files_of
+from oxherd.data.store.dataset_versions import files_of
 from oxherd.errors import OxherdError, StorageFailure
+from oxherd.storage import locations
 
 if TYPE_CHECKING:  # the check's own processes start faster without these
     from oxherd.data.dataset import Dataset

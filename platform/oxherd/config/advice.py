@@ -5,7 +5,7 @@ import re
 
 from pydantic_core import ErrorDetails
 
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 
 NAMES_ELSEWHERE = {  # in Ultralytics, MMDetection and Megvii's YOLOX
     "image_size": ("imgsz", "input_size"),

@@ -9,11 +9,11 @@ from typing import Any, Literal, TypeVar, get_origin
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from oxherd import locations
 from oxherd.config.advice import explain, suggest
 from oxherd.config.group import Group
 from oxherd.config.yaml_text import parse_yaml
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
 
 Settings = dict[str, Any]
 G = TypeVar("G", bound=Group)

@@ -7,7 +7,7 @@ from oxherd.config.handedness import handed_names
 from oxherd.config.keys import NEVER_EMPTY, Settings, build, fields, flatten, read_settings
 from oxherd.config.recipes import DEMO, RECIPES, RUN_LENGTHS, companions
 from oxherd.config.schema import Config
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.errors import OxherdError
 from oxherd_models.sizes import SIZES
 

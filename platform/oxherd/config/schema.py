@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from oxherd.config.dataset import DatasetConfig
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.group import Group, Location, Probability
-from oxherd.config.storage import default_storage
+from oxherd.storage.folders import default_storage
 from oxherd_models.sizes import SizeName
 
 LARGEST_IMAGE_SIZE = 4096

@@ -14,16 +14,16 @@ import numpy as np
 import platformdirs
 import pyarrow as pa
 
-from oxherd import locations
-from oxherd.config.dataset import DatasetConfig
-from oxherd.data.cache import ShardCache
-from oxherd.data.identity import Identities
-from oxherd.data.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
-from oxherd.data.pixel_range import Range
-from oxherd.data.shards import Record, Shard
-from oxherd.data.stored_identities import identify, read_identities
-from oxherd.data.versions import VersionHold
+from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.images.identity import Identities
+from oxherd.data.images.pixel_range import Range
+from oxherd.data.store.dataset_versions import VersionHold
+from oxherd.data.store.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
+from oxherd.data.store.shard_cache import ShardCache
+from oxherd.data.store.shards import Record, Shard
+from oxherd.data.store.stored_identities import identify, read_identities
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
 
 __all__ = ["Dataset", "Record", "Split"]
 

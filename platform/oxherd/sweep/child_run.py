@@ -6,14 +6,13 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from oxherd import locations
-from oxherd.data.versioned import parse_versioned
-from oxherd.outages import outlast
+from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
 from oxherd.sweep.code_history import code_history
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.tracking.metrics import MetricLog
-from oxherd.tracking.run import describe_run, lineage
-from oxherd.tracking.sweep import child_run, children, set_state
+from oxherd.tracking.child_runs import child_run, children, set_state
+from oxherd.tracking.metric_log import MetricLog
+from oxherd.tracking.tracked_run import describe_run, lineage
 from oxherd.training.events import Evaluated, Event, Finished, Measured, Started, Stepped
 from oxherd.training.run_record import FORMAT_VERSION
 
@@ -79,7 +78,7 @@ class ChildRun:
             history=self._history,
         )
         file, content = f"{self._sweep.endings}/{self.name}.json", ending.model_dump_json().encode()
-        outlast(lambda: locations.write(file, content), self.job.config.outage_minutes)
+        locations.write(file, content)
         self._log_ending(ending)
 
     def replay(self, ending: Ending) -> None:

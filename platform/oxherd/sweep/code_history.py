@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from oxherd import locations
-from oxherd.cluster.study import Trial
-from oxherd.outages import outlast
+from oxherd.storage import locations
 from oxherd.sweep.context import Sweep, run_name
+from oxherd.sweep.study import Trial
+from oxherd.tracking.child_runs import children
 from oxherd.tracking.code_version import code_version
-from oxherd.tracking.sweep import children
 from oxherd.training.job import Job
 
 UNKNOWN_CODE = "unknown"
@@ -27,7 +26,7 @@ def trials_with_code(sweep: Sweep) -> list[Trial]:
 def record_start(sweep: Sweep, name: str, job: Job) -> None:
     """Before the run starts or continues. Earlier code counts only if it left a checkpoint to go on from."""
     history = code_history(sweep)
-    continues = outlast(lambda: locations.contents_of(job.checkpoints), job.config.outage_minutes)
+    continues = locations.contents_of(job.checkpoints)
     earlier = history.get(name, []) if continues else []
     sweep.study.remember(KEY, history | {name: list(dict.fromkeys([*earlier, code_version()]))})
     sweep.study.save()

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
-from oxherd.cluster.study import BASELINE
-from oxherd.cluster.trial import Report
+from oxherd.cluster.trial_actor import Report
 from oxherd.sweep.child_run import ChildRun
 from oxherd.sweep.code_history import UNKNOWN_CODE, code_history, record_start
 from oxherd.sweep.context import Sweep, best_scores, needed_run_failed, run_name
 from oxherd.sweep.gains import Gain, paired_gain
+from oxherd.sweep.study import BASELINE
 from oxherd.tracking.code_version import code_version
 
 SPLITS = ("val", "test")

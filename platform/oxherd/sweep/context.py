@@ -5,20 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from oxherd import locations
 from oxherd.cluster.restarts import Restarts
-from oxherd.cluster.study import BASELINE, Study, Trial
-from oxherd.cluster.trial import Report
+from oxherd.cluster.trial_actor import Report
 from oxherd.config.keys import Settings
 from oxherd.config.space import Space
-from oxherd.config.sweep import SweepOptions
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.errors import OxherdError
-from oxherd.inference.metrics import Scores
-from oxherd.inference.model import INFO_FILE, read_model_info
-from oxherd.outages import outlast
+from oxherd.evaluation.metrics import Scores
+from oxherd.model.folder import INFO_FILE, read_model_info
+from oxherd.storage import locations
+from oxherd.storage.claim import StillHeld
+from oxherd.sweep.study import BASELINE, Study, Trial
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
-from oxherd.training.claim import StillHeld
 from oxherd.training.job import Job
 
 
@@ -82,7 +81,7 @@ class Sweep:
 
     def _has_model(self, trial: Trial) -> bool:
         file = f"{self.folder}/trials/{run_name(trial.number)}/best/{INFO_FILE}"
-        return outlast(lambda: locations.exists(file), self.study.outage_minutes)
+        return locations.exists(file)
 
 
 def needed_run_failed(job: Job, error: str) -> OxherdError:
@@ -91,7 +90,7 @@ def needed_run_failed(job: Job, error: str) -> OxherdError:
 
 
 def best_scores(job: Job) -> Scores:
-    return Scores(outlast(lambda: read_model_info(job.best), job.config.outage_minutes).metrics, {})
+    return Scores(read_model_info(job.best).metrics, {})
 
 
 def run_name(number: int, seed: int | None = None) -> str:

@@ -12,8 +12,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from oxherd.cluster.study import BASELINE, Trial
 from oxherd.config.space import Range, Space
+from oxherd.sweep.study import BASELINE, Trial
 
 TRIALS_FOR_A_SETTING = 3  # a rule of thumb
 COLOURS = colormaps["viridis_r"]  # the best trials are the darkest

@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from oxherd.cluster.study import BASELINE, State, Trial
-from oxherd.cluster.trial import Report
+from oxherd.cluster.trial_actor import Report
 from oxherd.sweep.child_run import ChildRun
 from oxherd.sweep.code_history import record_start
 from oxherd.sweep.context import Sweep, best_scores, needed_run_failed
+from oxherd.sweep.study import BASELINE, State, Trial
 from oxherd.training.events import Evaluated
 
 LAST_SHARE_PRUNED = 2 / 3  # later, stopping saves little and forgoes the gain from the decaying rate

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
-from oxherd.cluster.study import BASELINE, Trial
 from oxherd.errors import OxherdError
 from oxherd.sweep.gains import CONFIDENCE, Gain
+from oxherd.sweep.study import BASELINE, Trial
 from oxherd.text import counted
 from oxherd.tracking.code_version import code_version
 

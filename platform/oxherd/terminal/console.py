@@ -1,5 +1,6 @@
 """The console, and its progress bar."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -7,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from oxherd.notices import LOGGER
 from oxherd.text import printable_lines
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -19,6 +21,15 @@ def say(text: str, style: str | None = None) -> None:
 
 def warn(text: str) -> None:
     say(text, "yellow")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+LOGGER.addHandler(_Notices(logging.WARNING))
+LOGGER.propagate = False  # or a program with logging of its own would show each twice
 
 
 def spinner(description: str) -> AbstractContextManager[object]:

@@ -4,7 +4,7 @@ from rich.columns import Columns
 from rich.console import Console
 from rich.text import Text
 
-from oxherd.inference.metrics import Scores
+from oxherd.evaluation.metrics import Scores
 from oxherd.text import printable
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
-from oxherd.inference.detector import Detector
-from oxherd.inference.devices import pick_device
-from oxherd.inference.model import read_model_folder
+from oxherd.model.detector import Detector
+from oxherd.model.devices import pick_device
+from oxherd.model.folder import read_model_folder
 
 
 class DetectorModel(PythonModel):

@@ -15,7 +15,7 @@ from typing import Any
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from sqlalchemy import Connection, Engine, event
 
-from oxherd.config.storage import Storage
+from oxherd.storage.folders import Storage
 
 COLUMNS = {
     "experiments": "artifact_location",

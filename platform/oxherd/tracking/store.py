@@ -17,11 +17,11 @@ from mlflow import MlflowClient
 from mlflow.exceptions import RestException
 
 from oxherd.config.keys import without_secrets
-from oxherd.config.storage import Storage, require_lasting
 from oxherd.errors import OxherdError, Unavailable
-from oxherd.outages import may_pass
+from oxherd.notices import is_verbose
+from oxherd.storage.folders import Storage, require_lasting
+from oxherd.storage.transient import may_pass
 from oxherd.tracking.relocation import relocate_artifacts
-from oxherd.verbosity import is_verbose
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}

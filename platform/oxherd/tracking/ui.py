@@ -7,10 +7,10 @@ import sys
 from typing import NoReturn
 
 from oxherd.config.keys import without_secrets
-from oxherd.config.storage import Storage
 from oxherd.errors import OxherdError
+from oxherd.notices import is_verbose
+from oxherd.storage.folders import Storage
 from oxherd.tracking.store import open_store, users_uri
-from oxherd.verbosity import is_verbose
 
 HOST = "127.0.0.1"  # the UI has no login
 

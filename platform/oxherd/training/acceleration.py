@@ -3,7 +3,7 @@
 import torch
 
 from oxherd.config.schema import Config
-from oxherd.inference.devices import keep_freed_memory
+from oxherd.model.devices import keep_freed_memory
 from oxherd.training.world import World
 from oxherd_models.sizes import SIZES
 

@@ -1,9 +1,9 @@
 """A cell learns and predicts one box, so an input holds no more boxes than it has cells."""
 
 from oxherd.config.schema import LARGEST_IMAGE_SIZE
-from oxherd.data.augment import trimmed_shape
 from oxherd.data.dataset import Dataset
-from oxherd.data.manifest import SplitInfo
+from oxherd.data.sampling.augment import trimmed_shape
+from oxherd.data.store.manifest import SplitInfo
 from oxherd.errors import OxherdError
 from oxherd_models.sizes import STRIDES
 

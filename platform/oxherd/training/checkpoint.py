@@ -10,9 +10,9 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from oxherd import locations
 from oxherd.errors import OxherdError
-from oxherd.inference.model import to_safetensors
+from oxherd.model.folder import to_safetensors
+from oxherd.storage import locations
 from oxherd.training.events import Measured
 from oxherd.training.job import BEST, CHECKPOINTS, Job
 from oxherd.training.state import Progress, State

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from oxherd.inference.metrics import Scores
+from oxherd.evaluation.metrics import Scores
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch.nn import functional as F
 
-from oxherd.data.augment import Augmenter
-from oxherd.data.decoded import DecodedImages
-from oxherd.data.loader import Batch, load_batches
-from oxherd.data.order import SampleOrder
+from oxherd.data.sampling.augment import Augmenter
+from oxherd.data.sampling.loader import Batch, load_batches
+from oxherd.data.sampling.order import SampleOrder
+from oxherd.data.store.image_cache import DecodedImages
 from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
@@ -28,7 +28,6 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
         (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
         processes=config.loader_processes or 0,
         pin=world.device.type == "cuda",
-        outage_minutes=config.outage_minutes,
     )
     return _on_gpu(batches, world.device) if world.device.type == "cuda" else batches
 

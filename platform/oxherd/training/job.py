@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
-from oxherd.data.resizing import AREA
-from oxherd.inference.model import Model, ModelInfo, Preprocessing
-from oxherd.inference.trained_on import TrainedOn
+from oxherd.data.images.resizing import AREA
+from oxherd.model.folder import Model, ModelInfo, Preprocessing
+from oxherd.model.trained_on import TrainedOn
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RECORD_FILE
 

@@ -9,10 +9,10 @@ from contextlib import closing
 from itertools import islice
 
 from oxherd.errors import OxherdError
-from oxherd.inference.analysis import Analysis, analyse
-from oxherd.inference.detector import Detector
-from oxherd.inference.evaluation import detect_in_split
-from oxherd.outages import outlast
+from oxherd.evaluation.analysis import Analysis, analyse
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.model.detector import Detector
+from oxherd.storage.retries import waiting_out_outages
 from oxherd.training.acceleration import repays_compiling
 from oxherd.training.checkpoint import read_checkpoint, restore
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
@@ -26,9 +26,13 @@ from oxherd.training.world import World
 
 
 def train(state: State, world: World) -> Generator[Event, None, None]:
-    yield from _resume(state, world)
     schedule = Schedule(state.job.config, len(state.job.dataset.split("train")))
-    with closing(Saver(state, world.is_leader)) as saver:
+    with waiting_out_outages(state.job.config.outage_minutes):
+        yield from _resume(state, world)
+    with (
+        closing(Saver(state, world.is_leader)) as saver,
+        waiting_out_outages(state.job.config.outage_minutes, saver.tell),
+    ):
         try:
             yield from _steps(state, world, schedule, saver)
         except GeneratorExit:
@@ -75,9 +79,7 @@ def evaluate(state: State, world: World) -> Analysis | None:
     dataset, config = state.job.dataset, state.job.config
     split, detector = dataset.split("val"), Detector(state.model(), world.device)
     rows, threshold = range(world.rank, len(split), world.size), config.evaluate.score_threshold
-    shares = world.gather(
-        outlast(lambda: list(detect_in_split(detector, split, dataset.classes, rows, threshold)), config.outage_minutes)
-    )
+    shares = world.gather(list(detect_in_split(detector, split, dataset.classes, rows, threshold)))
     if not world.is_leader:
         return None
     # In the split's order, which is what breaks ties between equal scores.
@@ -88,9 +90,7 @@ def evaluate(state: State, world: World) -> Analysis | None:
 def _resume(state: State, world: World) -> Iterator[Notice]:
     """The leader alone reads, so that all start from the same checkpoint and the storage serves it once."""
     job = state.job
-    content, damaged = (
-        outlast(lambda: read_checkpoint(job.folder), job.config.outage_minutes) if world.is_leader else (None, [])
-    )
+    content, damaged = read_checkpoint(job.folder) if world.is_leader else (None, [])
     if content := world.from_leader(content):
         restore(state, content)
     elif job.parent and not job.pretrained:

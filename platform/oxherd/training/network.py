@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from oxherd.config.schema import Config, OptimConfig
-from oxherd.inference.classes import match_classes
-from oxherd.inference.model import Model
+from oxherd.data.class_names import match_classes
+from oxherd.model.folder import Model
 from oxherd_models.yolox import YOLOX
 
 

@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from oxherd.config.keys import Settings, without_secrets
-from oxherd.inference.model import Model
-from oxherd.inference.trained_on import TrainedOn
+from oxherd.model.folder import Model
+from oxherd.model.trained_on import TrainedOn
 from oxherd_models.sizes import SizeName
 
 

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 import torch
 
-from oxherd.data.augment import Augmenter
 from oxherd.data.dataset import Dataset
-from oxherd.data.loader import Batch, Batches, BatchRequest
-from oxherd.data.order import SampleOrder
+from oxherd.data.sampling.augment import Augmenter
+from oxherd.data.sampling.loader import Batch, Batches, BatchRequest
+from oxherd.data.sampling.order import SampleOrder
 from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side
-from oxherd.inference.model import Model
+from oxherd.model.folder import Model
 from oxherd.training.job import Job
 from oxherd_models.boxes import Targets
 from oxherd_models.grid import make_grid

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from oxherd import locations
 from oxherd.config.keys import PLACEMENT_KEYS, Settings
-from oxherd.data.versioned import parse_versioned
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
 from oxherd.training.events import Finished
 from oxherd.training.parent import Parent
 

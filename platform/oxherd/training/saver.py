@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from oxherd import locations
-from oxherd.inference.analysis import ANALYSIS_FILE, Analysis
-from oxherd.inference.model import save_model
-from oxherd.outages import outlast
+from oxherd.evaluation.analysis import ANALYSIS_FILE, Analysis
+from oxherd.model.folder import save_model
+from oxherd.storage import locations
 from oxherd.training.checkpoint import Snapshot, copied_to_host, write_checkpoint
 from oxherd.training.events import Notice, Saved
 from oxherd.training.state import State
@@ -80,6 +79,9 @@ class Saver:
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
+    def tell(self, text: str) -> None:
+        """From any thread. It comes out with the news."""
+        self._news.append(Notice(text))
+
     def _queue(self, write: Callable[[], None]) -> None:
-        minutes = self._job.config.outage_minutes
-        self._writes.append(self._thread.submit(outlast, write, minutes, lambda text: self._news.append(Notice(text))))
+        self._writes.append(self._thread.submit(write))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxherd.config.schema import Config
-from oxherd.data.loader import BatchRequest
+from oxherd.data.sampling.loader import BatchRequest
 
 STEPS_AT_ONE_SIZE = 10
 RANDOM_STREAM = 0x512E  # keeps these draws apart from the samples'

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from oxherd.inference.metrics import Scores
-from oxherd.inference.model import Model
+from oxherd.evaluation.metrics import Scores
+from oxherd.model.folder import Model
 from oxherd.training.ema import MovingAverage
 from oxherd.training.events import Measured
 from oxherd.training.job import Job

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from oxherd.data.loader import Batch
+from oxherd.data.sampling.loader import Batch
 from oxherd.training.acceleration import compute_dtype
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
 from oxherd.training.feed import with_few_shapes

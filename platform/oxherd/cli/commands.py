@@ -1,0 +1,83 @@
+"""What each verb calls, and what it prints."""
+
+from dataclasses import asdict
+from typing import Any
+
+import oxherd
+from oxherd.config.command_options import UiOptions
+from oxherd.config.keys import Settings, build
+from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
+from oxherd.storage.folders import Storage
+from oxherd.text import printable
+
+Result = dict[str, Any]  # what --json prints
+
+
+def prepare(settings: Settings) -> Result:
+    from oxherd.data.ingest.data_report import terminal_report
+    from oxherd.terminal.console import console
+
+    dataset = oxherd.prepare(**settings)
+    console.print(terminal_report(dataset))
+    return dataset.summary()
+
+
+def train(settings: Settings) -> Result:
+    file = settings.pop("config", None)
+    resolve(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
+    return asdict(oxherd.train(config=file, **settings))
+
+
+def tune(settings: Settings) -> Result:
+    file = settings.pop("config", None)
+    resolve(chosen_for_a_sweep(file, settings)[1])
+    return asdict(oxherd.tune(config=file, **settings))
+
+
+def evaluate(settings: Settings) -> Result:
+    from oxherd.terminal.scores import print_scores
+
+    scores = oxherd.evaluate(**settings)
+    print_scores(scores)
+    return asdict(scores)
+
+
+def predict(settings: Settings) -> Result:
+    from oxherd.terminal.results import print_prediction
+
+    print_prediction(result := oxherd.predict(**settings))
+    return asdict(result)
+
+
+def export(settings: Settings) -> Result:
+    result = oxherd.export(**settings)
+    size = f"{result.bytes / 1e6:.1f} MB, {result.image_size} px"
+    print(f"{printable(result.path)} ({size}) gives the same answers as the model.")
+    return asdict(result)
+
+
+def list_models(settings: Settings) -> Result:
+    from oxherd.terminal.results import print_versions
+
+    print_versions(versions := oxherd.models.versions(**settings))
+    return {"versions": [asdict(version) for version in versions]}
+
+
+def pull(settings: Settings) -> Result:
+    result = oxherd.models.pull(**settings)
+    print(printable(f"{result.uri} is in {result.model}"))
+    return asdict(result)
+
+
+def promote(settings: Settings) -> Result:
+    from oxherd.terminal.results import print_promotion
+
+    print_promotion(result := oxherd.models.promote(**settings))
+    return asdict(result)
+
+
+def ui(settings: Settings) -> Result:
+    from oxherd.tracking.ui import serve_ui
+
+    options = build(UiOptions, settings)
+    serve_ui(Storage.at(options.storage), options.port)

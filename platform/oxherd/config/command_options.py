@@ -1,0 +1,118 @@
+"""The settings of the verbs other than train."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
+from oxherd.config.group import Group, Location, PixelRange, Probability
+from oxherd.config.schema import Device, ImageSize, Scorer
+from oxherd.storage.folders import default_storage
+
+Threshold = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _as_list(value: object) -> object:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+
+
+class StorageOptions(Group):
+    storage: Location = Field(default_factory=default_storage)
+    """Folder or s3:// address of the runs and prepared data. By default $OXHERD_STORAGE, or ./runs."""
+
+
+class PrepareOptions(ReadingConfig):
+    out: Location
+    """Folder for the shards and the report; local or s3://."""
+    overwrite: bool = False
+    """Replace a dataset there that was prepared from another source."""
+
+
+class WritingOptions(StorageOptions):
+    overwrite: bool = False
+    """Replace the files of an earlier command."""
+
+
+class ModelOptions(StorageOptions):
+    image_size: ImageSize | None = None
+    """Side of the square input. By default, the one that the model was trained at."""
+    nms_iou: Probability | None = None
+    """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
+    pixel_range: PixelRange | None = None
+    """The values in 16-bit and float images that become black and white. By default the model's."""
+    class_names: Names | None = None
+    """The names of the model's classes, in its order, for a .pth that has none."""
+
+
+class LoadOptions(ModelOptions):
+    device: Device = "auto"
+    """auto uses a GPU if there is one."""
+    backend: Literal["auto", "torch", "onnxruntime"] = "auto"
+    """auto is torch, except for an .onnx file. onnxruntime is faster on a CPU, after some seconds of exporting."""
+
+
+class EvaluateOptions(LoadOptions, WritingOptions):
+    data: Location
+    """A dataset as exported, or a prepared folder; local or s3://."""
+    split: str = "val"
+    """train, val or test."""
+    score_threshold: Threshold = 0.001
+    """Detections must score above this to be counted."""
+    scorer: Scorer = "hotcoco"
+    """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
+    report: Location | None = None
+    """The .html file to write the report to, or none. By default, a new file in the storage's reports folder."""
+    dataset: DatasetConfig = DatasetConfig()
+
+
+class PredictOptions(LoadOptions, WritingOptions):
+    out: Location
+    """Folder for detections.jsonl and the rest."""
+    score_threshold: Threshold | None = None
+    """Keep detections that score above this. By default the model's, which had the best F1 in validation."""
+    annotate: bool = False
+    """Also write each image or video with its boxes drawn on it."""
+    format: Literal["jsonl", "coco"] = "jsonl"
+    """coco also writes coco_results.json."""
+    annotations: Location | None = None
+    """A COCO file whose image and category ids the results take. Implies --format coco."""
+    tile: int | None = Field(default=None, ge=64)
+    """Also search overlapping squares of this many pixels, for small objects in large images."""
+    workers: NonNegativeInt | None = None
+    """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
+
+
+class ExportOptions(ModelOptions, WritingOptions):
+    out: Location
+    """The file to write."""
+    format: Literal["onnx", "pt2", "megvii"] | None = None
+    """onnx, pt2 (torch.export) or megvii (.pth). By default it follows the file's suffix."""
+    nms: bool = False
+    """Build the score threshold and NMS into the ONNX file."""
+    score_threshold: Threshold | None = None
+    """The exported model's threshold. By default the model's."""
+
+
+class PullOptions(WritingOptions):
+    out: Location
+    """The model folder to write."""
+
+
+class PromoteOptions(StorageOptions):
+    data: Location | None = None
+    """The dataset that both versions are scored on. By default, the one that the candidate was trained on."""
+    split: str = "val"
+    """train, val or test."""
+    force: bool = False
+    """Move the alias without scoring: for a rollback, or for a version that lacks some of the champion's classes."""
+    device: Device = "auto"
+    """auto uses a GPU if there is one."""
+    dataset: DatasetConfig = DatasetConfig()
+
+
+class UiOptions(StorageOptions):
+    port: int = Field(default=5000, ge=1, le=65535)
+    """Port on localhost."""

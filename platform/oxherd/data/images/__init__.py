@@ -1,0 +1,1 @@
+"""From an image file to pixels, and telling one photo from another."""

@@ -1,0 +1,91 @@
+"""Finding the copies of a photo, and the frames that are nearly the same."""
+
+import re
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.data.images.identity import BOX_COUNT, COLOUR, HASH, LAYOUT, SKETCH, Identities, is_blank
+
+Pairs = NDArray[np.int64]  # [pairs, 2], of indices
+
+# The largest differences between copies, in the units of an identity. On real photos, strong compression or half the
+# size moves the sketch by up to 2, and other photos are 25 or more away.
+SKETCH_WITH_SAME_BOXES, SKETCH_WITH_OTHER_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE = 7, 3, 2, 1
+NEIGHBOURS = 16  # looked at for each image
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
+
+
+def copies_between(first: Identities, second: Identities) -> Pairs:
+    """Rows of `first`, each with rows of `second` that show the same photo.
+
+    A fixed camera's frames may differ less than a compressed copy does from its original. So where several pictures
+    are alike, their boxes must agree too. Elsewhere a copy is found even if it was labelled again.
+    """
+    same_file = sharing_a_key(file_keys(first), file_keys(second))
+    same_boxes = neighbours(_points(first, with_layout=True), _points(second, with_layout=True))
+
+    alike = neighbours(_points(first), _points(second))
+    distances = _distance(first[alike[:, 0], SKETCH], second[alike[:, 1], SKETCH])
+    close = alike[distances <= SKETCH_WITH_OTHER_BOXES]
+    rows, everything = np.unique(close[:, 0]), np.concatenate([first, second])
+    around = neighbours(_points(first[rows]), _points(everything))
+    layouts = np.unique(np.column_stack([rows[around[:, 0]], everything[around[:, 1], LAYOUT]]), axis=0)
+    is_fixed_camera = np.bincount(layouts[:, 0], minlength=len(first)) > 2  # the image's own labels, and one other set
+    pairs = np.concatenate([same_file, same_boxes, close[~is_fixed_camera[close[:, 0]]]])
+    return pairs[~is_blank(first)[pairs[:, 0]]]
+
+
+def has_copy(images: Identities, among: Identities) -> NDArray[np.bool_]:
+    return np.isin(np.arange(len(images)), copies_between(images, among)[:, 0])
+
+
+def file_keys(identities: Identities) -> list[bytes]:
+    """Equal for identical files. The hash alone is too short to tell a million files apart."""
+    return [row.tobytes() for row in np.hstack([identities[:, : COLOUR.stop], identities[:, HASH]])]
+
+
+def original_photo(name: str) -> str | None:
+    """Roboflow names each augmented copy `PHOTO.rf.HASH.jpg`."""
+    match = _ROBOFLOW_COPY.search(name) if ".rf." in name else None
+    return match[1] if match else None
+
+
+def sharing_a_key(first: Sequence[Hashable], second: Sequence[Hashable]) -> Pairs:
+    """Each index into `first`, with one index into `second` that has its key. None is no key."""
+    index_of = {key: index for index, key in enumerate(second) if key is not None}
+    return np.array([(index, index_of[key]) for index, key in enumerate(first) if key in index_of], int).reshape(-1, 2)
+
+
+def neighbours(first: np.ndarray, second: np.ndarray) -> Pairs:
+    """Each point of `first`, with the nearest of `second` that differ from it by less than 1 in every coordinate."""
+    if not len(first) or not len(second):
+        return np.empty((0, 2), int)
+    from scipy.spatial import KDTree  # slow to import, and prediction does without it
+
+    _, found = KDTree(second).query(first, NEIGHBOURS, p=np.inf, distance_upper_bound=1)
+    rows, ranks = np.nonzero(found < len(second))
+    return np.column_stack([rows, found[rows, ranks]])
+
+
+def groups_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
+    """A number for each of `count` items, shared by those that the pairs join."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    return np.asarray(connected_components(links, directed=False)[1], np.int64)
+
+
+def _points(identities: Identities, with_layout: bool = False) -> np.ndarray:
+    limits = np.empty(LAYOUT.stop)
+    limits[SKETCH], limits[COLOUR], limits[LAYOUT] = SKETCH_WITH_SAME_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE
+    limits[BOX_COUNT] = 0
+    columns = slice(LAYOUT.stop if with_layout else COLOUR.stop)
+    return identities[:, columns] / (limits[columns] + 0.5)
+
+
+def _distance(first: Identities, second: Identities) -> np.ndarray:
+    return np.abs(first.astype(np.int16) - second).max(1, initial=0)

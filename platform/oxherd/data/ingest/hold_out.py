@@ -1,0 +1,122 @@
+"""Choosing validation images where the source has none.
+
+Each photo has a phase between 0 and 1, which follows smoothly from its pixels: a hash would change with every saving.
+Those whose phase lies in a window are held out. No other image has a say, so growth moves none. What does depend on
+the whole dataset is kept rare: a split of a very unusual size is corrected, and train keeps every class.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.data.images.identity import LUMA, THUMBNAIL
+from oxherd.data.ingest.frames import Groups
+
+# In grey levels of the vignette. Saving a photo again moves that by about 0.005. A set of photos spreads by 2 to 20.
+PERIOD = 3.0
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # each seed turns the window by this, so that no two seeds come close
+_WAVE = np.cos(2 * np.pi * (np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
+
+FREE, TRAINED_ON, HELD_OUT = 0, 1, -1  # what an earlier split of the same images did with one
+
+
+@dataclass(frozen=True)
+class _Group:
+    members: NDArray[np.int64]
+    labelled: int  # how many of them have a box to learn from
+    classes: frozenset[int]
+    vignette: float
+    earlier: int
+
+
+def vignette_of(thumbnail: NDArray[np.float32]) -> float:
+    """How much brighter the corners are than the middle. Turning, flipping or brightening a photo leaves it alone."""
+    return float((thumbnail @ LUMA * (_WAVE + _WAVE[:, None])).mean())
+
+
+def hold_out(
+    groups: Groups,
+    vignettes: np.ndarray,
+    classes: Sequence[frozenset[int]],
+    earlier: np.ndarray,
+    fraction: float,
+    seed: int,
+) -> NDArray[np.bool_]:
+    """Which images go to validation. Each argument but the last two has an entry for each image."""
+    order = np.argsort(groups, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    everything = [_describe(some, vignettes, classes, earlier) for some in members]
+    labelled = [group for group in everything if group.labelled]
+    held = np.zeros(len(groups), bool)
+    if len(labelled) < 2:
+        return held
+    period = _period(np.array([group.vignette for group in labelled]))
+
+    def distance(group: _Group) -> float:
+        """From the middle of the window, such that `fraction` of all phases are nearer than `fraction`."""
+        return 2 * abs((group.vignette / period + seed % 2**20 * GOLDEN_RATIO) % 1 - 0.5)
+
+    def is_inside(group: _Group) -> bool:
+        return group.earlier == HELD_OUT or (group.earlier == FREE and distance(group) < fraction)
+
+    ranked = sorted(labelled, key=lambda group: (group.earlier, distance(group)))
+    chosen = _of_usual_size(ranked, sum(map(is_inside, ranked)), fraction)
+    # A fixed camera's empty frames are one group, which must not swamp the others.
+    largest = sum(len(group.members) for group in chosen)
+    chosen += [g for g in everything if not g.labelled and is_inside(g) and len(g.members) <= largest]
+    for group in chosen:
+        held[group.members] = True
+    return held
+
+
+def _describe(
+    members: NDArray[np.int64], vignettes: np.ndarray, classes: Sequence[frozenset[int]], earlier: np.ndarray
+) -> _Group:
+    own = [classes[index] for index in members]
+    sides = set(earlier[members].tolist())
+    side = TRAINED_ON if TRAINED_ON in sides else HELD_OUT if HELD_OUT in sides else FREE
+    middle = sorted(vignettes[members].tolist())[len(members) // 2]
+    return _Group(members, sum(map(bool, own)), frozenset().union(*own), middle, side)
+
+
+def _period(vignettes: np.ndarray) -> float:
+    """A fixed camera's frames differ so little that they would share one phase, so they get a shorter period."""
+    vignettes, step = np.sort(vignettes), max(len(vignettes) // 10, 1)
+    # The width that the values would cover if they were everywhere as dense as they mostly are.
+    width = np.median(vignettes[step:] - vignettes[:-step]) * len(vignettes) / step
+    if len(vignettes) < 10 or not 0 < width < 2 * PERIOD / 3:
+        return PERIOD
+    return float(PERIOD / 8 ** math.ceil(math.log(2 * PERIOD / 3 / width, 8)))
+
+
+def _of_usual_size(ranked: list[_Group], inside: int, fraction: float) -> list[_Group]:
+    """The first `inside` groups, unless chance cannot explain how many images those hold."""
+    total = sum(group.labelled for group in ranked)
+    wanted = max(fraction * total, 1)
+    slack = max(3 * math.sqrt(wanted * (1 - fraction)), wanted / 4)
+    chosen = _sparing_classes(ranked, ranked[:inside], math.inf)
+    count = sum(group.labelled for group in chosen)
+    if max(wanted - slack, wanted / 2) <= count <= wanted + slack:
+        return chosen
+    untrained = [group for group in ranked if group.earlier != TRAINED_ON]
+    return (
+        _sparing_classes(ranked, untrained, wanted)
+        or _sparing_classes(ranked, ranked, wanted)
+        or [min(ranked, key=lambda group: group.labelled)]
+    )
+
+
+def _sparing_classes(everything: list[_Group], candidates: list[_Group], wanted: float) -> list[_Group]:
+    """The candidates in turn, up to about `wanted` images. The last group that has a class stays in train."""
+    groups_with = Counter(label for group in everything for label in group.classes)
+    chosen, count = [], 0
+    for group in candidates:
+        if count + group.labelled / 2 <= wanted and all(groups_with[label] > 1 for label in group.classes):
+            chosen.append(group)
+            count += group.labelled
+            groups_with.subtract(group.classes)
+    return chosen

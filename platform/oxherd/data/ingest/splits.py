@@ -1,0 +1,85 @@
+"""Settles which split each image is in, so that no photo is both trained on and scored."""
+
+from collections.abc import Callable
+from itertools import compress
+
+import numpy as np
+
+from oxherd.data.images.copies import copies_between, file_keys, has_copy, original_photo, sharing_a_key
+from oxherd.data.images.identity import BYTES, Identities
+from oxherd.data.ingest.annotations import Annotations
+from oxherd.data.ingest.frames import group_images
+from oxherd.data.ingest.hold_out import FREE, HELD_OUT, TRAINED_ON, hold_out
+from oxherd.data.ingest.survey import UsableImage
+
+Splits = dict[str, list[UsableImage]]
+EarlierSplit = Callable[[], dict[str, Identities]]
+"""Gives the train and val images of the splits that were held out before, with the same settings."""
+
+SHARE_THAT_IS_ALL = 0.9
+"""A split that holds this much of train is the training set under another name."""
+
+
+def settle_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
+    """Also says whether the validation split is one that was held out here."""
+    splits = dict(given)
+    if "train" not in splits:
+        return splits, False
+    for name in [name for name in ("val", "test") if name in splits]:
+        if len(_twins(splits["train"], splits[name])) >= SHARE_THAT_IS_ALL * len(splits["train"]):
+            annotations.notes.append(f"The source's {name} split is its training set again, so it counts as none.")
+            splits["train"] = splits["train"] + _not_in(splits.pop(name), splits["train"])
+    for name in [name for name in ("val", "test") if name in splits]:
+        twins = _twins(splits["train"], splits[name])
+        for index, twin in sorted(twins.items()):
+            place = f"{splits['train'][index].labels.name}, a copy of {splits[name][twin].labels.name}"
+            annotations.problems.add(f"train_{name}_leakage", place)
+        splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in twins]
+    if "val" in splits:
+        return splits, False
+    train, val = _held_out(splits.pop("train"), annotations, earlier())
+    return {name: images for name, images in ({"train": train, "val": val} | splits).items() if images}, True
+
+
+def identities_of(images: list[UsableImage]) -> Identities:
+    return np.array([image.identity for image in images], np.uint8).reshape(-1, BYTES)
+
+
+def _twins(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
+    """For each of the images that has one, the index of a copy among the others."""
+    by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
+    by_content = copies_between(identities_of(images), identities_of(others))
+    return dict(np.concatenate([by_name, by_content[::-1]]).tolist())  # the last entry stands, which is the surest
+
+
+def _not_in(images: list[UsableImage], others: list[UsableImage]) -> list[UsableImage]:
+    known = set(file_keys(identities_of(others)))
+    return [image for image, key in zip(images, file_keys(identities_of(images)), strict=True) if key not in known]
+
+
+def _held_out(
+    images: list[UsableImage], annotations: Annotations, earlier: dict[str, Identities]
+) -> tuple[list[UsableImage], list[UsableImage]]:
+    settings, identities = annotations.settings, identities_of(images)
+    scenes = np.array([image.scene for image in images])
+    groups, was_cut = group_images([image.labels.name for image in images], identities, scenes)
+    sides = np.full(len(images), FREE)
+    for split, side in (("val", HELD_OUT), ("train", TRAINED_ON)):
+        if split in earlier:
+            sides[has_copy(identities, earlier[split])] = side
+    vignettes, classes = np.array([image.vignette for image in images]), [i.trainable_classes for i in images]
+    held = hold_out(groups, vignettes, classes, sides, settings.val_fraction, settings.split_seed)
+    if not held.any():
+        annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
+        return images, []
+    together = (
+        "Most of them are one unbroken sequence of near-identical frames, of which whole stretches were held out. "
+        "Label other scenes to learn how the model does there."
+        if was_cut
+        else "Copies of a photo and near-identical frames stay together."
+    )
+    annotations.notes.append(
+        f"The source has no validation split: held out {held.sum():,} of {len(images):,} training images with seed "
+        f"{settings.split_seed}. {together}"
+    )
+    return list(compress(images, ~held)), list(compress(images, held))

@@ -1,0 +1,1 @@
+"""Training samples: their order, their augmentation, and the loader."""

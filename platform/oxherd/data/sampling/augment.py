@@ -1,0 +1,145 @@
+"""One training sample, as a function of the seed and its position in the run.
+
+A large image is first shrunk as prediction shrinks it. Fitting, flipping, the mosaic and the affine warp are composed
+into one matrix for each image, which is then warped once, straight into the output.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.config.schema import AugmentConfig
+from oxherd.data.dataset import Record
+from oxherd.data.images.decoding import GREY
+from oxherd.data.images.resizing import fitted_size
+from oxherd.data.sampling.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
+from oxherd.data.sampling.order import SampleOrder
+from oxherd.data.store.image_cache import DecodedImages
+from oxherd_models.boxes import IGNORED
+
+RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
+
+Canvas = NDArray[np.uint8]  # [height, width, 3], BGR
+Vector = NDArray[np.float64]  # x, y
+
+
+class Labels(NamedTuple):
+    boxes: NDArray[np.floating]  # [n, 4]
+    classes: NDArray[np.int64]  # [n], indices or IGNORED
+
+
+class Tile(NamedTuple):
+    record: Record
+    matrix: Matrix  # from the record's pixels to the canvas's
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    order: SampleOrder
+    settings: AugmentConfig
+    seed: int
+    image_size: int  # the nominal one: large images are shrunk to it, whatever the size of the step
+    decoded: DecodedImages | None = None
+
+    def canvas_shape(self, side: int) -> tuple[int, int]:
+        return trimmed_shape(self.order.split.frame, side) if self.settings.trim else (side, side)
+
+    def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
+        """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
+        settings, side, extent = self.settings, max(canvas.shape), np.array(canvas.shape[1::-1])  # width, height
+        # Every draw is made whether or not it is used, so that changing one setting leaves the others' draws alone.
+        rng = np.random.default_rng([RANDOM_STREAM, self.seed, position])
+        mosaic = rng.random() < settings.mosaic_prob and not plain
+        affine = rng.random() < settings.affine_prob and not plain
+        mixup = rng.random() < settings.mixup_prob and not plain
+        flip, flip_mixup = rng.random(2) < settings.flip_prob
+        view = _random_view(rng, settings, extent)
+        junction = rng.uniform(-extent / 2, extent / 2)
+        mixup_zoom, mixup_place = rng.uniform(settings.mixup_scale_min, settings.mixup_scale_max), rng.random(2)
+        colour_shifts = (
+            rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value) * rng.integers(0, 2, 3)
+        )
+
+        records = self.order.records(position, (4 if mosaic else 1) + int(mixup))
+        if mosaic:
+            tiles = self._mosaic(records[:4], junction, view, side, flip)
+        else:
+            fit, size = self._fit(records[0], side, flip)
+            tiles = [Tile(records[0], view @ shift(*-size / 2) @ fit if affine else fit)]
+        self._paint(canvas, tiles)
+
+        if mixup:
+            fit, size = self._fit(records[-1], side * mixup_zoom, flip_mixup)
+            tiles.append(Tile(records[-1], shift(*(extent - size) * mixup_place) @ fit))
+            layer = np.empty_like(canvas)
+            self._paint(layer, tiles[-1:])
+            cv2.addWeighted(canvas, 0.5, layer, 0.5, 0, dst=canvas)
+        _shift_colours(canvas, *colour_shifts.astype(int).tolist())
+        return _visible_labels(tiles, extent, settings.min_visibility)
+
+    def _paint(self, canvas: Canvas, tiles: list[Tile]) -> None:
+        """A tile that misses the canvas is never decoded."""
+        canvas.fill(GREY)
+        background: int | None = GREY
+        for record, matrix in tiles:
+            if region := footprint(record.width, record.height, matrix, canvas.shape):
+                image = self.decoded.decode(record) if self.decoded else record.decode_shrunk(self.image_size)
+                to_record = zoom(record.width / image.shape[1], record.height / image.shape[0])
+                warp_into(canvas, region, image, matrix @ to_record, background)
+                background = None
+
+    def _fit(self, record: Record, side: float, flip: bool) -> tuple[Matrix, Vector]:
+        """The map that fits the image into the top left of a square, and the width and height that it gets.
+
+        At the nominal size these are whole pixels, so a shrunk image is copied and not blurred.
+        """
+        size = np.array(fitted_size(record.width, record.height, self.image_size)) * (side / self.image_size)
+        fit = zoom(size[0] / record.width, size[1] / record.height)
+        return (shift(size[0], 0) @ zoom(-1, 1) @ fit if flip else fit), size
+
+    def _mosaic(self, records: list[Record], junction: Vector, view: Matrix, side: int, flip: bool) -> list[Tile]:
+        """Four images that meet at the junction. The first takes the quarter facing the middle, and is seen most."""
+        tiles = []
+        for record, mirrored in zip(records, [(False, False), (True, False), (False, True), (True, True)], strict=True):
+            fit, size = self._fit(record, side, flip)
+            before_junction = (junction > 0) ^ mirrored
+            tiles.append(Tile(record, view @ shift(*junction - size * before_junction) @ fit))
+        return tiles
+
+
+def trimmed_shape(frame: tuple[float, float], side: int) -> tuple[int, int]:
+    """The height and width that hold every image of a split, in whole cells of the coarsest level."""
+    width, height = frame
+    return 32 * math.ceil(side * height / 32), 32 * math.ceil(side * width / 32)
+
+
+def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDArray[np.int64]) -> Matrix:
+    """From a plane whose origin is the middle of the scene, to the canvas."""
+    scale = rng.uniform(settings.scale_min, settings.scale_max)
+    turn = shear(*rng.uniform(-1, 1, 2) * settings.shear) @ rotate(rng.uniform(-1, 1) * settings.rotation)
+    return shift(*(0.5 + rng.uniform(-1, 1, 2) * settings.translate) * extent) @ turn @ zoom(scale, scale)
+
+
+def _visible_labels(tiles: list[Tile], extent: NDArray[np.int64], min_visibility: float) -> Labels:
+    whole = np.concatenate([map_boxes(record.boxes, matrix) for record, matrix in tiles])
+    classes = np.concatenate([record.labels for record, _ in tiles])
+    ignored = np.concatenate([record.crowd | record.difficult for record, _ in tiles])
+    boxes = whole.clip(0, np.tile(extent, 2))
+    sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
+    is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
+    kept = (ignored | (sizes.prod(1) >= min_visibility * whole_sizes.prod(1))) & ~is_sliver
+    return Labels(boxes[kept], np.where(ignored, IGNORED, classes)[kept])
+
+
+def _shift_colours(canvas: Canvas, hue: int, saturation: int, value: int) -> None:
+    if not (hue or saturation or value):
+        return
+    hues, saturations, values = cv2.split(cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas))
+    cv2.LUT(hues, ((np.arange(256) + hue) % 180).astype(np.uint8), dst=hues)
+    for plane, amount in ((saturations, saturation), (values, value)):
+        cv2.add(plane, np.array([float(amount)]), dst=plane)  # stops at 0 and 255
+    cv2.cvtColor(cv2.merge([hues, saturations, values], canvas), cv2.COLOR_HSV2BGR, dst=canvas)

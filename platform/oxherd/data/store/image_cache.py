@@ -1,0 +1,98 @@
+"""A node's decoded training images, in one file in memory that every process on the node fills and reads.
+
+The file has no name on any disk, so the kernel frees it with the last process that holds it, however that one ends.
+It is sparse: each image has a slot of its own, and only the pixels take memory.
+"""
+
+import functools
+import os
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+import numpy as np
+import psutil
+from filelock import FileLock
+
+from oxherd.data.dataset import Dataset
+from oxherd.data.store.memory_file import memory_file
+from oxherd.data.store.shards import Record
+
+SLOT_BYTES = 2**26  # more than an image of the largest image_size
+HEADER = struct.Struct("<?3xII4x")  # ready, height, width
+
+
+@dataclass(frozen=True)
+class DecodedImages:
+    name: str
+    image_size: int  # larger images are shrunk to it
+    limit: int  # bytes. Once it is reached, further images are decoded each time
+
+    @classmethod
+    def if_it_fits(cls, dataset: Dataset, image_size: int, share_of_memory: float) -> "DecodedImages | None":
+        limit = int(share_of_memory * _memory()) if sys.platform == "linux" else 0
+        if len(dataset.split("train")) * 3 * image_size**2 > limit:
+            return None
+        cache = cls(f"oxherd-{dataset.fingerprint}-{image_size}-{dataset.settings.pixel_range}", image_size, limit)
+        _open(cache.name)  # held by this process, so that it outlives the loader's
+        return cache
+
+    def decode(self, record: Record) -> np.ndarray:
+        file = _open(self.name).fileno()
+        slot = SLOT_BYTES * record.row
+        if os.pread(file, 1, slot) == b"\1":
+            _, height, width = HEADER.unpack(os.pread(file, HEADER.size, slot))
+            image = np.empty((height, width, 3), np.uint8)
+            os.preadv(file, [image.data], slot + HEADER.size)
+            return image
+        image = np.ascontiguousarray(record.decode_shrunk(self.image_size))
+        if image.nbytes <= self.limit - 512 * os.fstat(file).st_blocks:
+            # Two processes may both write an image, but write the same bytes. The first byte, "ready", goes last.
+            content = [memoryview(HEADER.pack(True, *image.shape[:2]))[1:], image.data]
+            with suppress(OSError):
+                if os.pwritev(file, content, slot + 1) == HEADER.size - 1 + image.nbytes:
+                    os.pwrite(file, b"\1", slot)
+        return image
+
+
+@functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
+def _open(name: str) -> FileIO:
+    """Through the descriptor of any process of this user's that has the file, or else a new one."""
+    with FileLock(Path(tempfile.gettempdir(), f"oxherd-decoded-{os.getuid()}.lock")):
+        for link in _open_descriptors():
+            with suppress(OSError):  # it may have been closed meanwhile
+                if not _leads_to(link, name):
+                    continue
+                file = FileIO(link, "r+")
+                if _leads_to(Path(f"/proc/self/fd/{file.fileno()}"), name):  # or its number given to another file
+                    return file
+                file.close()
+        return memory_file(name)
+
+
+def _open_descriptors() -> Iterator[Path]:
+    """Of every process that lets this one look."""
+    for process in psutil.pids():
+        with suppress(OSError):
+            yield from Path(f"/proc/{process}/fd").iterdir()
+
+
+def _leads_to(link: Path, name: str) -> bool:
+    return link.readlink() == Path(f"/memfd:{name} (deleted)") and link.stat().st_uid == os.getuid()
+
+
+def _memory(root: Path = Path("/")) -> int:
+    """The machine's, or less under a container, Slurm or systemd: the limit of this control group or one above it."""
+    limits = [psutil.virtual_memory().total]
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents):
+            for file in ("memory.max", "memory.limit_in_bytes"):  # versions 2 and 1
+                with suppress(OSError, ValueError):  # "max" is no limit
+                    limits.append(int(Path(f"{root}/sys/fs/cgroup/{controllers}{folder}", file).read_bytes()))
+    return min(limits)

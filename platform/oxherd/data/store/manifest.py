@@ -1,0 +1,84 @@
+"""The file that makes a folder a prepared dataset. It is written last."""
+
+from pydantic import BaseModel, Field
+
+from oxherd.errors import OxherdError
+from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
+
+FORMAT_VERSION = 2
+MANIFEST = "oxherd-dataset.json"
+UNFINISHED = "oxherd-unfinished"
+"""Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
+REPORT_FILES = REPORT_TEXT, REPORT_JSON, REPORT_PICTURE = ("report.txt", "report.json", "samples.jpg")
+SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
+IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.bin"
+SIZE_EDGES = (8, 16, 32, 96, 256)
+"""Boxes are counted by the square root of their area, in pixels, between these edges."""
+
+
+class ShardInfo(BaseModel):
+    name: str = Field(pattern=f"^{SHARD_NAME}$")
+    rows: int
+    size: int
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class SplitInfo(BaseModel):
+    images: int
+    background_images: int
+    boxes: int
+    ignored_boxes: int
+    """Crowd and difficult boxes, which `boxes` includes."""
+    max_boxes: int
+    boxes_by_class: list[int]
+    boxes_by_size: list[int]
+    frame: tuple[float, float] = (1.0, 1.0)
+    """The share of a square's width and height that the images reach, when each is fitted into it."""
+    shards: list[ShardInfo]
+    identities: str | None = Field(default=None, pattern=f"^{IDENTITIES_NAME}$")
+    """The file that tells its images from others. Format 1 has none."""
+
+
+class HoldOut(BaseModel):
+    fraction: float
+    seed: int
+
+
+class ProblemInfo(BaseModel):
+    count: int
+    meaning: str
+    examples: list[str]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    source_key: str = ""
+    """A hash of where the source was, to tell an update from a replacement by another dataset."""
+    source_format: str
+    classes: list[str]
+    has_class_names: bool = True
+    """False if the source only numbers its classes, so that "0" and "1" say nothing of what they show."""
+    category_ids: list[int]
+    pixel_range: tuple[float, float] | None = None
+    """The values of a deep image that become 0 and 255."""
+    hold_out: HoldOut | None = None
+    """How the validation split was chosen, if the source has none."""
+    splits: dict[str, SplitInfo]
+    problems: dict[str, ProblemInfo]
+    notes: list[str]
+
+
+def is_prepared(folder: str) -> bool:
+    return locations.exists(f"{folder}/{MANIFEST}")
+
+
+def read_manifest(folder: str) -> Manifest:
+    path = f"{folder}/{MANIFEST}"
+    if not is_prepared(folder):
+        raise OxherdError(f"{folder} is not a prepared dataset: it has no {MANIFEST}. Make one with `oxherd prepare`.")
+    manifest = parse_versioned(Manifest, locations.read(path), path, "Prepare the dataset again.")
+    if manifest.format_version == 1:
+        manifest.has_class_names = not any(note.startswith("No class names were found") for note in manifest.notes)
+    return manifest

@@ -1,0 +1,54 @@
+"""The identities of a prepared split's images, in the order of its rows."""
+
+import hashlib
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import platformdirs
+
+from oxherd.data.images.identity import Identities, as_identities, identity_of, thumbnail_of
+from oxherd.data.ingest.parallel import thread_map
+from oxherd.data.store.shards import Record
+from oxherd.errors import OxherdError
+from oxherd.storage import locations
+
+if TYPE_CHECKING:
+    from oxherd.data.dataset import Split
+
+
+def write_identities(folder: str, split: str, identities: Identities) -> str:
+    """Returns the file's name, which follows from its content, as a shard's does."""
+    name = _name(split, content := identities.tobytes())
+    locations.write(f"{folder}/{name}", content)
+    return name
+
+
+def read_identities(folder: str, split: str, name: str) -> Identities:
+    content = locations.read(f"{folder}/{name}")
+    if _name(split, content) != name:
+        raise OxherdError(f"{folder}/{name} is damaged. Copy or prepare the dataset again.")
+    return as_identities(content)
+
+
+def identify(split: "Split") -> Identities:
+    """From the pixels, as format 1 needs, which stores none. The result is kept in the user's cache folder."""
+    key = hashlib.sha256(" ".join(shard.sha256 for shard in split.shards).encode()).hexdigest()
+    cached = platformdirs.user_cache_path("oxherd") / "identities" / key
+    with suppress(OSError):
+        return as_identities(cached.read_bytes())
+    shards = map(range, split.starts[:-1], split.starts[1:])
+    identities = np.array([row for rows in shards for row in thread_map(_identity, [split[row] for row in rows])])
+    with suppress(OxherdError):
+        locations.write(cached, identities.tobytes())
+    return identities
+
+
+def _identity(record: Record) -> np.ndarray:
+    with record.opened() as image:
+        thumbnail = thumbnail_of(image, None)
+    return identity_of(thumbnail, record.boxes / ((record.width, record.height) * 2), record.content.tobytes())
+
+
+def _name(split: str, content: bytes) -> str:
+    return f"identities-{split}-{hashlib.sha256(content).hexdigest()[:12]}.bin"

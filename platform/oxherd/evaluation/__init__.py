@@ -1,0 +1,1 @@
+"""Scoring a model: the COCO metrics, its mistakes, and the report."""

@@ -1,0 +1,193 @@
+"""Where a model goes wrong: its best threshold, its curves, what it confuses, and its worst mistakes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from oxherd.config.schema import Scorer
+from oxherd.evaluation.metrics import ScoredImage, Scores, score
+from oxherd.model.box_overlap import areas, ious, shares_inside
+from oxherd.model.folder import DEFAULT_THRESHOLD
+from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
+
+FORMAT_VERSION = 1
+ANALYSIS_FILE = "analysis.json"
+MATCH_IOU = 0.5
+LEVELS = np.linspace(0, 1, 101)  # of recall, or of the threshold
+WORST = 12  # mistakes of each kind
+NOTHING = -1  # in place of a class or of a box's index
+IGNORED = -2  # the match of a detection on a crowd or a difficult box
+
+
+class Box(BaseModel):
+    corners: list[float]
+    label: int
+    score: float | None  # None for a true box
+
+
+class Mistake(BaseModel):
+    row: int  # of the split
+    box: Box
+    nearest: Box | None  # the detection that overlaps a miss most, or the true box that overlaps a false alarm most
+    iou: float
+
+
+class Analysis(BaseModel):
+    """At an IoU of MATCH_IOU. All but the curves are at the threshold."""
+
+    format_version: int = FORMAT_VERSION
+    classes: list[str]
+    images: int
+    scores: Scores
+    threshold: float
+    by_threshold: dict[str, list[float]]  # precision, recall and F1 over all classes, at LEVELS
+    precision_by_recall: dict[int, list[float]]  # for each class that has boxes, at LEVELS
+    confusion: list[tuple[int, int, int]]  # the true class, the class found, how often; either may be NOTHING
+    misses: list[Mistake]
+    false_alarms: list[Mistake]
+
+
+class _Ranked(NamedTuple):
+    """The detections of every image, the surest first."""
+
+    scores: NDArray[Any]
+    labels: NDArray[Any]
+    is_hit: NDArray[Any]
+
+
+def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco") -> Analysis:
+    """Each image's detections come surest first."""
+    matches = [_match(image) for image in images]
+    ranked = _rank(images, matches)
+    true_labels = np.concatenate([image.true_labels[_counts(image)] for image in images])
+    best_f1, best_threshold = _best_threshold(ranked, len(true_labels))
+    threshold = DEFAULT_THRESHOLD if best_threshold is None else best_threshold
+
+    confusion: Counter[tuple[int, int]] = Counter()
+    misses, false_alarms = [], []  # each image's worst, as (how bad, row, index)
+    for row, (image, match) in enumerate(zip(images, matches, strict=True)):
+        shown = image.scores > threshold
+        hits, false = match[shown & (match >= 0)], np.flatnonzero(shown & (match == NOTHING))
+        missed = np.setdiff1d(np.flatnonzero(_counts(image)), hits)
+        confusion.update((label, label) for label in image.true_labels[hits].tolist())
+        confusion.update(_confused(image, missed, false))
+        if len(missed):
+            sizes = areas(image.true_boxes[missed])
+            misses.append((-sizes.max(), row, missed[sizes.argmax()]))
+        if len(false):
+            false_alarms.append((-image.scores[false[0]], row, false[0]))
+
+    return Analysis(
+        classes=list(classes),
+        images=len(images),
+        scores=replace(score(images, classes, scorer), best_f1=best_f1, best_threshold=best_threshold),
+        threshold=threshold,
+        by_threshold=_by_threshold(ranked, len(true_labels)),
+        precision_by_recall={
+            label: _precision_by_recall(ranked.is_hit[ranked.labels == label], count)
+            for label, count in sorted(Counter(true_labels.tolist()).items())
+        },
+        confusion=[(*pair, count) for pair, count in sorted(confusion.items())],
+        misses=[_mistake(row, images[row], i, threshold, is_miss=True) for _, row, i in sorted(misses)[:WORST]],
+        false_alarms=[
+            _mistake(row, images[row], i, threshold, is_miss=False) for _, row, i in sorted(false_alarms)[:WORST]
+        ],
+    )
+
+
+def read_analysis(folder: locations.Location) -> Analysis:
+    path = f"{folder}/{ANALYSIS_FILE}"
+    return parse_versioned(Analysis, locations.read(path), path, "`oxherd evaluate` makes the same report.")
+
+
+def _counts(image: ScoredImage) -> NDArray[np.bool_]:
+    return ~np.logical_or(image.crowd, image.difficult)
+
+
+def _match(image: ScoredImage) -> NDArray[np.int64]:
+    """For each detection, the index of the true box that it takes, or NOTHING or IGNORED. The rules are COCO's."""
+    overlap = ious(image.boxes, image.true_boxes)
+    crowd = image.crowd.astype(bool)
+    overlap[:, crowd] = shares_inside(image.boxes, image.true_boxes[crowd])
+    overlap[image.labels[:, None] != image.true_labels] = 0
+    match = _take_in_turn(overlap * _counts(image))
+    overlap[match != NOTHING] = 0
+    # A crowd excuses any number of the others, and a difficult box excuses one.
+    match[(overlap[:, crowd] >= MATCH_IOU).any(1) | (_take_in_turn(overlap * image.difficult) != NOTHING)] = IGNORED
+    return match
+
+
+def _take_in_turn(overlap: NDArray[Any]) -> NDArray[np.int64]:
+    """Each row takes the free column that it overlaps most, if that is enough."""
+    taken, is_free = np.full(len(overlap), NOTHING), np.ones(overlap.shape[1], bool)
+    for row in np.flatnonzero((overlap >= MATCH_IOU).any(1)):
+        available = overlap[row] * is_free
+        if available[best := available.argmax()] >= MATCH_IOU:
+            taken[row], is_free[best] = best, False
+    return taken
+
+
+def _rank(images: Sequence[ScoredImage], matches: Sequence[NDArray[np.int64]]) -> _Ranked:
+    match = np.concatenate(matches)
+    scores, labels = np.concatenate([i.scores for i in images]), np.concatenate([i.labels for i in images])
+    order = np.argsort(-scores, kind="stable")
+    order = order[match[order] != IGNORED]
+    return _Ranked(scores[order].astype(float), labels[order], match[order] >= 0)
+
+
+def _best_threshold(ranked: _Ranked, true_count: int) -> tuple[float, float | None]:
+    """The best F1, and a threshold halfway between the last score that it keeps and the first that it drops."""
+    if not ranked.is_hit.any():
+        return 0.0, None
+    following = np.append(ranked.scores[1:], 0.99 * ranked.scores[-1])
+    f1 = 2 * ranked.is_hit.cumsum() / (np.arange(1, len(following) + 1) + true_count)
+    best = np.where(following < ranked.scores, f1, 0).argmax()  # no threshold can part equal scores
+    halfway, gap = (ranked.scores[best] + following[best]) / 2, ranked.scores[best] - following[best]
+    return float(f1[best]), round(float(halfway), max(int(-np.log10(gap)) + 1, 3))
+
+
+def _by_threshold(ranked: _Ranked, true_count: int) -> dict[str, list[float]]:
+    shown = np.searchsorted(-ranked.scores, -LEVELS)
+    hits = np.append(0, ranked.is_hit.cumsum())[shown]
+    curves = {
+        "precision": (hits / shown.clip(1))[shown > 0],  # it ends where nothing is left
+        "recall": hits / max(true_count, 1),
+        "F1": 2 * hits / (shown + true_count).clip(1),
+    }
+    return {name: values.round(4).tolist() for name, values in curves.items()}
+
+
+def _precision_by_recall(is_hit: NDArray[Any], true_count: int) -> list[float]:
+    """The best precision at each recall or above, as COCO has it."""
+    hits = is_hit.cumsum()
+    envelope = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    return np.append(envelope, 0)[np.searchsorted(hits / true_count, LEVELS)].round(4).tolist()
+
+
+def _confused(image: ScoredImage, missed: NDArray[Any], false: NDArray[Any]) -> list[tuple[int, int]]:
+    """A false alarm on a missed box is one mistake: the wrong class."""
+    taken = _take_in_turn(ious(image.boxes[false], image.true_boxes[missed]))
+    truths = np.append(image.true_labels[missed], NOTHING)[taken]
+    unseen = np.delete(image.true_labels[missed], taken[taken >= 0])
+    return [*zip(truths.tolist(), image.labels[false].tolist(), strict=True), *((t, NOTHING) for t in unseen.tolist())]
+
+
+def _mistake(row: int, image: ScoredImage, index: int, threshold: float, is_miss: bool) -> Mistake:
+    def true_box(i: int) -> Box:
+        return Box(corners=image.true_boxes[i].tolist(), label=int(image.true_labels[i]), score=None)
+
+    def found_box(i: int) -> Box:
+        return Box(corners=image.boxes[i].tolist(), label=int(image.labels[i]), score=float(image.scores[i]))
+
+    box, other = (true_box(index), found_box) if is_miss else (found_box(index), true_box)
+    others = image.boxes[image.scores > threshold] if is_miss else image.true_boxes
+    overlap = ious(np.array([box.corners]), others)[0]
+    if overlap.max(initial=0) < 0.1:
+        return Mistake(row=row, box=box, nearest=None, iou=0)
+    return Mistake(row=row, box=box, nearest=other(int(overlap.argmax())), iou=float(overlap.max()))

@@ -1,0 +1,142 @@
+"""A model is one folder: `model.safetensors`, and `model.json` with everything else that using it takes."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from safetensors import SafetensorError
+from torch import Tensor
+
+from oxherd.config.group import PixelRange
+from oxherd.data.images.decoding import GREY
+from oxherd.data.images.resizing import BILINEAR, Resize
+from oxherd.errors import OxherdError
+from oxherd.model.trained_on import TrainedOn
+from oxherd.storage import locations
+from oxherd.storage.locations import Location
+from oxherd.storage.versioned import parse_versioned
+from oxherd_models.deploy import Deployed
+from oxherd_models.sizes import SizeName
+from oxherd_models.yolox import YOLOX
+
+FORMAT_VERSION = 2
+INFO_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
+DEFAULT_THRESHOLD = 0.3
+
+
+class Preprocessing(BaseModel):
+    """The defaults are Megvii's. It is all spelt out for those who run the weights without this package."""
+
+    channels: Literal["BGR"] = "BGR"
+    pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
+    resize: Resize = BILINEAR
+    pad_value: Literal[114] = GREY
+    deep_range: PixelRange | None = None
+    """The values of a 16-bit or float image that become 0 and 255. Without it, each goes by its own bit depth."""
+
+
+class ModelInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    size: SizeName
+    classes: tuple[str, ...] = Field(min_length=1)
+    category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
+    image_size: int = Field(gt=0, multiple_of=32)
+    preprocessing: Preprocessing = Preprocessing()
+    score_threshold: float = Field(default=DEFAULT_THRESHOLD, ge=0, le=1)  # after training, the one with the best F1
+    nms_iou: float = Field(default=0.65, ge=0, le=1)
+    step: int = 0
+    metrics: dict[str, float] = {}  # on the validation split, at that step
+    lineage: dict[str, str] = {}
+    training_boxes: tuple[int, ...] | None = None  # for each class. Like the next, format 1 and Megvii's files lack it
+    trained_on: TrainedOn | None = None
+
+    @property
+    def learnt_classes(self) -> list[str]:
+        """A class that had no box to learn from is one in name only."""
+        boxes = self.training_boxes or [1] * len(self.classes)
+        return [name for name, count in zip(self.classes, boxes, strict=True) if count]
+
+    @model_validator(mode="after")
+    def _one_id_for_each_class(self) -> "ModelInfo":
+        if len(self.category_ids) != len(self.classes):
+            raise ValueError(f"{len(self.category_ids)} category_ids for {len(self.classes)} classes")
+        if self.training_boxes and len(self.training_boxes) != len(self.classes):
+            raise ValueError(f"{len(self.training_boxes)} training_boxes for {len(self.classes)} classes")
+        return self
+
+
+@dataclass(frozen=True)
+class Model:
+    info: ModelInfo
+    tensors: dict[str, Tensor]
+    has_class_names: bool = True  # False if its file has none, and those in `info` are assumed
+
+    def sha256(self) -> str:
+        return hashlib.sha256(to_safetensors(self.tensors)).hexdigest()
+
+    def network(self) -> YOLOX:
+        with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
+            network = YOLOX(self.info.size, len(self.info.classes))
+        types = {key: tensor.dtype for key, tensor in network.state_dict().items()}
+        copies = {key: tensor.to("cpu", types[key], copy=True).contiguous() for key, tensor in self.tensors.items()}
+        network.load_state_dict(copies, assign=True)  # `to_empty` would spend a second importing sympy
+        return network
+
+    def deployed(self) -> Deployed:
+        return Deployed(self.network(), self.info.image_size)
+
+
+def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata)
+
+
+def save_model(model: Model, folder: Location) -> None:
+    locations.write(f"{folder}/{WEIGHTS_FILE}", to_safetensors(model.tensors))
+    locations.write(f"{folder}/{INFO_FILE}", model.info.model_dump_json(indent=2).encode())
+
+
+def read_model_folder(folder: Location) -> Model:
+    info = read_model_info(folder)
+    try:
+        tensors = safetensors.torch.load(_read_part(folder, WEIGHTS_FILE))
+    except SafetensorError as error:
+        raise OxherdError(f"{folder}/{WEIGHTS_FILE} is damaged ({error}). Copy it again.") from error
+    return checked_model(info, tensors, folder)
+
+
+def checked_model(info: ModelInfo, tensors: dict[str, Tensor], source: Location) -> Model:
+    with torch.device("meta"):
+        expected = YOLOX(info.size, len(info.classes)).state_dict()
+    for key in sorted(expected.keys() | tensors.keys()):
+        if key not in expected or key not in tensors or tensors[key].shape != expected[key].shape:
+            raise OxherdError(
+                f"{source} should hold YOLOX-{info.size} with {len(info.classes)} classes, but its weights are of "
+                f"another network: it differs at {key}."
+            )
+    return Model(info, tensors)
+
+
+def read_model_info(folder: Location) -> ModelInfo:
+    return parse_info(_read_part(folder, INFO_FILE), folder)
+
+
+def _read_part(folder: Location, name: str) -> bytes:
+    if not locations.exists(f"{folder}/{name}"):
+        raise OxherdError(
+            f"{folder} is not a model folder: it has no {name}. "
+            "A run keeps its model in best/, and a sweep in trials/NAME/best/."
+        )
+    return locations.read(f"{folder}/{name}")
+
+
+def parse_info(text: str | bytes, source: Location) -> ModelInfo:
+    """Format 1 lacks only fields that have defaults."""
+    info = parse_versioned(ModelInfo, text, source, "Copy the model again.")
+    return info.model_copy(update={"format_version": FORMAT_VERSION})

@@ -1,0 +1,57 @@
+"""Cutting a large image into overlapping windows, and joining what was found in them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.errors import OxherdError
+from oxherd.model.box_overlap import areas, ious, shares_inside
+from oxherd.model.detections import Detections
+
+SMALLEST_TILE = 64
+OVERLAP = 0.2  # at least this share of a tile is also in its neighbour
+EDGE = 0.015  # a box within this share of a tile's side from its edge is taken to be cut by it
+SAME_OBJECT = 0.5
+
+
+def windows(height: int, width: int, tile: int) -> NDArray[np.int64]:
+    """[n, 4]: x1, y1, x2, y2. The first is the whole image, for objects too large for any tile."""
+    if tile < SMALLEST_TILE:
+        raise OxherdError(f"tile cannot be {tile}: it is a side in pixels, and at least {SMALLEST_TILE}.")
+
+    def starts(extent: int) -> NDArray[np.int64]:
+        spare = max(extent - tile, 0)
+        return np.linspace(0, spare, math.ceil(spare / (tile * (1 - OVERLAP))) + 1).astype(np.int64)
+
+    tiles = [(x, y, min(x + tile, width), min(y + tile, height)) for y in starts(height) for x in starts(width)]
+    return np.array([(0, 0, width, height), *(tiles if len(tiles) > 1 else [])])
+
+
+def join(parts: Sequence[Detections], places: NDArray[np.int64]) -> Detections:
+    """Whole boxes come first, surest first. A box cut by a tile's edge stays only if no kept box already covers it."""
+    if len(parts) == 1:
+        return parts[0]
+    origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])  # the window that each box is from
+    window = places[origin]
+    boxes = np.concatenate([part.boxes for part in parts]) + np.tile(window[:, :2], 2).astype(np.float32)
+    scores = np.concatenate([part.scores for part in parts])
+    classes = np.concatenate([part.class_indices for part in parts])
+    margin = EDGE * (places[1, 2:] - places[1, :2]).max()
+    is_cut = ((np.abs(boxes - window) < margin) & (window != places[0])).any(1)
+
+    # A box's rivals reach into its window from another one. NMS has already dealt with those from its own.
+    visitors = [
+        np.flatnonzero((shares_inside(boxes, places[[number]])[:, 0] > 0) & (origin != number))
+        for number in range(len(places))
+    ]
+    kept = np.zeros(len(boxes), bool)
+    for index in np.lexsort((np.where(is_cut, -areas(boxes), -scores), is_cut)):
+        near = visitors[origin[index]]
+        rivals = near[kept[near] & (classes[near] == classes[index])]
+        overlap = (shares_inside if is_cut[index] else ious)(boxes[[index]], boxes[rivals])
+        kept[index] = not (overlap > SAME_OBJECT).any()
+    order = np.argsort(-scores, kind="stable")
+    return replace(parts[0], boxes=boxes, scores=scores, class_indices=classes).select(order[kept[order]])

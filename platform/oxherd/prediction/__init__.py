@@ -1,0 +1,1 @@
+"""Running a model over files and videos, and writing what it finds."""

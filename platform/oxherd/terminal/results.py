@@ -1,0 +1,61 @@
+"""What `predict`, `export` and `models` say when they end."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from oxherd.text import counted, printable
+
+if TYPE_CHECKING:
+    from oxherd.api.models import Promotion
+    from oxherd.api.predict import Prediction
+    from oxherd.tracking.model_versions import Version
+
+
+def print_prediction(result: "Prediction") -> None:
+    counts = {"image": result.images, "frame": result.frames}
+    where = " and ".join(counted(count, kind) for kind, count in counts.items() if count)
+    failed = f" {counted(len(result.failed), 'file')} failed." if result.failed else ""
+    found = counted(result.detections, "object")
+    print(f"{found} above {result.score_threshold} in {where}, in {result.seconds:.1f} s.{failed}")
+    print(f"Results are in {printable(result.out)}")
+
+
+def print_versions(versions: Sequence["Version"]) -> None:
+    if not versions:
+        print("No model is registered. `oxherd train --register NAME` adds one.")
+        return
+    table = Table("name", "version", "aliases", "AP", "AP50", "dataset", "created", box=box.SIMPLE_HEAD, pad_edge=False)
+    for version in versions:
+        table.add_row(
+            printable(version.name),
+            str(version.version),
+            " ".join(f"@{alias}" for alias in version.aliases),
+            *(f"{version.metrics[key]:.3f}" if key in version.metrics else "" for key in ("AP", "AP50")),
+            printable((version.dataset_fingerprint or "")[:8]),
+            version.created[:10],
+        )
+    table.columns[0].overflow = "fold"
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    if len({version.dataset_fingerprint for version in versions}) > 1:
+        print("Scores on different datasets cannot be compared. `oxherd models promote` scores two versions on one.")
+
+
+def print_promotion(result: "Promotion") -> None:
+    for number, scores in result.scores.items():
+        role = "candidate" if number == result.candidate else "champion"
+        metric = "AP_dense" if "AP_dense" in scores.metrics else "AP"
+        where = printable(f"the {result.split} split of {result.data}")
+        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on {where}")
+    if result.promoted:
+        before = f", in place of version {result.former_champion}" if result.former_champion else ""
+        print(f"{printable(result.name)}@champion is now version {result.candidate}{before}.")
+    elif result.lost_classes:
+        lost = printable(", ".join(result.lost_classes))
+        print(f"Version {result.candidate} has not learnt these classes of the champion: {lost}.")
+        print("So the champion stays. --force moves it anyway.")
+    else:
+        print(f"Version {result.candidate} is not better, so the champion stays. --force moves it anyway.")

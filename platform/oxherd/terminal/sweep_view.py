@@ -1,0 +1,93 @@
+"""A sweep as it goes: a live table on a terminal, and elsewhere a line as each trial ends."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.live import Live
+from rich.table import Table
+
+from oxherd.cluster.ray_tune import Slots
+from oxherd.sweep.code_history import trials_with_code
+from oxherd.sweep.confirmation import Outcome
+from oxherd.sweep.context import Sweep, run_name
+from oxherd.sweep.study import BASELINE, Trial
+from oxherd.sweep.summary import other_code_lines, ranked
+from oxherd.terminal.console import console, say, warn
+from oxherd.terminal.training_view import explain_no_flips, placement, short_path, show_next_steps
+from oxherd.text import counted
+from oxherd.training.job import Job
+
+ROWS = 12
+STYLES = {"finished": "green", "pruned": "dim", "failed": "red"}
+
+
+class SweepView:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._trials = sweep, sweep.study.trials()
+        self._announced = {trial.number for trial in self._trials if trial.state != "unfinished"}
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        if not console.is_terminal:
+            yield
+            return
+        with Live(get_renderable=self.table, console=console, transient=True, refresh_per_second=1):
+            yield
+
+    def show_trials(self, trials: Sequence[Trial]) -> None:
+        self._trials = list(trials)
+        for trial in trials:
+            if trial.state != "unfinished" and trial.number not in self._announced:
+                self._announced.add(trial.number)
+                if trial.error:
+                    say(f"trial {trial.number} failed: {trial.error}", "red")
+                elif not console.is_terminal:
+                    say(f"trial {trial.number} {trial.state} at epoch {max(trial.curve)}  AP {trial.fitness:.3f}")
+
+    def show_rerun(self, name: str, outcome: Outcome) -> None:
+        say(f"{name}  " + ("  ".join(f"{split} AP {value:.3f}" for split, value in outcome.items()) or "failed"))
+
+    def table(self) -> Table:
+        progress, keys = dict(self._sweep.progress), list(self._sweep.space)[: max((console.width - 44) // 14, 1)]
+        ended = sum(trial.state != "unfinished" for trial in self._trials)
+        running = "".join(f"\n{name}: step {done} of {total or '...'}" for name, (done, total) in progress.items())
+        table = Table(box=box.SIMPLE_HEAD, caption=f"{ended} of {self._sweep.options.trials} trials ended{running}")
+        table.caption_justify = "left"
+        for heading in ("trial", "state", "epoch", "AP", *(key.rpartition(".")[2] for key in keys)):
+            table.add_column(heading, justify="left" if heading in ("trial", "state") else "right", no_wrap=True)
+        order = sorted(ranked(self._trials), key=lambda trial: run_name(trial.number) not in progress)
+        for trial in order[:ROWS]:
+            values = (trial.params.get(key, "") for key in keys)
+            table.add_row(
+                f"{trial.number}{' (base)' * (trial.number == BASELINE)}",
+                "running" if run_name(trial.number) in progress else trial.state,
+                *((str(max(trial.curve)), f"{trial.fitness:.3f}") if trial.curve else ("", "")),
+                *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values),
+                style=STYLES.get(trial.state),
+            )
+        return table
+
+
+def announce(sweep: Sweep, slots: Slots) -> None:
+    config = slots.placed
+    say(
+        f"Sweep {sweep.name}: {counted(sweep.options.trials, 'trial')} over {counted(len(sweep.space), 'setting')}",
+        "bold",
+    )
+    say(
+        f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
+        f"{slots.concurrency} at a time, each on {placement(config)}"
+    )
+    explain_no_flips(sweep.job(BASELINE))
+    if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
+        say(f"Continuing, with {counted(ended, 'trial')} ended.")
+    for line in other_code_lines(trials_with_code(sweep)):
+        warn(line)
+
+
+def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: str, registered: str | None) -> None:
+    if console.is_terminal:
+        console.print(view.table())
+    say("\n" + "\n".join(summary), "bold")
+    show_next_steps(best, registered, ["oxherd", "train", "--config", short_path(best_config)])

@@ -1,0 +1,132 @@
+"""A run as it goes: a bar on a terminal, an occasional plain line elsewhere, and one line for each evaluation."""
+
+import shlex
+import time
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+
+from oxherd.cluster.placement import hardware, why_gpus_are_idle
+from oxherd.config.handedness import handed_names
+from oxherd.config.keys import without_secrets
+from oxherd.config.schema import Config
+from oxherd.model.folder import ModelInfo
+from oxherd.storage.folders import Storage
+from oxherd.storage.locations import Location
+from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, warn
+from oxherd.text import counted, printable
+from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
+from oxherd.training.job import Job
+
+SECONDS_BETWEEN_PLAIN_LINES = 30
+MOST_NAMES_SHOWN = 4
+
+
+def announce(job: Job) -> None:
+    config, dataset = job.config, job.dataset
+    start = job.parent.reference if job.parent else "scratch"
+    say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
+    say(
+        f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
+        f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
+        f"{placement(config)}; saving to {short_path(job.folder)}"
+    )
+    explain_no_flips(job)
+    if reason := why_gpus_are_idle(config, hardware()):
+        say(reason)
+
+
+def explain_no_flips(job: Job) -> None:
+    names = handed_names(job.dataset.classes)
+    if names and job.dataset.manifest.has_class_names and not job.config.augment.flip_prob:
+        say(
+            f"Images are not flipped, because a mirror changes classes such as "
+            f"{printable(', '.join(names[:MOST_NAMES_SHOWN]))}. --augment.flip-prob 0.5 flips them anyway."
+        )
+
+
+def placement(config: Config) -> str:
+    """On a CPU the threads change how sums round, and so a little of the result."""
+    threads = f" with {counted(config.threads or 1, 'thread')}" * (config.device == "cpu")
+    return f"{config.workers} x {config.device}{threads}"
+
+
+def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
+    say(f"\nBest model: {_figures(best.metrics)}, at step {best.step}", "bold")
+    show_next_steps(job, registered)
+
+
+def show_next_steps(job: Job, registered: str | None, *more_commands: list[str]) -> None:
+    storage, model = Storage.at(job.config.storage), short_path(job.best)
+    flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
+    data = str(without_secrets(job.config.data or short_path(storage.demo_source)))
+    say(f"Model: {model}" + (f", registered as {registered}" if registered else ""))
+    say("Next:", "bold")
+    evaluate = ["oxherd", "evaluate", model, "--data", data, *job.config.dataset.reading_flags()]
+    for command in (["oxherd", "ui"], evaluate, *more_commands):
+        say("  " + shlex.join([*command, *flag]))
+    say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")
+
+
+def short_path(location: Location) -> str:
+    return str(location).removeprefix(f"{Path.cwd()}/")
+
+
+def _figures(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {metrics[name]:.3f}" for name in ("AP", "AP50", "AP_dense") if name in metrics)
+
+
+class TrainingView:
+    _bar: Bar
+
+    def __init__(self, config: Config) -> None:
+        self._epochs, self._drawn = config.epochs, ExitStack()
+        self._drawn.enter_context(spinner("starting the workers"))
+        self.started = Started(0, 0)
+        self.first_step: int | None = None  # where this command began, before any restart
+        self._started_at = self._spoke_at = time.monotonic()
+        self._detail = ""
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Started():
+                self.started = event
+                self.first_step = event.step if self.first_step is None else self.first_step
+                self._started_at = self._spoke_at = time.monotonic()
+                self._drawn.close()
+                self._bar = self._drawn.enter_context(progress_bar("training"))
+                self._bar.restart_at(event.step, event.total_steps)
+                if event.step:
+                    say(f"Continuing from step {event.step} of {event.total_steps}.")
+            case Stepped():
+                self._show_step(event)
+            case Evaluated():
+                figures = _figures(event.scores.metrics)
+                line = f"{self._epoch(event.epoch)}  {figures}  {self._detail}{'  best' * event.is_best}"
+                self._say(line, "green" if event.is_best else None)
+            case Notice():
+                warn(event.text)
+            case Finished(stopped_early=True):
+                say("Stopped early: the validation AP is no longer rising.")
+
+    def close(self) -> None:
+        self._drawn.close()
+
+    def _show_step(self, event: Stepped) -> None:
+        if metrics := event.metrics:
+            self._detail = f"loss {metrics['loss/total']:.2f}  {metrics['speed/images_per_second']:.0f} images/s"
+            if skipped := metrics["train/skipped_steps"]:
+                self._detail += f"  {skipped:.0f} non-finite steps skipped"
+        total = self.started.total_steps
+        self._bar.show(event.step, total, self._epoch(event.epoch), self._detail)
+        if not console.is_terminal and time.monotonic() - self._spoke_at > SECONDS_BETWEEN_PLAIN_LINES:
+            seconds_a_step = (time.monotonic() - self._started_at) / (event.step - self.started.step)
+            eta = timedelta(seconds=round(seconds_a_step * (total - event.step)))
+            self._say(f"{self._epoch(event.epoch)}  step {event.step}/{total}  {self._detail}  ETA {eta}")
+
+    def _epoch(self, epoch: int) -> str:
+        return f"epoch {epoch:>{len(str(self._epochs))}}/{self._epochs}"
+
+    def _say(self, line: str, style: str | None = None) -> None:
+        say(line, style)
+        self._spoke_at = time.monotonic()

@@ -1,0 +1,150 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import oxherd
+from oxherd import OxherdError
+from oxherd.cli import main
+from oxherd.data.class_names import match_classes
+from oxherd.evaluation.metrics import ScoredImage, score
+from tests.data.builders import Photo, write_coco
+
+both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
+
+
+def image(truth, found, crowd=(), difficult=()):
+    truth, found = np.reshape(truth, (-1, 4)).astype(float), np.reshape(found, (-1, 4)).astype(float)
+    flags = [np.isin(np.arange(len(truth)), chosen) for chosen in (crowd, difficult)]
+    areas = (truth[:, 2:] - truth[:, :2]).prod(1)
+    labels = [np.zeros(len(boxes), int) for boxes in (truth, found)]
+    return ScoredImage(truth, labels[0], areas, *flags, found, labels[1], np.linspace(0.9, 0.5, len(found)))
+
+
+def test_the_released_weights_score_their_known_ap(shared_data, reference_weights, tmp_path, capsys):
+    arguments = [str(reference_weights), "--data", str(shared_data / "coco_val74"), "--storage", str(tmp_path)]
+    main(["evaluate", *arguments, "--image-size", "416", "--json"])
+    metrics = json.loads(capsys.readouterr().out.splitlines()[-1])["metrics"]
+    assert (metrics["AP"], metrics["AP50"]) == pytest.approx((0.3216, 0.5154), abs=0.002)
+
+    reference = oxherd.evaluate(reference_weights, shared_data / "coco_val74", scorer="pycocotools", storage=tmp_path)
+    assert metrics == pytest.approx(reference.metrics, abs=1e-9)
+
+
+@both_scorers
+def test_the_cocoapi_example_gives_its_published_figures(shared_data, scorer):
+    folder = shared_data / "reference" / "cocoapi"
+    truth = json.loads((folder / "instances_val2014_100.json").read_text())
+    found = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
+    classes = [category["id"] for category in truth["categories"]]
+
+    def columns(rows, image_id, *extra):
+        rows = [row for row in rows if row["image_id"] == image_id]
+        boxes = np.array([row["bbox"] for row in rows]).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        labels = np.array([classes.index(row["category_id"]) for row in rows], int)
+        return boxes, labels, *(np.array([row.get(key, 0) for row in rows]) for key in extra)
+
+    images = [
+        ScoredImage(*columns(truth["annotations"], i, "area", "iscrowd", "difficult"), *columns(found, i, "score"))
+        for i in sorted(entry["id"] for entry in truth["images"])
+    ]
+    metrics = score(images, [str(name) for name in classes], scorer).metrics
+    assert [round(metrics[name], 3) for name in ("AP", "AP50", "AP75")] == [0.505, 0.697, 0.573]
+
+
+@both_scorers
+def test_nothing_found_scores_zero_and_absent_figures_are_left_out(scorer):
+    scores = score([image([0, 0, 10, 10], []), image([], [])], ["present", "absent"], scorer)
+    assert scores.per_class == {"present": 0}
+    assert scores.metrics == dict.fromkeys(["AP", "AP50", "AP75", "APs", "AR1", "AR10", "AR100", "ARs"], 0)
+
+
+@both_scorers
+def test_difficult_boxes_are_neither_missed_nor_false_and_do_not_excuse_like_crowds(scorer):
+    truth, inside_the_second = [[0, 0, 10, 10], [20, 20, 90, 90]], [30, 30, 40, 40]
+
+    def ap(found, **flags):
+        return score([image(truth, found, **flags)], ["a"], scorer).metrics["AP"]
+
+    assert ap(truth[:1], difficult=[1]) == ap(truth[::-1], difficult=[1]) == pytest.approx(1)
+    assert ap([inside_the_second, truth[0]], difficult=[1]) == pytest.approx(0.5)
+    assert ap([inside_the_second, truth[0]], crowd=[1]) == pytest.approx(1)
+
+
+@both_scorers
+def test_dense_images_get_the_standard_figure_and_one_that_fits_which_selects_the_model(scorer):
+    boxes = [[20 * n, 0, 20 * n + 10, 10] for n in range(400)]
+    scores = score([image(boxes, boxes)], ["a"], scorer)
+    assert scores.metrics["AP"] == pytest.approx(0.25, abs=0.01)
+    assert scores.fitness == scores.metrics["AP_dense"] == pytest.approx(1)
+
+
+def test_a_model_and_a_dataset_with_no_class_in_common_are_refused(reference_weights, shapes, tmp_path):
+    with pytest.raises(OxherdError, match=r"person, bicycle.*circle, square.*no name in common"):
+        oxherd.evaluate(reference_weights, shapes.location, storage=tmp_path)
+
+
+def test_every_spelling_of_a_name_finds_its_class():
+    assert match_classes(["Cat", "cat", "Hot-Dog", "yak"], ["hot dog", "cat"]) == {0: 1, 1: 1, 2: 0}
+
+
+def test_a_path_bytes_and_an_array_give_the_same_boxes_in_the_originals_pixels(shared_data, reference_weights):
+    detector = oxherd.load(reference_weights)
+    path = sorted((shared_data / "coco_val74" / "val2017").iterdir())[1]
+    pixels = cv2.imread(str(path))
+    doubled = cv2.resize(pixels, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+
+    *same, larger = detector.predict([path, path.read_bytes(), pixels, doubled])
+
+    assert same[0].labels and (same[0].scores > 0.3).all()
+    for found in [*same, *detector.predict(str(path))]:
+        np.testing.assert_allclose(found.boxes, same[0].boxes, atol=0.01)
+    np.testing.assert_allclose(larger.boxes[0], 2 * same[0].boxes[0], atol=0.02 * max(doubled.shape))
+    with pytest.raises(OxherdError, match=r"Cannot read .*missing\.jpg: it does not exist"):
+        detector.predict(["missing.jpg"])
+
+
+@pytest.fixture
+def nameless(shared_data, reference_weights, tmp_path):
+    """A .pth that finds people, chairs and cars, in that order, and COCO's photos with those classes in any order."""
+    tensors, rows = torch.load(reference_weights)["model"], [0, 56, 2]
+    tensors = {key: tensor[rows] if "cls_preds" in key else tensor for key, tensor in tensors.items()}
+    torch.save({"model": tensors}, tmp_path / "three.pth")
+    coco = oxherd.prepare(shared_data / "coco_val74", tmp_path / "coco")
+
+    def evaluate(*classes, **settings):
+        items = []
+        for record in coco.split("val"):
+            boxes = [
+                (coco.classes[label], *box) for label, box in zip(record.labels, record.boxes.tolist(), strict=True)
+            ]
+            size = record.width, record.height
+            items.append(
+                Photo(f"{record.row}.jpg", [box for box in boxes if box[0] in classes], size, bytes(record.content))
+            )
+        data = write_coco(tmp_path / "-".join(classes), {"val": items}, classes)
+        return oxherd.evaluate(
+            tmp_path / "three.pth", data, storage=tmp_path, image_size=192, report="none", **settings
+        )
+
+    return evaluate
+
+
+def test_the_order_of_a_checkpoints_unnamed_classes_is_stated_checked_and_can_be_given(nameless, capsys):
+    right = nameless("person", "chair", "car")
+    assert "in this order: 0 person, 1 chair, 2 car" in capsys.readouterr().err and right.per_class["person"] > 0.1
+    with pytest.raises(OxherdError, match=r"fit another order of the classes better: person,.*--class-names"):
+        nameless("car", "chair", "person")
+    capsys.readouterr()
+    assert nameless("car", "chair", "person", class_names="person, chair, car").per_class == right.per_class
+    assert "class names" not in capsys.readouterr().err
+
+
+def test_cocos_names_are_never_given_to_a_checkpoint_without_a_word(reference_weights, capsys):
+    oxherd.load(reference_weights)
+    assert "no class names, so its 80 classes are taken to be COCO's" in capsys.readouterr().err
+    with pytest.raises(OxherdError, match="has 80 classes, so give that many"):
+        oxherd.load(reference_weights, class_names=["cat", "dog"])
