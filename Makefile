@@ -9,7 +9,7 @@ ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link 
 .PHONY: demo test test-quick test-cluster test-faults test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
 
 demo: $(INSTALLED)
-	$(BIN)/oxherd train
+	$(BIN)/oxherd train --workers 2
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(PARALLEL)

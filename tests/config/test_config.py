@@ -2,7 +2,7 @@ import pytest
 
 from docs.settings import PAGE, settings_page
 from oxherd import OxherdError
-from oxherd.api.outputs import local_path
+from oxherd.api.destinations import local_path
 from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import make_parser
 from oxherd.config.keys import as_settings, fields, settings_yaml
@@ -51,7 +51,7 @@ def test_the_default_recipe_follows_the_weights():
 
 
 def test_no_weights_means_from_scratch_however_it_is_written(from_file):
-    in_python = resolve(chosen_settings(None, {"data": "somewhere", "weights": None}))
+    in_python = resolve(chosen_settings(None, {"data": "somewhere", "weights": None}), 100)
     assert in_python.weights == from_file("weights: null").weights == from_flags("--weights", "None").weights == "none"
 
 
@@ -76,12 +76,14 @@ def test_a_config_file_may_hold_a_sweeps_own_settings_which_train_refuses(tmp_pa
     options, baseline = chosen_for_a_sweep(file, {"confirm": 4, "seed": 1})
     assert (options.trials, options.confirm, baseline) == (5, 4, {"data": "pets", "epochs": "3", "seed": 1})
     with pytest.raises(OxherdError, match=r"trials.*oxherd tune"):
-        resolve(chosen_settings(file, {}))
+        resolve(chosen_settings(file, {}), 100)
 
 
 def test_every_setting_that_is_a_place_takes_a_path(tmp_path):
     keys = ("data", "weights", "storage", "dataset.cache_dir")
-    assert as_settings(resolve(dict.fromkeys(keys, tmp_path))).items() >= dict.fromkeys(keys, str(tmp_path)).items()
+    assert (
+        as_settings(resolve(dict.fromkeys(keys, tmp_path), 100)).items() >= dict.fromkeys(keys, str(tmp_path)).items()
+    )
 
 
 def test_choices_may_be_capitalised():
@@ -90,7 +92,7 @@ def test_choices_may_be_capitalised():
 
 
 def test_the_demo_needs_no_download():
-    assert resolve(chosen_settings(None, {})).weights == "none"
+    assert resolve(chosen_settings(None, {}), 100).weights == "none"
 
 
 def test_the_paper_recipe_is_the_papers():
@@ -127,7 +129,11 @@ def test_false_means_false(from_file, word):
     ],
 )
 def test_a_misspelt_key_is_an_error_with_a_suggestion_wherever_it_is_given(from_file, key, suggestion):
-    for attempt in (lambda: from_flags(f"--{key}", "1"), lambda: from_file(f"{key}: 1"), lambda: resolve({key: 1})):
+    for attempt in (
+        lambda: from_flags(f"--{key}", "1"),
+        lambda: from_file(f"{key}: 1"),
+        lambda: resolve({key: 1}, 100),
+    ):
         with pytest.raises(OxherdError, match=f"Unknown setting {key}. Did you mean {suggestion}"):
             attempt()
 
@@ -205,7 +211,7 @@ def test_nothing_is_stored_in_the_working_directory_of_a_ray_job(tmp_path, monke
     monkeypatch.chdir(folder)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")
-    storage = Storage.at(resolve({}).storage).create()
+    storage = Storage.at(resolve({}, 100).storage).create()
     assert storage.root == f"{tmp_path}/oxherd-runs"
     for attempt in (Storage.at("runs").create, lambda: local_path("found"), lambda: open_store(storage, create=True)):
         with pytest.raises(OxherdError, match="which Ray deletes"):

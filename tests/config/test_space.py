@@ -15,7 +15,7 @@ def read(tmp_path):
     def read(text, **chosen):
         (tmp_path / "space.yaml").write_bytes(text.encode())
         space = read_space(tmp_path / "space.yaml")
-        check_space(space, chosen)
+        check_space(space, lambda changes: resolve(chosen | changes, 100))
         return space
 
     return read
@@ -86,7 +86,7 @@ def test_the_example_spaces_are_valid_and_are_written_back_unchanged(read, examp
     ids=str,
 )
 def test_the_built_in_space_holds_any_baseline_and_only_settings_that_run(chosen):
-    baseline = resolve(chosen)
+    baseline = resolve(chosen, 100)
     space = built_in_space(baseline)
-    check_space(space, chosen)
+    check_space(space, lambda changes: resolve(chosen | changes, 100))
     assert [key for key, values in space.items() if as_settings(baseline)[key] not in values] == []

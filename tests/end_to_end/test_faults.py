@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,10 +11,10 @@ import ray
 from mlflow import MlflowClient
 
 import oxherd
-from oxherd.cluster import worker_group
 from oxherd.cluster.connect import connect
+from oxherd.training.events import Finished, Notice, Stepped
 from tests.commands import Command, assert_all_end, assert_same_weights, logged_steps
-from tests.training.runs import final_tensors_and_events, in_workers
+from tests.training.runs import final_tensors_and_events, in_workers, of_kind
 
 pytestmark = pytest.mark.slow
 
@@ -51,23 +53,69 @@ def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, sh
     assert logged_steps(client, run.info.run_id, "val/AP") == [*range(9, 91, 9)]
 
 
-def test_a_run_waits_for_room_for_longer_than_ray_train_would_and_says_so(shapes, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("oxherd.cluster.ray_train.USUAL_SILENCE_SECONDS", 1)
-    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "2")
-    attempts, make_trainer = [], worker_group._trainer
+def test_a_run_in_this_process_and_one_on_ray_train_resume_each_other_to_the_same_weights(shapes, tmp_path):
+    settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 20}
+    settings |= {"threads": 1, "evaluate.every": 5, "storage": tmp_path}
+    events = []
+    unbroken = oxherd.train(**settings, on_event=events.append)
+    assert [event.step for event in of_kind(events, Stepped)] == list(range(1, 61)) and isinstance(events[-1], Finished)
 
-    def release_once_ray_has_given_up(*arguments):
-        attempts.append(arguments)
-        if len(attempts) == 2:
-            ray.util.remove_placement_group(occupied)
-            monkeypatch.delenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S")
-        return make_trainer(*arguments)
+    def until_it_steps():
+        def interrupt(event):
+            if isinstance(event, Stepped) and not steps:
+                steps.append(event.step)
+                os.kill(os.getpid(), signal.SIGINT)
 
-    monkeypatch.setattr(worker_group, "_trainer", release_once_ray_has_given_up)
+        steps = []
+        with pytest.raises(KeyboardInterrupt, match="--name x"):
+            oxherd.train(**settings, name="x", on_event=interrupt)
+        return steps[0]
+
+    assert until_it_steps() == 1
     with connect():
+        assert until_it_steps() == 2
+    result = oxherd.train(**settings, name="x")
+    assert 2 <= result.resumed_from_step < 60
+    assert_same_weights(Path(result.model).parent, Path(unbroken.model).parent)
+
+
+def test_one_worker_starts_no_ray_and_leaves_the_callers_process_as_it_was(shapes, tmp_path):
+    program = f"""
+import sys, torch, oxherd
+torch.set_num_threads(3)
+with torch.no_grad():
+    oxherd.train(data={shapes.location!r}, weights="none", image_size=64, epochs=1, threads=1, storage={str(tmp_path)!r})
+    assert "ray" not in sys.modules and torch.get_num_threads() == 3 and not torch.is_grad_enabled()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_run_in_this_process_outlives_a_killed_loader_and_saves_on_sigterm(shapes, tmp_path):
+    settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 300}
+    driver = Command.oxherd("train", settings | {"loader_processes": 1, "evaluate.every": 2, "storage": tmp_path})
+    driver.wait_for("images/s")
+    (loader,) = (child for child in driver.process.children() if child.cmdline() == driver.process.cmdline())
+    loader.kill()
+    driver.wait_for("A worker was lost")
+    driver.wait_for("images/s")
+    processes = driver.process.children()
+    os.killpg(driver.process.pid, signal.SIGTERM)
+    assert driver.status() == 130 and driver.output.count("was lost") == 1 and "Traceback" not in driver.output
+    assert_all_end(processes)
+
+
+def test_a_run_says_what_it_waits_for_and_a_workers_own_error_is_not_retried(shapes, tmp_path):
+    settings = {"weights": "none", "image_size": 64, "epochs": 12, "workers": 2, "threads": 1, "optim.lr": 1e30}
+    notices = []
+
+    def make_room(event):
+        if isinstance(event, Notice):
+            notices.append(event.text)
+            ray.util.remove_placement_group(occupied)
+
+    with connect(least_cpus=2):
         occupied = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
         assert occupied.wait(60)
-        settings = {"weights": "none", "image_size": 64, "epochs": 1, "max_restarts": 0, "storage": tmp_path}
-        assert oxherd.train(data=shapes.location, **settings).steps == 2
-    assert len(attempts) >= 2
-    assert capfd.readouterr().err.count("Still waiting for 1 x cpu") == 1
+        with pytest.raises(oxherd.OxherdError, match="Training diverged"):
+            oxherd.train(data=shapes.location, **settings, storage=tmp_path, on_event=make_room)
+    assert len(notices) == 1 and notices[0].startswith("Waiting for room for 2 workers with 1 CPU each.")

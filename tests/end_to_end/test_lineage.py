@@ -137,8 +137,7 @@ def test_a_run_with_a_checkpoint_continues_without_its_weights(family, tmp_path)
     settings = family.child_settings | {"weights": weights, "storage": tmp_path / "runs", "epochs": 2}
     unbroken = oxherd.train(**settings)
     expected, folder = read_model_folder(unbroken.model), Path(unbroken.model).parent
-    record = json.loads((folder / "run.json").read_text())
-    (folder / "run.json").write_text(json.dumps(record | {"finished": None}))
+    (folder / "ending.json").unlink()
     max(folder.glob("checkpoints/*")).unlink()
     shutil.rmtree(weights)
 
@@ -147,7 +146,7 @@ def test_a_run_with_a_checkpoint_continues_without_its_weights(family, tmp_path)
     assert continued.resumed_from_step == 2 and images_scored(continued.model) == 12
     assert (model.sha256(), model.info) == (expected.sha256(), expected.info)
 
-    (folder / "run.json").write_text(json.dumps(record | {"finished": None}))
+    (folder / "ending.json").unlink()
     shutil.rmtree(folder / "checkpoints")
     with pytest.raises(OxherdError, match="No model at"):
         oxherd.train(**settings)

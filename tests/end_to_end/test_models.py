@@ -25,10 +25,10 @@ from packaging.utils import canonicalize_name
 import oxherd
 from oxherd import OxherdError
 from oxherd.api.inputs import open_job
-from oxherd.api.publish import publish
 from oxherd.cli import main
 from oxherd.evaluation.analysis import analyse
 from oxherd.evaluation.metrics import ScoredImage
+from oxherd.lifecycle.publish import publish
 from oxherd.model.folder import read_model_folder, save_model
 from oxherd.storage.folders import Storage
 from oxherd.tracking.store import open_store

@@ -18,12 +18,11 @@ import numpy as np
 import psutil
 import pytest
 import requests
-import torch
 from mlflow import MlflowClient
 
 import oxherd
 from oxherd.cluster.connect import connect
-from oxherd.cluster.process import set_up_process
+from oxherd.cluster.visibility import require_job_visible
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
 from oxherd.terminal.training_view import show_next_steps
@@ -34,6 +33,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 OXHERD = [sys.executable, "-m", "oxherd"]
 CLASS_NAMES = ["circle (red), +1", "[bold]square@home", "三角形"]
+UNSET = {"weights_mirror", "min_workers", "dataset.images", "dataset.pixel_range"}
 SMALL = ["--weights", "none", "--image-size", "64", "--batch-size", "8", "--threads", "1"]
 
 
@@ -46,9 +46,6 @@ def trained(shapes_source, tmp_path_factory):
     """One two-worker run of the pipeline script, in an empty folder with an empty home, with its sockets traced."""
     folder, home = tmp_path_factory.mktemp("work dir é 100%_"), tmp_path_factory.mktemp("home")
     data = shutil.copytree(shapes_source, folder / "my data")
-    # Scored on its own training images, which is all that so short a run can learn.
-    shutil.copytree(data / "train", data / "val", dirs_exist_ok=True)
-    shutil.copy(data / "annotations" / "instances_train.json", data / "annotations" / "instances_val.json")
     for labels in data.glob("annotations/*.json"):
         content = json.loads(labels.read_text())
         content["categories"] = [{"id": index + 1, "name": name} for index, name in enumerate(CLASS_NAMES)]
@@ -98,7 +95,7 @@ def test_one_mlflow_run_holds_the_config_the_lineage_and_the_curves(trained):
     client = trained.client
     (run,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     assert (run.info.run_id, run.info.run_name, run.info.status) == (trained.result["run_id"], "first", "FINISHED")
-    assert run.data.params.keys() == {key for key, _ in fields(Config)} - {"weights_mirror", "min_workers"}
+    assert run.data.params.keys() == {key for key, _ in fields(Config)} - UNSET
     assert (run.data.params["assign.center_radius"], run.data.params["workers"]) == ("2.5", "2")
     assert run.data.tags["code_version"].startswith(oxherd.__version__)
     assert run.inputs.dataset_inputs[0].dataset.digest == run.data.tags["dataset_fingerprint"]
@@ -207,7 +204,7 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
             shown += chunk
 
     assert driver.wait() == 130
-    assert b"starting the workers" in shown and b"ETA" in shown and b"--name x" in shown and b"Traceback" not in shown
+    assert b"starting" in shown and b"ETA" in shown and b"--name x" in shown and b"Traceback" not in shown
     assert_all_end(processes)
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     (interrupted,) = client.search_runs([client.get_experiment_by_name("oxherd").experiment_id])
@@ -222,7 +219,6 @@ def test_ctrl_c_on_a_terminal_saves_and_leaves_no_process_and_python_continues_t
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
     assert "MLFLOW_TRACKING_URI" not in os.environ and "RAY_AUTH_TOKEN" not in os.environ
 
-    # A second cluster in the same process, whose workers' own error reaches the caller.
     with pytest.raises(oxherd.OxherdError, match="Training diverged"):
         oxherd.train(data=shapes.location, name="y", optim={"lr": 1e30}, **settings)
     assert client.search_runs([interrupted.info.experiment_id], "run_name = 'y'")[0].info.status == "FAILED"
@@ -245,4 +241,4 @@ def test_the_suggested_evaluation_holds_out_the_images_that_training_did(make_jo
 
 def test_a_worker_that_cannot_see_the_drivers_storage_refuses_to_train(make_job):
     with pytest.raises(oxherd.OxherdError, match=r"cannot see.*--storage"):
-        set_up_process(make_job(), torch.device("cpu"))
+        require_job_visible(make_job())

@@ -21,12 +21,14 @@ from mlflow import MlflowClient
 import oxherd
 from oxherd.api.inputs import open_job
 from oxherd.cluster.connect import connect
-from oxherd.cluster.ray_tune import _PlanScheduler
+from oxherd.cluster.ray_tune import _PlanSearcher
 from oxherd.config.keys import read_settings
 from oxherd.config.resolve import chosen_settings
+from oxherd.data.demo import write_demo_dataset
 from oxherd.model.folder import read_model_folder, save_model
 from oxherd.training.events import Stepped
 from tests.commands import assert_all_end
+from tests.data.builders import put
 from tests.servers import wait_until
 from tests.training.runs import run
 
@@ -40,8 +42,13 @@ def settings(shapes_source, tmp_path_factory):
     """Trials of six steps, from weights that have learnt enough for their scores to differ. There is a test split."""
     folder = tmp_path_factory.mktemp("sweep")
     data = shutil.copytree(shapes_source, folder / "data")
-    shutil.copytree(data / "val", data / "test")
-    shutil.copy(data / "annotations" / "instances_val.json", data / "annotations" / "instances_test.json")
+    other = write_demo_dataset(folder / "other", train_images=32, val_images=1)  # its first 24 are the training images
+    labels = json.loads((other / "annotations/instances_train.json").read_text())
+    labels["images"] = labels["images"][24:]
+    labels["annotations"] = [entry for entry in labels["annotations"] if entry["image_id"] > 24]
+    put(data / "annotations/instances_test.json", json.dumps(labels))
+    for image in labels["images"]:
+        put(data / "test" / image["file_name"], (other / "train" / image["file_name"]).read_bytes())
     small = {"data": data, "image_size": 64, "batch_size": 12}
     job = open_job(small | {"weights": "none", "epochs": 40, "evaluate.every": 40, "storage": folder})
     state, _ = run(job, until=lambda event: isinstance(event, Stepped) and event.step == 70)
@@ -103,6 +110,10 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     assert [(gain.split, gain.seeds) for gain in sweep.confirmation] == [("val", 2), ("test", 2)]
     leader = sweep.trials[sweep.confirmation[0].trial]
     assert [run.data.params["seed"] for run in children(client, leader.run_id)] == ["1", "2"]
+    rerun = oxherd.train(**settings | leader.params, seed=1, threads=1, storage=tmp_path / "alone")
+    on_test = oxherd.evaluate(rerun.model, settings["data"], split="test", storage=tmp_path / "alone").metrics["AP"]
+    logged = children(client, leader.run_id)[0].data.metrics
+    assert logged["best/AP"] == rerun.metrics["AP"] != on_test == pytest.approx(logged["test/AP"], abs=1e-6)
     assert sorted(path.name for path in study_file.parent.glob("trials/*")) == [
         "trial-000",
         f"trial-{leader.number:03}",
@@ -125,13 +136,13 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
 
 
 def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):
-    process_ids, on_result = set(), _PlanScheduler.on_trial_result
+    process_ids, on_result = set(), _PlanSearcher.on_trial_result
 
-    def noting_the_process(self, controller, trial, result):
+    def noting_the_process(self, trial_id, result):
         process_ids.add(result["pid"])
-        return on_result(self, controller, trial, result)
+        return on_result(self, trial_id, result)
 
-    monkeypatch.setattr(_PlanScheduler, "on_trial_result", noting_the_process)
+    monkeypatch.setattr(_PlanSearcher, "on_trial_result", noting_the_process)
     settings = settings | {"threads": 1, "storage": tmp_path}
     with connect():
         sweep = oxherd.tune(**settings, trials=3, concurrency=1, reduction=1)

@@ -34,9 +34,9 @@ def test_every_command_in_the_docs_and_in_help_has_valid_flags(command, monkeypa
     (verb,) = (verb for verb in (VERBS | MODELS_VERBS).values() if verb.run is given["run"])
     settings = {key: value for key, value in given.items() if key not in ("run", "json", "config", *verb.arguments)}
     if words[0] == "train":
-        assert resolve(chosen_settings(given.get("config"), settings))
+        assert resolve(chosen_settings(given.get("config"), settings), 100)
     elif words[0] == "tune":
-        assert resolve(chosen_for_a_sweep(given.get("config"), settings)[1])
+        assert resolve(chosen_for_a_sweep(given.get("config"), settings)[1], 100)
     else:
         assert build(*verb.schemas, settings)
 

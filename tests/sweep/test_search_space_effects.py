@@ -10,7 +10,7 @@ from oxherd.training.state import State
 from oxherd.training.step import Stepper
 from tests.training.runs import ALONE, first_batches
 
-KEYS = list(built_in_space(resolve({})))
+KEYS = list(built_in_space(resolve({}, 100)))
 
 
 @pytest.fixture(scope="module")

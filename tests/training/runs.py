@@ -9,7 +9,6 @@ from torch import distributed, multiprocessing
 from oxherd.training.events import Stepped
 from oxherd.training.feed import training_batches
 from oxherd.training.loop import train
-from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.step import Stepper
 from oxherd.training.world import World
@@ -39,7 +38,7 @@ def of_kind(events, kind):
 
 
 def first_batches(state, world=ALONE):
-    batches = training_batches(state, Schedule(state.job.config, len(state.job.dataset.split("train"))), world)
+    batches = training_batches(state, state.job.schedule, world)
     return [next(batches) for _ in range(state.job.config.optim.accumulate)]
 
 

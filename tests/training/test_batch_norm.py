@@ -21,8 +21,9 @@ from tests.training.runs import ALONE, after_step, run
     ],
 )
 def test_only_passes_of_under_eight_images_are_treated_differently(device, workers, accumulate, shares, fixes):
-    config, world = resolve({"optim.accumulate": accumulate}), World(0, workers, torch.device(device))
-    assert (shares_statistics(config, world), fixes_statistics(Schedule(config, 160), world, 299)) == (shares, fixes)
+    config, world = resolve({"optim.accumulate": accumulate}, 100), World(0, workers, torch.device(device))
+    schedule = Schedule(config, 160, accumulate)
+    assert (shares_statistics(schedule, world), fixes_statistics(schedule, world, 299)) == (shares, fixes)
 
 
 @pytest.mark.parametrize(
@@ -37,8 +38,8 @@ def test_only_passes_of_under_eight_images_are_treated_differently(device, worke
     ],
 )
 def test_statistics_are_fixed_only_late_and_at_a_rate_that_is_stable_without_them(settings, steps, first_fixed):
-    config = resolve({"epochs": 1, "optim.accumulate": 8} | settings)
-    schedule = Schedule(config, steps * config.batch_size)
+    config = resolve({"epochs": 1, "optim.accumulate": 8} | settings, 100)
+    schedule = Schedule(config, steps * config.batch_size, config.optim.accumulate)
     assert [step for step in range(steps) if fixes_statistics(schedule, ALONE, step)] == list(range(first_fixed, steps))
 
 

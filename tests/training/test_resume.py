@@ -230,7 +230,7 @@ def test_a_name_is_refused_while_in_use_or_for_other_settings_or_data(make_job):
         open_record(job.folder, as_settings(make_job(seed=3).config), "other data")
 
 
-@pytest.mark.parametrize(("version", "message"), [(1, "older format"), (3, "newer Oxherd")])
+@pytest.mark.parametrize(("version", "message"), [(1, "older format"), (4, "newer Oxherd")])
 def test_a_run_folder_of_another_format_is_never_overwritten(tmp_path, version, message):
     RunRecord(format_version=version, settings={}, fingerprint="data").save(str(tmp_path))
     with pytest.raises(OxherdError, match=message):

@@ -5,7 +5,7 @@ from oxherd.training.schedule import Schedule
 
 
 def schedule(images, **settings):
-    return Schedule(resolve(settings, images), images)
+    return Schedule(config := resolve(settings, images), images, config.optim.accumulate)
 
 
 def test_the_papers_rate_warms_quadratically_falls_by_cosine_and_holds_through_the_plain_phase():

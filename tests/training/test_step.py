@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from oxherd.api.load import with_classes_of
 from oxherd.data.sampling.loader import Batch
+from oxherd.model.class_naming import with_classes_of
 from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
 from oxherd.training.network import starting_network
@@ -166,7 +166,7 @@ def test_new_classes_keep_everything_else_and_reuse_rows_whose_names_match(make_
 def test_a_checkpoint_without_names_keeps_its_rows_when_the_count_fits(make_job):
     model = State(make_job(seed=5), ALONE.device).model()
     model = replace(model, info=model.info.model_copy(update={"classes": numbered_classes(3)}))
-    model = with_classes_of(model, "three.pth", make_job().dataset)
+    model = with_classes_of(model, "three.pth", make_job().dataset.classes)
     torch.testing.assert_close(
         starting_network(make_job().config, make_job().dataset.classes, model).state_dict(), model.tensors
     )

@@ -7,32 +7,26 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from oxherd.api.load import runnable_model, with_classes_of
-from oxherd.api.outputs import local_path, require_free
+from oxherd.api.destinations import local_path, require_free
+from oxherd.api.load import runnable_model
 from oxherd.api.prepare import open_data
-from oxherd.api.unseen import trained_on, without_seen
 from oxherd.config.command_options import EvaluateOptions
 from oxherd.config.keys import build, flatten
-from oxherd.data.class_names import match_classes
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.evaluation.analysis import NOTHING, Analysis, analyse
+from oxherd.evaluation.analysis import Analysis
 from oxherd.evaluation.html_report import report_files
 from oxherd.evaluation.metrics import Scores
-from oxherd.evaluation.scoring import detect_in_split, require_common_classes
-from oxherd.model.detector import Detector
-from oxherd.model.devices import pick_device
+from oxherd.evaluation.stored_model import analyse_split
 from oxherd.model.folder import Model
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
+from oxherd.training.unseen import trained_on, without_seen
 
 SCORE_OTHER_IMAGES = "Give other images with --data or --split. --split train scores images whether or not it saw them."
-OTHER_ORDER_GAIN, OTHER_ORDER_BOXES = 1.1, 5  # how many more boxes another order must get right: a factor, and a count
 
 
 def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
@@ -45,7 +39,7 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     dataset = open_data(options.data, storage, options.dataset)
     seen = trained_on(loaded.info, str(model), storage, dataset)
     dataset = without_seen(dataset, options.split, seen, str(model), SCORE_OTHER_IMAGES)
-    analysis = analyse_split(loaded, str(model), dataset, options)
+    analysis = analyse_with_progress(loaded, str(model), dataset, options)
     if page is None:
         return analysis.scores
 
@@ -68,45 +62,11 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     return replace(analysis.scores, report=str(page))
 
 
-def analyse_split(model: Model | OnnxModel, reference: str, dataset: Dataset, options: EvaluateOptions) -> Analysis:
-    split = dataset.split(options.split)
-    if not split.boxes:
-        raise OxherdError(
-            f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
-        )
-    named = with_classes_of(model, reference, dataset)
-    require_common_classes(named.info.classes, dataset.classes)
-    detector = Detector(named, pick_device(options.device))
-    matched = set(match_classes(detector.info.classes, dataset.classes).values())
-    if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
-        warn(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
-
-    images = []
+def analyse_with_progress(
+    model: Model | OnnxModel, reference: str, dataset: Dataset, options: EvaluateOptions
+) -> Analysis:
     with progress_bar("evaluating") as bar:
-        for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
-            images.append(image)
-            bar.show(len(images), len(split))
-    analysis = analyse(images, dataset.classes, options.scorer)
-    if named is not model:
-        _refuse_another_order(analysis, reference)
-    return analysis.model_copy(update={"scores": replace(analysis.scores, left_out=dataset.left_out(options.split))})
-
-
-def _refuse_another_order(analysis: Analysis, reference: str) -> None:
-    """Where the order of a model's classes was assumed, its detections show whether that was right."""
-    from scipy.optimize import linear_sum_assignment
-
-    counts = np.zeros((len(analysis.classes),) * 2, int)  # [found, true]
-    for true, found, count in analysis.confusion:
-        if NOTHING not in (true, found):
-            counts[found, true] = count
-    likeliest = linear_sum_assignment(counts, maximize=True)
-    if counts[likeliest].sum() > OTHER_ORDER_GAIN * counts.trace() + OTHER_ORDER_BOXES:
-        order = ",".join(analysis.classes[label] for label in likeliest[1])
-        raise OxherdError(
-            f"The detections of {reference} fit another order of the classes better: {order}. "
-            "Give the true order with --class-names."
-        )
+        return analyse_split(model, reference, dataset, options, bar.show)
 
 
 def _report_path(options: EvaluateOptions) -> Path | None:

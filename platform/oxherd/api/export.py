@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from oxherd.api.destinations import local_path, require_free
 from oxherd.api.load import adjusted_model
-from oxherd.api.outputs import local_path, require_free
 from oxherd.config.command_options import ExportOptions
 from oxherd.config.keys import build, flatten
 from oxherd.errors import OxherdError

@@ -5,28 +5,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from oxherd.config.command_options import LoadOptions, ModelOptions
 from oxherd.config.keys import build, flatten
-from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
-from oxherd.model.coco_classes import COCO_CLASSES
+from oxherd.model.class_naming import say_if_names_are_assumed
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.exporting import to_onnx
 from oxherd.model.folder import INFO_FILE, WEIGHTS_FILE, Model, ModelInfo, read_model_folder
-from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
+from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd.model.onnx_model import OnnxModel, read_onnx
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
-from oxherd.terminal.console import warn
 from oxherd.text import counted
-
-AnyModel = TypeVar("AnyModel", bound=Model | OnnxModel)
-
-NAME_THEM = "If that is wrong, name them with --class-names in evaluate, predict or export."
-NAMES_SHOWN = 20
 
 
 def load(model: str | Path, **settings: Any) -> Detector:
@@ -53,7 +46,7 @@ def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxM
     with _local_file(reference) as path:
         exported = read_onnx(path)
     changes = _changes(exported.info, options)
-    built_in = ["image_size", *["nms_iou"] * exported.has_nms]
+    built_in = ["image_size", "nms_iou"] if exported.has_nms else ["image_size"]
     for key in built_in:
         if changes.get(key, value := getattr(exported.info, key)) != value:
             raise OxherdError(
@@ -69,23 +62,6 @@ def adjusted_model(reference: str | Path, options: ModelOptions) -> Model:
     if not options.class_names:
         say_if_names_are_assumed(model, str(reference))
     return replace(model, info=model.info.model_copy(update=_changes(model.info, options)))
-
-
-def say_if_names_are_assumed(model: Model, reference: str) -> None:
-    if not model.has_class_names:
-        taken = "taken to be COCO's" if model.info.classes == COCO_CLASSES else "numbered"
-        count = counted(len(model.info.classes), "class")
-        warn(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
-
-
-def with_classes_of(model: AnyModel, reference: str, dataset: Dataset) -> AnyModel:
-    """A model whose classes are only numbered takes the dataset's names in order, if there are as many."""
-    if model.info.classes != numbered_classes(len(dataset.classes)):
-        return model
-    order = ", ".join(f"{number} {name}" for number, name in enumerate(dataset.classes[:NAMES_SHOWN]))
-    more = ", ..." if len(dataset.classes) > NAMES_SHOWN else ""
-    warn(f"The classes of {reference} are taken to be the dataset's, in this order: {order}{more}.")
-    return replace(model, info=model.info.model_copy(update={"classes": dataset.classes}))
 
 
 def pinned(reference: str, storage: str | Path | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oxherd.api.outputs import local_path, require_free
+from oxherd.api.destinations import local_path, require_free
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError
@@ -60,12 +60,12 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
 
 def promote(model: str, **settings: Any) -> Promotion:
     """Make a version champion if it scores higher. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
-    from oxherd.api.evaluate import analyse_split
+    from oxherd.api.evaluate import analyse_with_progress
     from oxherd.api.prepare import open_data
-    from oxherd.api.unseen import trained_on, without_seen
     from oxherd.data.class_names import match_classes
     from oxherd.model.trained_on import TrainedOn
     from oxherd.tracking.logged_model import download_model
+    from oxherd.training.unseen import trained_on, without_seen
 
     given = flatten(settings)
     options = build(PromoteOptions, given)
@@ -96,7 +96,9 @@ def promote(model: str, **settings: Any) -> Promotion:
     dataset = without_seen(
         dataset, scoring.split, seen, who, "Give other images with --data or --split, or use --force."
     )
-    scores = {version.version: analyse_split(model, version.uri, dataset, scoring).scores for version, model in both}
+    scores = {
+        version.version: analyse_with_progress(model, version.uri, dataset, scoring).scores for version, model in both
+    }
     is_better = scores[candidate.version].fitness > scores[champion.version].fitness
     if is_better:
         now = registry.champion_of(store, candidate.name)
@@ -114,8 +116,8 @@ def _store(options: StorageOptions) -> Store:
 
 def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[EvaluateOptions, "Dataset"]:
     """The dataset that a version was trained on, with the same split."""
-    from oxherd.api.earlier_data import data_as_trained_on, find_prepared
     from oxherd.api.prepare import open_data
+    from oxherd.training.earlier_data import data_as_trained_on, find_prepared
 
     settings = registry.training_settings(store, version)
     reading = {key: value for key, value in settings.items() if key.startswith("dataset.") and value != "None"}
@@ -127,4 +129,4 @@ def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[Ev
         raise OxherdError(f"{version.uri} was trained on {data}, which is not here. Pass --data to score both on.")
     if any(key.startswith("dataset.") for key in chosen):
         return scoring, open_data(data, store.storage, scoring.dataset)
-    return scoring, data_as_trained_on(data, store.storage, scoring.dataset, fingerprint, data)
+    return scoring, data_as_trained_on(data, store.storage, scoring.dataset, fingerprint, data, open_data)

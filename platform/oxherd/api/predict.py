@@ -2,14 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
+from oxherd.api.destinations import local_path, require_free
 from oxherd.api.load import runnable_model
-from oxherd.api.outputs import local_path, require_free
+from oxherd.cluster import has_own_cluster
 from oxherd.config.command_options import PredictOptions
 from oxherd.config.keys import build, flatten
 from oxherd.errors import OxherdError
@@ -18,39 +19,15 @@ from oxherd.model.devices import pick_device
 from oxherd.model.folder import Model
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.prediction.annotated import ANNOTATED, COPIES, AnnotatedCopies
-from oxherd.prediction.coco_results import CocoIds, coco_ids
+from oxherd.prediction.coco_results import coco_ids
 from oxherd.prediction.media import Media, find_media
+from oxherd.prediction.outputs import COCO_RESULTS, DETECTIONS, SUMMARY, Prediction, counted_into, write_detections
 from oxherd.prediction.predictor import Failure, Found, Predictor
 from oxherd.storage import locations
 from oxherd.terminal.console import progress_bar, warn
-from oxherd.text import counted, printable
+from oxherd.text import printable
 
-FORMAT_VERSION = 1
-DETECTIONS, COCO_RESULTS, SUMMARY = "detections.jsonl", "coco_results.json", "summary.json"
 IMAGES_WORTH_A_CLUSTER = 1000  # fewer are done before its actors have started
-
-
-@dataclass
-class LeftOut:
-    files: int
-    example: str
-
-
-@dataclass
-class Prediction:
-    """Also stored as summary.json, which is written last."""
-
-    out: str
-    model: str
-    image_size: int
-    score_threshold: float
-    images: int = 0
-    frames: int = 0
-    detections: int = 0
-    failed: dict[str, str] = field(default_factory=dict)  # the reason, by file
-    left_out: dict[str, LeftOut] = field(default_factory=dict)  # by what the network did not see of a file
-    seconds: float = 0.0
-    format_version: int = FORMAT_VERSION
 
 
 def predict(
@@ -85,7 +62,7 @@ def predict(
     predictor = Predictor(detector, detector.threshold(options.score_threshold), options.tile)
     result = Prediction(str(folder), str(model), loaded.info.image_size, detector.threshold(options.score_threshold))
 
-    def outcomes() -> Iterator[Found | Failure]:
+    def outcomes() -> Generator[Found | Failure, None, None]:
         yield from (Failure(file, reason) for file, reason in media.unread.items())
         if on_cluster:
             yield from _on_cluster(loaded, media.images, options)
@@ -98,8 +75,9 @@ def predict(
                 yield from predict_video(predictor, video, copy)
 
     started = time.monotonic()
-    with locations.explained("write", folder), closing(outcomes()) as stream:  # type: ignore[type-var]
-        _write(_counted(stream, result, media), folder, media, ids, copies)
+    with locations.explained("write", folder), closing(outcomes()) as stream, progress_bar("predicting") as bar:
+        found = counted_into(stream, result, media, lambda done, total, detail: bar.show(done, total, detail=detail))
+        write_detections(found, folder, media, ids, copies)
         result.seconds = round(time.monotonic() - started, 3)
         locations.write(folder / SUMMARY, json.dumps(asdict(result), indent=2).encode())
     return result
@@ -108,11 +86,7 @@ def predict(
 def _wants_cluster(media: Media, options: PredictOptions) -> bool:
     if options.workers is not None:
         return options.workers > 0
-    if len(media.images) < IMAGES_WORTH_A_CLUSTER:
-        return False
-    from oxherd.cluster.connect import will_embed
-
-    return not will_embed()
+    return len(media.images) >= IMAGES_WORTH_A_CLUSTER and has_own_cluster()
 
 
 def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOptions) -> Iterator[Found | Failure]:
@@ -121,59 +95,3 @@ def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOpt
 
     with connect():
         yield from predict_on_cluster(model, images, options)
-
-
-def _counted(outcomes: Iterable[Found | Failure], result: Prediction, media: Media) -> Iterator[Found]:
-    """Keeps the result and the terminal informed."""
-    files, seen, last = len(media.images) + len(media.videos) + len(media.unread), 0, None
-    with progress_bar("predicting") as bar:
-        for outcome in outcomes:
-            seen, last = seen + (outcome.location != last), outcome.location
-            if isinstance(outcome, Failure):
-                result.failed[outcome.location] = outcome.reason
-                warn(printable(f"{outcome.location}: {outcome.reason}"))
-                continue
-            result.images += outcome.frame is None
-            result.frames += outcome.frame is not None
-            result.detections += len(outcome.detections)
-            if outcome.left_out:
-                result.left_out.setdefault(outcome.left_out, LeftOut(0, outcome.location)).files += 1
-            bar.show(seen, files, detail="" if outcome.frame is None else f"frame {outcome.frame}")
-            yield outcome
-    for what, part in result.left_out.items():
-        warn(printable(f"Left out {what} in {counted(part.files, 'file')}, such as {part.example}."))
-    if not result.images + result.frames:
-        raise OxherdError("No file could be read, for the reasons above.")
-
-
-def _write(
-    everything: Iterable[Found], folder: Path, media: Media, ids: CocoIds | None, copies: AnnotatedCopies
-) -> None:
-    with ExitStack() as stack:
-        lines = stack.enter_context(_appearing_whole(folder / DETECTIONS))
-        if ids:
-            coco, separator = stack.enter_context(_appearing_whole(folder / COCO_RESULTS)), "\n"
-            coco.write("[")
-            stack.callback(coco.write, "\n]\n")
-        for found in everything:
-            frame = {} if found.frame is None else {"frame": found.frame}
-            print(json.dumps({"image": found.location, **frame, **found.detections.to_dict()}), file=lines)
-            for result in ids.results(found) if ids else ():
-                coco.write(separator + json.dumps(result))
-                separator = ",\n"
-            if found.annotated:
-                copies.write_image(media, found.location, found.annotated)
-
-
-@contextmanager
-def _appearing_whole(path: Path) -> Iterator[TextIO]:
-    """An interrupted job leaves what it had under the name with `.partial`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("w") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        if partial.exists() and partial.stat().st_size < len("[\n]\n\n"):
-            partial.unlink()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+from oxherd.cluster import has_own_cluster
 from oxherd.config.command_options import PrepareOptions
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import build, flatten
@@ -54,11 +55,11 @@ def _on_cluster(
     function: Callable[[Any], Any], jobs: Sequence[Any], local_paths: Sequence[str]
 ) -> Generator[Any, None, None]:
     """Only large sources come here, so a small one never waits for Ray. Without a cluster, threads are as fast."""
-    from oxherd.cluster.connect import connect, will_embed
+    if not has_own_cluster():
+        yield from thread_map(function, jobs)
+        return
+    from oxherd.cluster.connect import connect
     from oxherd.cluster.ray_tasks import ray_map
 
-    if will_embed():
-        yield from thread_map(function, jobs)
-    else:
-        with connect():
-            yield from ray_map(function, jobs, local_paths)
+    with connect():
+        yield from ray_map(function, jobs, local_paths)

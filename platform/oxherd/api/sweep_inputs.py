@@ -7,28 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from oxherd.api.inputs import (
-    TOO_FEW_TO_VALIDATE,
-    meet_dataset,
-    open_job,
-    open_weights,
-    record_of_training,
-    settle,
-    with_batch,
-)
-from oxherd.api.unseen import without_seen
+from oxherd.api.inputs import Inputs, open_inputs
 from oxherd.config.keys import Settings, as_settings
-from oxherd.config.resolve import resolve, wants_auto_batch
+from oxherd.config.resolve import checked, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.config.space import Space, built_in_space, check_space, read_space
 from oxherd.config.sweep_options import SweepOptions
-from oxherd.data.dataset import Dataset
-from oxherd.model.trained_on import TrainedOn
 from oxherd.storage.folders import Storage
-from oxherd.training.capacity import require_enough_cells
 from oxherd.training.job import Job
-from oxherd.training.parent import Parent
-from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, read_record, records_in
+from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, read_record, records_in
 
 START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
 
@@ -38,92 +25,62 @@ class SweepInputs:
     chosen: Settings
     baseline: Job  # its folder is the sweep's
     space: Space
-    starts: dict[tuple[object, ...], Job]  # the baseline, as it would be from each model that trials start from
+    starts: dict[tuple[object, ...], Inputs]  # for each model that trials start from
     identity: Settings  # what must stay the same for the sweep to continue
-    record: RunRecord | None
 
     def job(self, changes: Settings) -> Job:
         settings = self.chosen | changes
-        start = self.starts[_start_of(settings)]
-        return replace(
-            start,
-            config=settle(settings, start.dataset, start.parent, self.record),
-            dataset=self.baseline.dataset,
-            folder=self.baseline.folder,
-        )
+        return self.starts[_start_of(settings)].job(settings, self.baseline.folder)
 
 
 def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
-    config = resolve(chosen)
-    if given_space := read_space(options.space) if options.space else None:
-        check_space(given_space, chosen)
-    if not config.name:  # a sweep in format 2 was named in another way, and must be found by its record
-        for name, record in records_in(Storage.at(config.storage).sweeps):
-            if record.is_from_first_release and re.fullmatch(rf"{_stem(config)}-[0-9a-f]{{8}}", name):
-                inputs = _open(chosen | {"name": name}, options, given_space)
+    asked, space = checked(chosen), read_space(options.space) if options.space else None
+    if not asked.name:  # a sweep in format 2 was named in another way, and must be found by its record
+        for name, record in records_in(Storage.at(asked.storage).sweeps):
+            if record.is_from_first_release and re.fullmatch(rf"{_stem(asked)}-[0-9a-f]{{8}}", name):
+                inputs = _open(chosen, options, space, name)
                 if not record.differences(inputs.identity, inputs.baseline.dataset.fingerprint):
                     return inputs
-    return _open(chosen, options, given_space)
+    return _open(chosen, options, space, asked.name)
 
 
-def _open(chosen: Settings, options: SweepOptions, given_space: Space | None) -> SweepInputs:
-    config = resolve(chosen)
-    baseline = open_job(chosen, is_sweep=True)
-    space = given_space or built_in_space(baseline.config)
-
-    if "image_size" in space:
-        require_enough_cells(baseline.dataset, min(space["image_size"].values))
-
-    starts = {_start_of(chosen): baseline}
+def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, name: str | None) -> SweepInputs:
+    storage = Storage.at(checked(chosen).storage)
+    first = open_inputs(chosen, storage.sweep(name) if name else None)
+    config = first.config(chosen)
+    space = given_space or built_in_space(config)
+    starts = {_start_of(chosen): first}
     searched = [key for key in START_KEYS if key in space]
     for values in product(*(space[key].values for key in searched)):
-        settings = chosen | dict(zip(searched, values, strict=True))
-        if _start_of(settings) not in starts:
-            starts[_start_of(settings)] = _started_from(settings, baseline)
+        if _start_of(settings := chosen | dict(zip(searched, values, strict=True))) not in starts:
+            starts[_start_of(settings)] = open_inputs(settings, None, first.dataset)
+    parents = [start.parent for start in starts.values() if start.parent]
 
     def identity_of(config: Config) -> Settings:
-        return {key: value for key, value in as_settings(config).items() if key not in {*MAY_CHANGE, "name"}} | {
+        return {key: value for key, value in as_settings(config).items() if key != "name"} | {
             "space": "; ".join(f"{key} {values}" for key, values in sorted(space.items())),
             "reduction": options.reduction,
-            WEIGHTS_HASH: weights_hash,
+            WEIGHTS_HASH: _hash(b"".join(bytes.fromhex(parent.sha256 or "") for parent in parents)),
         }
 
-    parents = [start.parent for start in starts.values() if start.parent]
-    # Named after what it computes, so that the same command finds the same sweep.
-    weights_hash = _hash(*(bytes.fromhex(parent.sha256 or "") for parent in parents))
-    asked_for = identity_of(baseline.config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
-    defaults = as_settings(Config())  # left out, so that the name outlives a release that adds a setting
-    asked_for = {key: value for key, value in asked_for.items() if value != defaults.get(key)}
-    digest = _hash(
-        hashlib.sha256(json.dumps([asked_for, baseline.dataset.fingerprint], sort_keys=True).encode()).digest()
-    )
-    name = config.name or f"{_stem(config)}-{digest}"
-    baseline = replace(baseline, folder=Storage.at(config.storage).sweep(name))
-    if wants_auto_batch(chosen):
-        one_trial = replace(baseline, config=baseline.config.model_copy(update={"workers": config.workers or 1}))
-        chosen = with_batch(chosen, one_trial, options.gpus_per_trial)
-    record = read_record(baseline.folder)
-    baseline = replace(baseline, config=settle(chosen | {"name": name}, baseline.dataset, baseline.parent, record))
-    if not (record and record.is_from_first_release):  # whose trials were scored on the whole split
-        baseline = replace(baseline, dataset=_unseen_by_all(parents, baseline.dataset))
-    return SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config), record)
+    asked_for = identity_of(config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
+    name = name or f"{_stem(config)}-{_name_hash(asked_for, first.dataset.fingerprint)}"
+    # Trials can only be compared on the same images.
+    first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
+    starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
+    chosen = first.with_batch(chosen, options.gpus_per_trial, workers=1)
+    baseline = first.job(chosen | {"name": name}, storage.sweep(name))
+    inputs = SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
+    if given_space:
+        check_space(given_space, inputs.job)
+    return inputs
 
 
-def _started_from(settings: Settings, baseline: Job) -> Job:
-    parent, pretrained = open_weights(settings)
-    if parent and pretrained:
-        parent, pretrained = meet_dataset(parent, pretrained, baseline.dataset, Storage.at(baseline.config.storage))
-    return replace(
-        baseline, parent=parent, pretrained=pretrained, trained_on=record_of_training(baseline.dataset, parent)
-    )
-
-
-def _unseen_by_all(parents: list[Parent], dataset: Dataset) -> Dataset:
-    """Trials can only be compared on the same images."""
-    seen = TrainedOn.union(parent.trained_on for parent in parents)
-    who = " or ".join(parent.reference for parent in parents if parent.trained_on.identities)
-    dataset = without_seen(dataset, "val", seen, who, TOO_FEW_TO_VALIDATE)
-    return without_seen(dataset, "test", seen, who, None) if "test" in dataset.manifest.splits else dataset
+def _name_hash(identity: Settings, fingerprint: str) -> str:
+    """Of what the sweep computes, so that the same command finds it. Without defaults, it outlives a new setting."""
+    defaults = as_settings(Config())
+    changed = {key: value for key, value in identity.items() if key not in MAY_CHANGE and value != defaults.get(key)}
+    return _hash(json.dumps([changed, fingerprint], sort_keys=True).encode())
 
 
 def _stem(config: Config) -> str:
@@ -134,5 +91,5 @@ def _start_of(settings: Settings) -> tuple[object, ...]:
     return tuple(settings.get(key) for key in START_KEYS)
 
 
-def _hash(*digests: bytes) -> str:
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:8]
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

@@ -1,12 +1,14 @@
 """The weights that a run starts from. They are known by their content, and a path or an alias is how they are found."""
 
-from oxherd.api.load import pinned, read_model, say_if_names_are_assumed
+from oxherd.api.load import pinned, read_model
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
+from oxherd.model.class_naming import say_if_names_are_assumed
 from oxherd.model.download import fetch_coco_weights
 from oxherd.model.folder import Model
 from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd.training.checkpoint import read_checkpoint
+from oxherd.training.ending import ending_of_run
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RunRecord
 
@@ -23,9 +25,11 @@ def open_parent(
         reference = known.reference if known else pinned(config.weights, config.storage)
         model = _read(reference, config)
     except OxherdError:
-        if as_before and (as_before.finished or read_checkpoint(folder)[0]):
+        if as_before and (ending_of_run(folder, as_before) or read_checkpoint(folder)[0]):
             return known or Parent.as_far_as_told(as_before.settings), None
         raise
+    if "model" in config.model_fields_set and config.model != model.info.size:
+        raise OxherdError(f"model is {config.model}, but {reference} is YOLOX-{model.info.size}. Leave --model out.")
     say_if_names_are_assumed(model, reference)
     return Parent.of(model, reference), model
 

@@ -6,7 +6,7 @@ from typing import Any
 import oxherd
 from oxherd.config.command_options import UiOptions
 from oxherd.config.keys import Settings, build
-from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
+from oxherd.config.resolve import checked, chosen_for_a_sweep, chosen_settings
 from oxherd.storage.folders import Storage
 from oxherd.text import printable
 
@@ -24,13 +24,13 @@ def prepare(settings: Settings) -> Result:
 
 def train(settings: Settings) -> Result:
     file = settings.pop("config", None)
-    resolve(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
+    checked(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
     return asdict(oxherd.train(config=file, **settings))
 
 
 def tune(settings: Settings) -> Result:
     file = settings.pop("config", None)
-    resolve(chosen_for_a_sweep(file, settings)[1])
+    checked(chosen_for_a_sweep(file, settings)[1])
     return asdict(oxherd.tune(config=file, **settings))
 
 

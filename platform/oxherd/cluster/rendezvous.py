@@ -5,18 +5,26 @@ from datetime import timedelta
 
 import psutil
 import ray
+import torch
 from ray.train.collective import broadcast_from_rank_zero
 from torch import distributed
 
+from oxherd.training.outcome import WorkerLost
 from oxherd.training.world import World
 
 
-def join_process_group(world: World, file: str | None, outage_minutes: float) -> None:
+def join_process_group(world: World, file: str | None, outage_minutes: float) -> World:
     """Through a file in the embedded cluster, where nothing may listen beyond loopback, and otherwise over TCP."""
-    store = distributed.FileStore(file, world.size) if file else _tcp_store(world)
     backend = "nccl" if world.device.type == "cuda" else "gloo"
     timeout = timedelta(minutes=30 + outage_minutes)  # the rest wait while one worker waits out an outage
-    distributed.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=timeout)
+    if world.device.type == "cuda":
+        torch.cuda.set_device(world.device)
+    try:
+        store = distributed.FileStore(file, world.size) if file else _tcp_store(world)
+        distributed.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=timeout)
+        return world.with_lifeline()
+    except RuntimeError as error:
+        raise WorkerLost(f"The workers could not reach each other: {str(error).splitlines()[0][:300]}") from error
 
 
 def _tcp_store(world: World) -> distributed.Store:

@@ -11,32 +11,40 @@ from oxherd.cluster.nodes import ask_nodes, live_nodes
 from oxherd.data.store.dataset_versions import files_of
 from oxherd.errors import OxherdError, StorageFailure
 from oxherd.storage import locations
+from oxherd.storage.retries import waiting_out_outages
 
 if TYPE_CHECKING:  # the check's own processes start faster without these
     from oxherd.data.dataset import Dataset
+    from oxherd.training.job import Job
 
 CREDENTIALS = "Give every node the AWS credentials and AWS_ENDPOINT_URL: an instance role, or the job's env_vars."
 USE_A_SERVER = "Set MLFLOW_TRACKING_URI to an MLflow server."
 
 
-class Sight(NamedTuple):
+class SharedFile(NamedTuple):
     file: str
     what: str
     fix: str  # if the file is on a disk
     beside: frozenset[str] = frozenset()  # names that its folder must hold too
 
 
-def sights_of(dataset: "Dataset", file_in_storage: str) -> list[Sight]:
+def _shared_files(dataset: "Dataset", file_in_storage: str) -> list[SharedFile]:
     """The dataset is known by its files, as its manifest may be a later version's by now."""
     shared = "an s3:// address, or a folder that every node mounts at the same path"
     return [
-        Sight(file_in_storage, "the storage", f"Pass --storage with {shared}."),
-        Sight(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", files_of(dataset.manifest)),
+        SharedFile(file_in_storage, "the storage", f"Pass --storage with {shared}."),
+        SharedFile(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", files_of(dataset.manifest)),
     ]
 
 
-def require_visible(sights: list[Sight]) -> None:
-    for file, what, fix, beside in sights:
+def require_job_visible(job: "Job") -> None:
+    """For a node that joined after the driver asked."""
+    with waiting_out_outages(job.config.outage_minutes):
+        _require_visible(_shared_files(job.dataset, job.record_file))
+
+
+def _require_visible(files: list[SharedFile]) -> None:
+    for file, what, fix, beside in files:
         node, folder = f"The node {ray.util.get_node_ip_address()}", file.rpartition("/")[0]
         try:
             if locations.exists(file) and (not beside or beside.issubset(locations.contents_of(folder))):
@@ -51,14 +59,14 @@ def require_visible(sights: list[Sight]) -> None:
 def require_shared(dataset: "Dataset", folder: str, database_folder: str | None, node_ids: list[str]) -> None:
     """Before any work, ask these nodes. Those that join later check for themselves, as their workers start."""
     marker = f".seen-{uuid.uuid4().hex}"  # new, so that a node's own folder of the same name does not pass
-    sights = sights_of(dataset, f"{folder}/{marker}")
+    files = _shared_files(dataset, f"{folder}/{marker}")
     if database_folder:
-        sights.append(Sight(f"{database_folder}/{marker}", "MLflow's SQLite store", USE_A_SERVER))
-    markers = [sight.file for sight in sights if sight.file.endswith(marker)]
+        files.append(SharedFile(f"{database_folder}/{marker}", "MLflow's SQLite store", USE_A_SERVER))
+    markers = [shared.file for shared in files if shared.file.endswith(marker)]
     try:
         for file in markers:
             locations.write(file, b"")
-        for problem in filter(None, ask_nodes(node_ids, _problem, sights).values()):
+        for problem in filter(None, ask_nodes(node_ids, _problem, files).values()):
             raise OxherdError(problem)
     finally:
         for file in markers:
@@ -76,9 +84,9 @@ def _all_exist(paths: Sequence[str]) -> bool:
     return all(map(os.path.exists, paths))  # unlike pathlib, it takes a forbidden path for a missing one
 
 
-def _problem(sights: list[Sight]) -> str | None:
+def _problem(files: list[SharedFile]) -> str | None:
     try:
-        require_visible(sights)
+        _require_visible(files)
     except OxherdError as error:
         return str(error)
     return None

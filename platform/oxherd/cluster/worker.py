@@ -2,40 +2,52 @@
 
 import pickle
 import time
-from contextlib import closing
+import traceback
 from typing import Any
 
 import ray
 import ray.train
 import ray.train.torch
 
-from oxherd.cluster.process import explaining_failures, set_up_process
 from oxherd.cluster.rendezvous import join_process_group
+from oxherd.cluster.visibility import require_job_visible
+from oxherd.errors import OxherdError
 from oxherd.training.events import Event, Stepped
 from oxherd.training.job import Job
-from oxherd.training.loop import train
-from oxherd.training.state import State
+from oxherd.training.process import train_as
 from oxherd.training.world import World
 
 SECONDS_BETWEEN_BARE_STEPS = 0.25  # a step without metrics only moves the progress bar
 GPU_STEPS_BETWEEN_POLLS = 10  # agreeing whether to stop makes the host wait for the device
 
 
+class WorkerCrashed(Exception):
+    """A bug, with its traceback as the message. It must not be taken for one of Ray's reports of a dead worker."""
+
+
 def run_worker(arguments: dict[str, Any]) -> None:
-    job: Job = ray.get(arguments["job"])
+    try:
+        _train(ray.get(arguments["job"]), _Sender(arguments["mailbox"]), arguments["rendezvous"])
+    except OxherdError:
+        raise
+    except Exception:
+        raise WorkerCrashed(traceback.format_exc()) from None
+
+
+def _train(job: Job, sender: "_Sender", rendezvous: str | None) -> None:
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     world = World(context.get_world_rank(), context.get_world_size(), device)
-    sender, poll_every = _Sender(arguments["mailbox"]), GPU_STEPS_BETWEEN_POLLS if device.type == "cuda" else 1
-    with explaining_failures(job.config):
-        set_up_process(job, device)
-        if world.size > 1:
-            join_process_group(world, arguments["rendezvous"], job.config.outage_minutes)
-        with closing(train(State(job, device), world)) as events:
-            for event in events:
-                if world.is_leader:
-                    sender.send(event)
-                if isinstance(event, Stepped) and event.step % poll_every == 0 and world.from_leader(sender.must_stop):
-                    break
+    require_job_visible(job)
+    if world.size > 1:
+        world = join_process_group(world, rendezvous, job.config.outage_minutes)
+    poll_every = GPU_STEPS_BETWEEN_POLLS if device.type == "cuda" else 1
+
+    def stops_after(event: Event) -> bool:
+        return isinstance(event, Stepped) and event.step % poll_every == 0 and world.from_leader(sender.must_stop)
+
+    for event in train_as(job, world, stops_after):
+        if world.is_leader:
+            sender.send(event)
     sender.finish()
 
 

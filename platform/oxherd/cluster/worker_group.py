@@ -13,33 +13,41 @@ from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, 
 from ray.train.torch import TorchTrainer
 
 from oxherd.cluster.backend import SharedGpusConfig
-from oxherd.cluster.connect import Cluster, spare_idle_helpers
-from oxherd.cluster.mailbox import Mailbox
-from oxherd.cluster.nodes import on_this_node
-from oxherd.cluster.process import WORKER_DIED, WorkerLost
-from oxherd.cluster.worker import run_worker
+from oxherd.cluster.connect import Cluster
+from oxherd.cluster.mailbox import open_mailbox
+from oxherd.cluster.reservation import POLL_SECONDS
+from oxherd.cluster.worker import WorkerCrashed, run_worker
 from oxherd.errors import OxherdError
 from oxherd.training.events import Event
 from oxherd.training.job import Job
+from oxherd.training.outcome import WORKER_DIED, WorkerLost
 
-POLL_SECONDS = 0.25
+
+class NotStarted(WorkerLost):
+    """Ray Train gave up on starting the workers."""
 
 
 class WorkerGroup:
-    """One attempt at a placed job. Ray Train's own retries are off: they repeat errors that would only recur."""
+    """Ray Train's own retries are off: they repeat errors that would only recur."""
 
-    def __init__(self, job: Job, cluster: Cluster, resources: dict[str, float], patient: bool = True) -> None:
-        """A patient group waits for its resources until it is closed. Any other is lost after a minute without them."""
-        self.ended, self._patient = False, patient
-        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=on_this_node())(Mailbox).remote()
+    def __init__(self, job: Job, cluster: Cluster) -> None:
+        self.ended, self._mailbox = False, open_mailbox()
         self._scratch = TemporaryDirectory(dir=cluster.scratch, ignore_cleanup_errors=True)
-        rendezvous = f"{self._scratch.name}/rendezvous" if cluster.scratch else None
-        arguments = {"job": ray.put(job), "mailbox": self._mailbox, "rendezvous": rendezvous}
-        scaling = ScalingConfig(
-            num_workers=job.config.workers or 1, use_gpu=job.config.device == "cuda", resources_per_worker=resources
+        rendezvous, placement = f"{self._scratch.name}/rendezvous" if cluster.scratch else None, job.placement
+        no_retries = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
+        trainer = TorchTrainer(
+            run_worker,
+            train_loop_config={"job": ray.put(job), "mailbox": self._mailbox, "rendezvous": rendezvous},
+            torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
+            scaling_config=ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.device == "cuda",
+                resources_per_worker=placement.resources,
+            ),
+            # Only Ray's controller uses the storage path, and that runs on this node.
+            run_config=RunConfig(name=uuid.uuid4().hex, storage_path=self._scratch.name, failure_config=no_retries),
         )
-        self._start = lambda: _in_background(_trainer(arguments, scaling, self._scratch.name, cluster).fit)
-        self._fit = self._start()
+        self._fit = _in_background(trainer.fit)
 
     def poll(self) -> list[Event]:
         """The events since the last call. Once they have all been given, a failure of the workers is raised."""
@@ -50,15 +58,10 @@ class WorkerGroup:
                 self.ended = True
                 self._fit.result()
         except WorkerGroupError as error:
-            raise _cause(error) from None
+            raise _cause(list(error.worker_failures.values())) from None
         except ControllerError as error:
-            failure = type(error.controller_failure).__name__
-            if failure == "WorkerGroupStartupTimeoutError" and self._patient:
-                self.ended, self._fit = False, self._start()
-            elif failure.startswith("WorkerGroupStartup"):
-                raise WorkerLost("The workers were lost, or their room was taken, while they were starting.") from None
-            else:
-                raise OxherdError(f"Ray could not start the workers: {error.controller_failure}") from None
+            cause = str(error.controller_failure).strip().partition("\n")[0].rstrip(".")
+            raise NotStarted(f"Ray could not start the workers: {cause}.") from None
         except ray.exceptions.RayActorError as error:
             raise OxherdError("One of Ray's processes on the driver's node was killed.") from error
         return events
@@ -72,32 +75,10 @@ class WorkerGroup:
         self._scratch.cleanup()
 
 
-def _trainer(arguments: dict[str, Any], scaling: ScalingConfig, scratch: str, cluster: Cluster) -> TorchTrainer:
-    """Only Ray's controller uses the storage path, and that runs on this node."""
-    no_retries = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)  # type: ignore[call-arg]
-    trainer = TorchTrainer(
-        run_worker,
-        train_loop_config=arguments,
-        torch_config=SharedGpusConfig(),  # type: ignore[arg-type]
-        scaling_config=scaling,
-        run_config=RunConfig(name=uuid.uuid4().hex, storage_path=scratch, failure_config=no_retries),
-    )
-    spare_idle_helpers(trainer, cluster)
-    return trainer
-
-
-def _cause(error: WorkerGroupError) -> Exception:
-    """When one worker fails the others lose their connection to it, so look for the failure that explains the rest."""
-    own = [
-        failure
-        for failure in error.worker_failures.values()
-        if not isinstance(failure, WorkerLost) and "WorkerHealthCheck" not in type(failure).__name__
-    ]
-    if not own:
-        return next(
-            (lost for lost in error.worker_failures.values() if isinstance(lost, WorkerLost)), WorkerLost(WORKER_DIED)
-        )
-    return next((failure for failure in own if isinstance(failure, OxherdError)), error)
+def _cause(failures: list[Exception]) -> Exception:
+    """A worker raises only our own errors, so any other is Ray's report of a dead one. The others then lose it too."""
+    own = [failure for failure in failures if isinstance(failure, OxherdError | WorkerCrashed)]
+    return min(own, key=lambda failure: isinstance(failure, WorkerLost), default=WorkerLost(WORKER_DIED))
 
 
 def _in_background(work: Callable[[], Any]) -> Future[Any]:

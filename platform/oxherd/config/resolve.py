@@ -49,39 +49,48 @@ def wants_auto_batch(chosen: Settings) -> bool:
     return str(chosen.get("batch_size")).lower() == "auto"
 
 
-def resolve(chosen: Settings, train_images: int = 1, class_names: Sequence[str] = ()) -> Config:
-    """The full config. With `chosen` alone, it serves to find mistakes before data and weights are opened.
-
-    `class_names` are those that the user gave: none, if the source only numbers its classes.
-    """
-    if wants_auto_batch(chosen):  # until the hardware is known, any batch that divides will do
-        config = build(Config, chosen | {"batch_size": 1})
-        chosen = chosen | {"batch_size": (config.workers or 1) * config.optim.accumulate}
-    config = build(Config, chosen)
+def checked(chosen: Settings) -> Config:
+    """The user's own settings, converted and checked. The rest are plain defaults until `resolve` knows the data."""
+    config = build(Config, chosen | ({"batch_size": 1} if wants_auto_batch(chosen) else {}))
     recipe = config.recipe
     if recipe == "auto":
         recipe = "scratch" if config.weights == "none" else "finetune"
-    settings = {"image_size": SIZES[config.model].image_size} | RUN_LENGTHS[recipe] | chosen | {"recipe": recipe}
+    implied = {"image_size": SIZES[config.model].image_size} | RUN_LENGTHS[recipe]
+    changes = {key: value for key, value in implied.items() if key not in chosen} | {"recipe": recipe}
+    if wants_auto_batch(chosen):  # until the hardware is known, the least batch that divides
+        changes["batch_size"] = (config.workers or 1) * config.optim.accumulate
+    config = config.model_copy(update=changes)
+    _check_workers(config)
+    return config
 
-    from_recipe = RECIPES[recipe](build(Config, settings), train_images)
+
+def resolve(chosen: Settings, train_images: int, class_names: Sequence[str] = ()) -> Config:
+    """The full config. `class_names` are those that the user gave: none, if the source only numbers its classes."""
+    asked = checked(chosen)
+    settings = chosen | asked.model_dump(include={"recipe", "image_size", "epochs", "batch_size"})
+    from_recipe = RECIPES[asked.recipe](asked, train_images)
     from_recipe |= companions(build(Config, from_recipe | settings))
     if handed_names(class_names):
         from_recipe["augment.flip_prob"] = 0.0
     config = build(Config, from_recipe | settings)
-    _check_combinations(config)
+    _check_zooms(config)
     return config
 
 
-def _check_combinations(config: Config) -> None:
+def _check_workers(config: Config) -> None:
+    most = config.workers or 1
     if config.min_workers and config.min_workers > (config.workers or 0):
         raise OxherdError(f"The fewest workers, {config.min_workers}, needs a most at or above it: --workers MIN:MAX.")
     if not config.worker_counts():
-        workers = f"any of {config.min_workers} to " * bool(config.min_workers) + str(config.workers or 1)
+        workers = f"any of {config.min_workers} to {most}" if config.min_workers else most
         raise OxherdError(
             f"batch_size {config.batch_size} is the batch over all workers, and does not divide among "
             f"{workers} workers x {config.optim.accumulate} passes (optim.accumulate). "
-            f"Make it a multiple of {(config.workers or 1) * config.optim.accumulate}."
+            f"Make it a multiple of {most * config.optim.accumulate}."
         )
+
+
+def _check_zooms(config: Config) -> None:
     for prefix in ("scale", "mixup_scale"):
         low, high = getattr(config.augment, f"{prefix}_min"), getattr(config.augment, f"{prefix}_max")
         if low > high:

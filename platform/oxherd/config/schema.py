@@ -157,8 +157,8 @@ class Config(Group):
     """The MLflow experiment. By default $MLFLOW_EXPERIMENT_NAME, or oxherd."""
     weights_mirror: Location | None = Field(default_factory=lambda: os.environ.get("OXHERD_WEIGHTS_MIRROR") or None)
     """URL of a folder holding yolox_nano.pth and its siblings, for --weights coco. Or set $OXHERD_WEIGHTS_MIRROR."""
-    device: Device = "auto"
-    """auto uses GPUs if the cluster has any."""
+    device: Device = Field(default_factory=lambda: os.environ.get("OXHERD_DEVICE") or "auto", validate_default=True)
+    """auto uses GPUs if any is up; cuda waits for one on a cluster. By default $OXHERD_DEVICE, or auto."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 on hardware that has it; otherwise fp16 with loss scaling on a GPU, and fp32 on a CPU."""
     compile: Literal["auto", "always", "never"] = "auto"

@@ -2,13 +2,12 @@
 
 import json
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from oxherd.config.keys import PLACEMENT_KEYS, Settings, build, flatten, read_tree
-from oxherd.config.resolve import resolve
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
 
@@ -93,12 +92,12 @@ def read_space(path: str | Path) -> Space:
     return space
 
 
-def check_space(space: Space, chosen: Settings) -> None:
+def check_space(space: Space, try_out: Callable[[Settings], object]) -> None:
     """Settings can be wrong together, such as a smallest zoom above the largest, so try the ends in combination."""
     rng = random.Random(0)
     for _ in range(CORNERS_CHECKED):
         try:
-            resolve(chosen | {key: rng.choice(values.test_values()) for key, values in space.items()})
+            try_out({key: rng.choice(values.test_values()) for key, values in space.items()})
         except OxherdError as error:
             raise OxherdError(f"The search space allows settings that cannot run. {error}") from None
 
@@ -116,7 +115,7 @@ def _read_range(key: str, description: Any) -> Range:
     if len(kinds) != 1 or not isinstance(texts := description[kinds[0]], list) or not texts:
         raise OxherdError(f"it is not clear how to search {key}. {FORMS}")
     kind = KINDS[kinds[0]]
-    if extra := set(description) - {kinds[0], *["step"] * (kind == "int")}:
+    if extra := set(description) - ({kinds[0], "step"} if kind == "int" else {kinds[0]}):
         raise OxherdError(f"{key} has an unknown option, {extra.pop()}. {FORMS}")
 
     values = tuple(flatten(build(Config, {key: text}).model_dump())[key] for text in texts)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from oxherd.storage import locations
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.study import Trial
-from oxherd.tracking.child_runs import children
 from oxherd.tracking.code_version import code_version
 from oxherd.training.job import Job
 
@@ -37,7 +36,7 @@ def recover_history(sweep: Sweep) -> None:
     history = code_history(sweep)
     started = {*sweep.ended_runs(), *locations.contents_of(f"{sweep.folder}/trials")}
     if unrecorded := started - history.keys():
-        runs = sweep.outbox.ask(children, sweep.store, sweep.experiment_id, sweep.run_id)
+        runs = sweep.children()
         tagged = {name: run.code_version for name, run in runs.items()}
         sweep.study.remember(KEY, history | {name: [tagged.get(name) or UNKNOWN_CODE] for name in unrecorded})
         sweep.study.save()

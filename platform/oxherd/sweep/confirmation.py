@@ -3,72 +3,42 @@
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
-from oxherd.cluster.trial_actor import Report
-from oxherd.sweep.child_run import ChildRun
-from oxherd.sweep.code_history import UNKNOWN_CODE, code_history, record_start
-from oxherd.sweep.context import Sweep, best_scores, needed_run_failed, run_name
+from oxherd.evaluation.metrics import Scores
+from oxherd.sweep.code_history import UNKNOWN_CODE, code_history
+from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.gains import Gain, paired_gain
 from oxherd.sweep.study import BASELINE
+from oxherd.sweep.trial_run import RunQueue, SweepRun, Turn
 from oxherd.tracking.code_version import code_version
+from oxherd.training.ending import Ending
 
 SPLITS = ("val", "test")
 
-Outcome = dict[str, float]  # fitness by split; empty if the run diverged
+Fitness = dict[str, float]  # by split; empty if the run diverged
 
 
-class Confirmation:
-    def __init__(self, sweep: Sweep, interrupted: threading.Event, on_end: Callable[[str, Outcome], None]) -> None:
-        self.sweep, self.interrupted, self.on_end = sweep, interrupted, on_end
-        self.waiting = missing_reruns(sweep)
-
-    def has_work(self) -> bool:
-        return bool(self.waiting) and not self.interrupted.is_set()
-
-    def pauses(self, work: "Rerun") -> bool:
-        return self.interrupted.is_set()
-
-    def next_work(self) -> "Rerun":
-        return Rerun(self, *self.waiting.pop(0))
+class Confirmation(RunQueue):
+    def __init__(self, sweep: Sweep, interrupted: threading.Event, on_end: Callable[[str, Fitness], None]) -> None:
+        turns = (Turn(number, partial(Rerun, self, number, seed)) for seed, number in missing_reruns(sweep))
+        super().__init__(sweep, interrupted, turns)
+        self.on_end = on_end
 
 
-class Rerun:
-    def __init__(self, plan: Confirmation, seed: int, number: int) -> None:
-        self._plan, self._key = plan, (seed, number)
-        self._run = ChildRun(plan.sweep, number, seed, _rerun_name(plan.sweep, number, seed, code_version()))
-        self.job = self._run.job
-        record_start(plan.sweep, self._run.name, self.job)
-        test = self.job.dataset.manifest.splits.get("test")
-        has_boxes = test is not None and test.boxes > test.ignored_boxes
-        self.score_test_split = has_boxes and len(self.job.dataset.split("test")) > 0
+class Rerun(SweepRun):
+    def __init__(self, confirmation: Confirmation, number: int, seed: int) -> None:
+        super().__init__(confirmation, number, seed, _rerun_name(confirmation.sweep, number, seed, code_version()))
+        self._on_end, dataset = confirmation.on_end, self.job.dataset
+        if test := dataset.manifest.splits.get("test"):
+            self.scores_test_split = test.boxes > test.ignored_boxes and len(dataset.split("test")) > 0
 
-    def goes_on(self, report: Report) -> bool:
-        self._run.record(report.events)
-        sweep, stopping = self._plan.sweep, self._plan.interrupted.is_set()
-        restarts = sweep.restarts(self.job, report)
-        if not report.ended and not stopping:
-            return True
-        if not report.ended or (report.error and not report.diverged):
-            self._run.pause()
-            if restarts:
-                self._plan.waiting.insert(0, self._key)
-            elif report.error and not stopping:
-                raise needed_run_failed(self.job, report.error)
-            return False
-
-        outcome: Outcome = {}
-        if report.error:
-            self._run.end("failed", report.error, {})
-        else:
-            best, test = best_scores(self.job), report.test_scores
-            self._run.end("finished", None, best.metrics, test.metrics if test else None)
-            outcome = {"val": best.fitness} | ({"test": test.fitness} if test else {})
-        sweep.study.remember(self._run.name, outcome)
-        sweep.study.save()
-        sweep.tidy()
-        self._plan.on_end(self._run.name, outcome)
-        return False
+    def enter_in_study(self, ending: Ending) -> None:
+        scored = zip(SPLITS, (ending.best, ending.test), strict=True) if ending.state == "finished" else ()
+        fitness = {split: Scores(metrics, {}).fitness for split, metrics in scored if metrics is not None}
+        self.sweep.study.remember(self.name, fitness)
+        self._on_end(self.name, fitness)
 
 
 def missing_reruns(sweep: Sweep) -> list[tuple[int, int]]:
@@ -81,7 +51,7 @@ def confirmed_gains(sweep: Sweep) -> list[Gain]:
     leaders, seeds, code = sweep.leaders(sweep.options.leaders), _seeds(sweep), _confirming_code(sweep)
 
     def scores(number: int, split: str) -> list[float | None]:
-        return [(_outcome(sweep, number, seed, code) or {}).get(split) for seed in seeds]
+        return [(_fitness(sweep, number, seed, code) or {}).get(split) for seed in seeds]
 
     gains = [
         paired_gain(trial.number, split, scores(trial.number, split), scores(BASELINE, split), len(leaders))
@@ -100,12 +70,12 @@ def _confirming_code(sweep: Sweep) -> str:
 def _missing_under(sweep: Sweep, code: str) -> list[tuple[int, int]]:
     leaders = [trial.number for trial in sweep.leaders(sweep.options.leaders)]
     reruns = product(_seeds(sweep), [BASELINE, *leaders] if leaders else [])
-    return [(seed, number) for seed, number in reruns if _outcome(sweep, number, seed, code) is None]
+    return [(seed, number) for seed, number in reruns if _fitness(sweep, number, seed, code) is None]
 
 
-def _outcome(sweep: Sweep, number: int, seed: int, code: str) -> Outcome | None:
-    outcome: Outcome | None = sweep.study.recall(_rerun_name(sweep, number, seed, code))
-    return outcome
+def _fitness(sweep: Sweep, number: int, seed: int, code: str) -> Fitness | None:
+    fitness: Fitness | None = sweep.study.recall(_rerun_name(sweep, number, seed, code))
+    return fitness
 
 
 def _rerun_name(sweep: Sweep, number: int, seed: int, code: str) -> str:

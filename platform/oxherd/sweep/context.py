@@ -5,36 +5,33 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from oxherd.cluster.restarts import Restarts
-from oxherd.cluster.trial_actor import Report
 from oxherd.config.keys import Settings
 from oxherd.config.space import Space
 from oxherd.config.sweep_options import SweepOptions
 from oxherd.errors import OxherdError
-from oxherd.evaluation.metrics import Scores
-from oxherd.model.folder import INFO_FILE, read_model_info
+from oxherd.lifecycle.run import Run
+from oxherd.lifecycle.session import Session
+from oxherd.model.folder import INFO_FILE
 from oxherd.storage import locations
-from oxherd.storage.claim import StillHeld
 from oxherd.sweep.study import BASELINE, Study, Trial
-from oxherd.tracking.outbox import Outbox
-from oxherd.tracking.store import Store
-from oxherd.training.job import Job
+from oxherd.tracking import child_runs
+from oxherd.training.job import BEST, CHECKPOINTS, ENDINGS, LAST, Job
+from oxherd.training.placement import Placement
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sweep:
-    folder: str
+    session: Session  # its MLflow run is the parent of every trial's
     options: SweepOptions
     space: Space
     study: Study
-    store: Store
-    outbox: Outbox
-    experiment_id: str
-    run_id: str  # the parent of every trial's run
     make_job: Callable[[Settings], Job]  # from the changes to the baseline
-    still_held: StillHeld
-    progress: dict[str, tuple[int, int]] = field(default_factory=dict)  # steps done and in all, of the runs under way
-    _restarts: dict[str, Restarts] = field(default_factory=dict)  # by job folder
+    placement: Placement = field(default_factory=Placement)  # of each trial, once the hardware is known
+    running: dict[str, Run] = field(default_factory=dict)  # by name
+
+    @property
+    def folder(self) -> str:
+        return self.session.folder
 
     @property
     def name(self) -> str:
@@ -42,25 +39,29 @@ class Sweep:
 
     @property
     def endings(self) -> str:
-        return f"{self.folder}/ended"
+        return f"{self.folder}/{ENDINGS}"
 
     def ended_runs(self) -> set[str]:
         """The names of those that have a stored ending."""
         return {file.removesuffix(".json") for file in locations.contents_of(self.endings) if file.endswith(".json")}
-
-    def restarts(self, job: Job, report: Report) -> bool:
-        """Take a report, and say whether the job was lost and should go on from its last checkpoint."""
-        restarts = self._restarts.setdefault(job.folder, Restarts())
-        for event in report.events:
-            restarts.note(event)
-        return report.lost and restarts.allow_one_more(job.config.max_restarts)
 
     def job(self, number: int, seed: int | None = None, name: str | None = None) -> Job:
         """A trial's job, or with a seed and a name, its rerun."""
         changes = self.study.params(number) | {"name": name or run_name(number)}
         if seed is not None:
             changes["seed"] = seed
-        return replace(self.make_job(changes), folder=f"{self.folder}/trials/{changes['name']}", sweep=self.folder)
+        folder = f"{self.folder}/trials/{changes['name']}"
+        return replace(self.make_job(changes), folder=folder, sweep=self.folder, placement=self.placement)
+
+    def open_child(self, number: int, name: str) -> str:
+        """The id of a trial's run in MLflow, or of a rerun's, which lies under its trial's."""
+        store, experiment, parent = self.session.store, self.session.experiment_id, self.session.run_id()
+        trial = child_runs.child_run(store, experiment, parent, parent, run_name(number))
+        return trial if name == run_name(number) else child_runs.child_run(store, experiment, parent, trial, name)
+
+    def children(self) -> dict[str, child_runs.Child]:
+        session = self.session
+        return session.outbox.ask(child_runs.children, session.store, session.experiment_id, session.run_id())
 
     def leaders(self, count: int) -> list[Trial]:
         """The best finished trials, other than the baseline, whose models are still there."""
@@ -76,21 +77,11 @@ class Sweep:
         with suppress(OxherdError):  # the next call tries again
             for name in locations.contents_of(f"{self.folder}/trials"):
                 if name in ended or self.study.recall(name) is not None:
-                    for part in ("/checkpoints", "/last") if name in kept else ("",):
+                    for part in (f"/{CHECKPOINTS}", f"/{LAST}") if name in kept else ("",):
                         locations.remove(f"{self.folder}/trials/{name}{part}")
 
     def _has_model(self, trial: Trial) -> bool:
-        file = f"{self.folder}/trials/{run_name(trial.number)}/best/{INFO_FILE}"
-        return locations.exists(file)
-
-
-def needed_run_failed(job: Job, error: str) -> OxherdError:
-    """The run stays unfinished: the comparison needs it, or the fault was not its own."""
-    return OxherdError(f"{job.config.name} failed, so the sweep has stopped; repeating it continues. {error}")
-
-
-def best_scores(job: Job) -> Scores:
-    return Scores(read_model_info(job.best).metrics, {})
+        return locations.exists(f"{self.folder}/trials/{run_name(trial.number)}/{BEST}/{INFO_FILE}")
 
 
 def run_name(number: int, seed: int | None = None) -> str:

@@ -47,5 +47,6 @@ def report(
         "best_run_id": best.run_id or "",
         "mlflow.note.content": "\n\n".join(summary),
     }
-    sweep.outbox.put(log_results, sweep.store, sweep.run_id, len(trials), metrics, tags, files)
+    session = sweep.session
+    session.outbox.put(log_results, session.store, session.run_id(), len(trials), metrics, tags, files)
     return f"{sweep.folder}/best.yaml"

@@ -11,7 +11,7 @@ from oxherd.text import counted, printable
 
 if TYPE_CHECKING:
     from oxherd.api.models import Promotion
-    from oxherd.api.predict import Prediction
+    from oxherd.prediction.outputs import Prediction
     from oxherd.tracking.model_versions import Version
 
 

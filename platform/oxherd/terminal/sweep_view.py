@@ -9,12 +9,12 @@ from rich.table import Table
 
 from oxherd.cluster.ray_tune import Slots
 from oxherd.sweep.code_history import trials_with_code
-from oxherd.sweep.confirmation import Outcome
+from oxherd.sweep.confirmation import Fitness
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.study import BASELINE, Trial
 from oxherd.sweep.summary import other_code_lines, ranked
 from oxherd.terminal.console import console, say, warn
-from oxherd.terminal.training_view import explain_no_flips, placement, short_path, show_next_steps
+from oxherd.terminal.training_view import describe, explain_no_flips, short_path, show_next_steps
 from oxherd.text import counted
 from oxherd.training.job import Job
 
@@ -45,11 +45,12 @@ class SweepView:
                 elif not console.is_terminal:
                     say(f"trial {trial.number} {trial.state} at epoch {max(trial.curve)}  AP {trial.fitness:.3f}")
 
-    def show_rerun(self, name: str, outcome: Outcome) -> None:
-        say(f"{name}  " + ("  ".join(f"{split} AP {value:.3f}" for split, value in outcome.items()) or "failed"))
+    def show_rerun(self, name: str, fitness: Fitness) -> None:
+        say(f"{name}  " + ("  ".join(f"{split} AP {value:.3f}" for split, value in fitness.items()) or "failed"))
 
     def table(self) -> Table:
-        progress, keys = dict(self._sweep.progress), list(self._sweep.space)[: max((console.width - 44) // 14, 1)]
+        progress = {name: (run.steps, run.total_steps) for name, run in dict(self._sweep.running).items()}
+        keys = list(self._sweep.space)[: max((console.width - 44) // 14, 1)]
         ended = sum(trial.state != "unfinished" for trial in self._trials)
         running = "".join(f"\n{name}: step {done} of {total or '...'}" for name, (done, total) in progress.items())
         table = Table(box=box.SIMPLE_HEAD, caption=f"{ended} of {self._sweep.options.trials} trials ended{running}")
@@ -60,7 +61,7 @@ class SweepView:
         for trial in order[:ROWS]:
             values = (trial.params.get(key, "") for key in keys)
             table.add_row(
-                f"{trial.number}{' (base)' * (trial.number == BASELINE)}",
+                f"{trial.number} (base)" if trial.number == BASELINE else str(trial.number),
                 "running" if run_name(trial.number) in progress else trial.state,
                 *((str(max(trial.curve)), f"{trial.fitness:.3f}") if trial.curve else ("", "")),
                 *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values),
@@ -69,17 +70,17 @@ class SweepView:
         return table
 
 
-def announce(sweep: Sweep, slots: Slots) -> None:
-    config = slots.placed
+def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
+    config, more = baseline.config, " or more" if slots.may_grow else ""
     say(
         f"Sweep {sweep.name}: {counted(sweep.options.trials, 'trial')} over {counted(len(sweep.space), 'setting')}",
         "bold",
     )
     say(
         f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
-        f"{slots.concurrency} at a time, each on {placement(config)}"
+        f"{slots.concurrency}{more} at a time, each on {describe(slots.placement)}"
     )
-    explain_no_flips(sweep.job(BASELINE))
+    explain_no_flips(baseline)
     if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
         say(f"Continuing, with {counted(ended, 'trial')} ended.")
     for line in other_code_lines(trials_with_code(sweep)):

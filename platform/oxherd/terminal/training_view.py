@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
-from oxherd.cluster.placement import hardware, why_gpus_are_idle
 from oxherd.config.handedness import handed_names
 from oxherd.config.keys import without_secrets
 from oxherd.config.schema import Config
@@ -17,22 +16,23 @@ from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, wa
 from oxherd.text import counted, printable
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.job import Job
+from oxherd.training.placement import Hardware, Placement, why_gpus_are_idle
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
 MOST_NAMES_SHOWN = 4
 
 
-def announce(job: Job) -> None:
+def announce(job: Job, hardware: Hardware) -> None:
     config, dataset = job.config, job.dataset
     start = job.parent.reference if job.parent else "scratch"
     say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
     say(
         f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
         f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
-        f"{placement(config)}; saving to {short_path(job.folder)}"
+        f"{describe(job.placement)}; saving to {short_path(job.folder)}"
     )
     explain_no_flips(job)
-    if reason := why_gpus_are_idle(config, hardware()):
+    if reason := why_gpus_are_idle(config, job.placement, hardware):
         say(reason)
 
 
@@ -45,10 +45,10 @@ def explain_no_flips(job: Job) -> None:
         )
 
 
-def placement(config: Config) -> str:
+def describe(placement: Placement) -> str:
     """On a CPU the threads change how sums round, and so a little of the result."""
-    threads = f" with {counted(config.threads or 1, 'thread')}" * (config.device == "cpu")
-    return f"{config.workers} x {config.device}{threads}"
+    threads = f" with {counted(placement.threads, 'thread')}" if placement.device == "cpu" else ""
+    return f"{placement.workers} x {placement.device}{threads}"
 
 
 def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
@@ -81,7 +81,7 @@ class TrainingView:
 
     def __init__(self, config: Config) -> None:
         self._epochs, self._drawn = config.epochs, ExitStack()
-        self._drawn.enter_context(spinner("starting the workers"))
+        self._drawn.enter_context(spinner("starting"))
         self.started = Started(0, 0)
         self.first_step: int | None = None  # where this command began, before any restart
         self._started_at = self._spoke_at = time.monotonic()
@@ -102,8 +102,11 @@ class TrainingView:
                 self._show_step(event)
             case Evaluated():
                 figures = _figures(event.scores.metrics)
-                line = f"{self._epoch(event.epoch)}  {figures}  {self._detail}{'  best' * event.is_best}"
-                self._say(line, "green" if event.is_best else None)
+                line = f"{self._epoch(event.epoch)}  {figures}  {self._detail}"
+                if event.is_best:
+                    self._say(f"{line}  best", "green")
+                else:
+                    self._say(line)
             case Notice():
                 warn(event.text)
             case Finished(stopped_early=True):

@@ -4,13 +4,12 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from mlflow.entities import Metric, RunTag
+from mlflow.entities import Metric
 
 from oxherd.tracking.store import Store, all_pages
-from oxherd.tracking.tracked_run import log_files
+from oxherd.tracking.tracked_run import log_files, set_state, set_tags
 
 SWEEP_TAG = "sweep_run_id"
-LONGEST_TAG = 5000
 
 
 def child_run(store: Store, experiment_id: str, sweep: str, parent: str, name: str) -> str:
@@ -49,16 +48,6 @@ def pause_running_children(store: Store, experiment_id: str, sweep: str) -> None
             set_state(store, child.run_id, "paused")
 
 
-def set_state(store: Store, run_id: str, state: str, **tags: str) -> None:
-    """MLflow's statuses cannot tell pruned from paused, so the state is a tag as well."""
-    with store.errors("update a trial's run"):
-        store.client.log_batch(run_id, tags=_run_tags(tags | {"state": state}))
-        if state == "running":
-            store.client.update_run(run_id, status="RUNNING")
-        else:
-            store.client.set_terminated(run_id, {"finished": "FINISHED", "failed": "FAILED"}.get(state, "KILLED"))
-
-
 def log_results(
     store: Store, run_id: str, trials: int, metrics: dict[str, float], tags: dict[str, str], files: dict[str, bytes]
 ) -> None:
@@ -66,10 +55,5 @@ def log_results(
     now = int(time.time() * 1000)
     with store.errors("take the sweep's results"):
         log_files(store, run_id, files)
-        store.client.log_batch(
-            run_id, [Metric(*metric, now, trials) for metric in metrics.items()], tags=_run_tags(tags)
-        )
-
-
-def _run_tags(tags: dict[str, str]) -> list[RunTag]:
-    return [RunTag(key, value[:LONGEST_TAG]) for key, value in tags.items()]
+        store.client.log_batch(run_id, [Metric(*metric, now, trials) for metric in metrics.items()])
+    set_tags(store, run_id, tags)

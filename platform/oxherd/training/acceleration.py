@@ -1,9 +1,8 @@
-"""Getting the most from the hardware: the process's settings, and what `auto` means for precision and compiling."""
+"""What `auto` means for precision and for compiling."""
 
 import torch
 
 from oxherd.config.schema import Config
-from oxherd.model.devices import keep_freed_memory
 from oxherd.training.world import World
 from oxherd_models.sizes import SIZES
 
@@ -11,14 +10,6 @@ from oxherd_models.sizes import SIZES
 SECONDS_TO_COMPILE = 90
 SHARE_SAVED_BY_COMPILING = 0.25
 PIXELS_A_SECOND = 1000 * 640**2  # that YOLOX-s trains on, uncompiled
-
-
-def tune_process(config: Config, device: torch.device) -> None:
-    torch.set_num_threads(config.threads or 1)
-    keep_freed_memory()
-    if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
-        torch.backends.cudnn.benchmark = True
 
 
 def compute_dtype(precision: str, world: World) -> torch.dtype:

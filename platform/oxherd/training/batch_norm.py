@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS, Config
+from oxherd.config.schema import FEWEST_IMAGES_IN_A_PASS
 from oxherd.training.schedule import Schedule
 from oxherd.training.world import World
 from oxherd_models.blocks import Conv
@@ -22,15 +22,15 @@ STABLE_MUON_LR = 3e-3
 STABLE_LR_SCALE = 0.1  # of AdamW's or SGD's peak
 
 
-def shares_statistics(config: Config, world: World) -> bool:
+def shares_statistics(schedule: Schedule, world: World) -> bool:
     fewest = FEWEST_UNSHARED_ON_A_CPU if world.device.type == "cpu" else FEWEST_IMAGES_IN_A_PASS
-    return world.size > 1 and _images_in_a_pass(config, world) < fewest
+    return world.size > 1 and _images_in_a_pass(schedule, world) < fewest
 
 
 def fixes_statistics(schedule: Schedule, world: World, step: int) -> bool:
     """For the second half of a short run or the last tenth of a long one, once the rate is low enough."""
     config = schedule.config
-    images = _images_in_a_pass(config, world) * (world.size if shares_statistics(config, world) else 1)
+    images = _images_in_a_pass(schedule, world) * (world.size if shares_statistics(schedule, world) else 1)
     first_step = schedule.steps - min(schedule.steps // 2, max(STEPS_TO_ADAPT, schedule.steps // 10))
     if images >= FEWEST_IMAGES_IN_A_PASS or step < max(first_step, config.optim.warmup_steps):
         return False
@@ -91,5 +91,5 @@ class _Normalise(torch.autograd.Function):
         return to_x, to_weight, to_bias, None, None, None, None, None
 
 
-def _images_in_a_pass(config: Config, world: World) -> int:
-    return config.batch_size // (world.size * config.optim.accumulate)
+def _images_in_a_pass(schedule: Schedule, world: World) -> int:
+    return schedule.config.batch_size // (world.size * schedule.passes)

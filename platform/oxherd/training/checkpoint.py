@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -72,14 +73,23 @@ def read_checkpoint(run_folder: str) -> tuple[bytes | None, list[str]]:
     return None, damaged
 
 
+def read_history(run_folder: str) -> list[Measured]:
+    content, _ = read_checkpoint(run_folder)
+    return _HISTORY.validate_python(_record_in(safetensors.torch.load(content))["history"]) if content else []
+
+
 def restore(state: State, content: bytes) -> None:
     saved = safetensors.torch.load(content)
-    record = json.loads(saved[RECORD].numpy().tobytes())
+    record = _record_in(saved)
     if record["format_version"] > FORMAT_VERSION:
         raise OxherdError(f"{state.job.checkpoints} was saved by a newer Oxherd. Upgrade to continue this run.")
     for key, tensor in state.tensors().items():
         tensor.copy_(saved[key])
     state.progress, state.history = Progress(**record["progress"]), _HISTORY.validate_python(record["history"])
+
+
+def _record_in(tensors: dict[str, Tensor]) -> Any:
+    return json.loads(tensors[RECORD].numpy().tobytes())
 
 
 def _digest(content: bytes) -> str:

@@ -26,7 +26,7 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
     batches = load_batches(
         Augmenter(order, config.augment, config.seed, config.image_size, decoded),
         (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
-        processes=config.loader_processes or 0,
+        processes=state.job.placement.loader_processes,
         pin=world.device.type == "cuda",
     )
     return _on_gpu(batches, world.device) if world.device.type == "cuda" else batches

@@ -8,9 +8,12 @@ from oxherd.data.images.resizing import AREA
 from oxherd.model.folder import Model, ModelInfo, Preprocessing
 from oxherd.model.trained_on import TrainedOn
 from oxherd.training.parent import Parent
+from oxherd.training.placement import Placement
 from oxherd.training.run_record import RECORD_FILE
+from oxherd.training.schedule import Schedule
 
-BEST, CHECKPOINTS = "best", "checkpoints"
+BEST, LAST, CHECKPOINTS = "best", "last", "checkpoints"
+ENDING_FILE, ENDINGS = "ending.json", "ended"  # a run's own, and the folder of those of a sweep's runs
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Job:
     sweep: str | None = None  # the folder of the sweep that this is a trial of
     parent: Parent | None = None
     trained_on: TrainedOn | None = None  # what its models will have seen
+    placement: Placement = field(default_factory=Placement)
 
     @property
     def best(self) -> str:
@@ -30,11 +34,20 @@ class Job:
 
     @property
     def last(self) -> str:
-        return f"{self.folder}/last"
+        return f"{self.folder}/{LAST}"
 
     @property
     def checkpoints(self) -> str:
         return f"{self.folder}/{CHECKPOINTS}"
+
+    @property
+    def ending_file(self) -> str:
+        """A trial's is outside its folder, which is removed."""
+        return f"{self.sweep}/{ENDINGS}/{self.config.name}.json" if self.sweep else f"{self.folder}/{ENDING_FILE}"
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.config, self.dataset.manifest.splits["train"].images, self.placement.passes(self.config))
 
     @property
     def record_file(self) -> str:
@@ -42,10 +55,6 @@ class Job:
         return f"{self.sweep or self.folder}/{RECORD_FILE}"
 
     def model_info(self, step: int, metrics: dict[str, float]) -> ModelInfo:
-        boxes, parents = (
-            self.dataset.manifest.splits["train"].boxes_by_class,
-            self.parent.lineage() if self.parent else {},
-        )
         return ModelInfo(
             size=self.config.model,
             classes=self.dataset.classes,
@@ -55,7 +64,7 @@ class Job:
             nms_iou=self.config.evaluate.nms_iou,
             step=step,
             metrics=metrics,
-            lineage=self.lineage | parents,
-            training_boxes=tuple(boxes),
+            lineage=self.lineage,
+            training_boxes=tuple(self.dataset.manifest.splits["train"].boxes_by_class),
             trained_on=self.trained_on,
         )

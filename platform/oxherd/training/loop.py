@@ -26,7 +26,7 @@ from oxherd.training.world import World
 
 
 def train(state: State, world: World) -> Generator[Event, None, None]:
-    schedule = Schedule(state.job.config, len(state.job.dataset.split("train")))
+    schedule = state.job.schedule
     with waiting_out_outages(state.job.config.outage_minutes):
         yield from _resume(state, world)
     with (
@@ -62,13 +62,14 @@ def _steps(state: State, world: World, schedule: Schedule, saver: Saver) -> Iter
 
         step, done = progress.steps, progress.steps + 1
         with meter.waiting_for_data():
-            passes = list(islice(batches, config.optim.accumulate))
+            passes = list(islice(batches, schedule.passes))
         meter.add(take_step(passes, schedule.lr_scale(step), schedule.is_plain(step)))
         ends_epoch = schedule.ends_epoch(done)
         is_logged = ends_epoch or done % config.log_every == 0
         metrics = meter.read(config.optim.lr * schedule.lr_scale(step)) if is_logged else {}
         stepped = Stepped(done, schedule.epochs_after(step) + 1, metrics)
-        state.history += [stepped] * is_logged
+        if is_logged:
+            state.history.append(stepped)
         yield stepped
         yield from saver.news()
         saver.offer_checkpoint(ends_epoch)

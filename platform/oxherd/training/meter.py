@@ -6,15 +6,11 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
-from oxherd.errors import OxherdError
+from oxherd.training.outcome import Diverged
 from oxherd.training.state import State
 from oxherd.training.step import TOTALS
 
 MOST_SKIPPED_IN_A_ROW = 20
-
-
-class Diverged(OxherdError):
-    """The loss stopped being finite, and stayed so."""
 
 
 class Meter:

@@ -36,7 +36,7 @@ class RunRecord(BaseModel):
     settings: Settings
     fingerprint: str
     run_ids: list[str] = []  # in MLflow: one for each store that the run has been tracked in
-    finished: Finished | None = None
+    finished: Finished | None = None  # format 2 only, which has no ending file
     parent: Parent | None = None
 
     @property

@@ -16,6 +16,7 @@ RANDOM_STREAM = 0x512E  # keeps these draws apart from the samples'
 class Schedule:
     config: Config
     images: int  # in the training split
+    passes: int = 1  # that each worker splits its share of a batch into
 
     @property
     def steps(self) -> int:
@@ -54,7 +55,7 @@ class Schedule:
 
     def requests(self, step: int, rank: int, workers: int) -> list[BatchRequest]:
         """One worker's share of the step's batch, as one request for each accumulated pass."""
-        passes = self.config.optim.accumulate
+        passes = self.passes
         size = self.config.batch_size // (workers * passes)
         first = step * self.config.batch_size + rank * passes * size
         side, plain = self.input_size(step), self.is_plain(step)

@@ -13,7 +13,6 @@ from oxherd.data.sampling.loader import Batch
 from oxherd.training.acceleration import compute_dtype
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
 from oxherd.training.feed import with_few_shapes
-from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.blocks import BATCH_NORM_MOMENTUM
@@ -31,12 +30,12 @@ STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate 
 class Stepper:
     def __init__(self, state: State, world: World, compiled: bool = False) -> None:
         self._state, self._world, self._config = state, world, state.job.config
-        self._schedule = Schedule(self._config, state.job.dataset.manifest.splits["train"].images)
+        self._schedule = state.job.schedule
         self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
-        if is_shared := shares_statistics(self._config, world):
+        if is_shared := shares_statistics(self._schedule, world):
             share_statistics(state.network, world)
         norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
         for layer in norms:

@@ -1,6 +1,8 @@
 """This worker's place among the others. With one worker, no process group is needed."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -8,16 +10,34 @@ from torch import Tensor, distributed
 
 T = TypeVar("T")
 
+LIFELINE_TIMEOUT = timedelta(seconds=10)
+
 
 @dataclass(frozen=True)
 class World:
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009 - a device is immutable
+    lifeline: Any = None  # a second process group, which is idle until something fails
 
     @property
     def is_leader(self) -> bool:
         return self.rank == 0
+
+    def has_lost_a_peer(self) -> bool:
+        """After an error: a dead peer's socket is closed at once, and a live one answers or stays silent."""
+        started = time.monotonic()
+        try:
+            if self.lifeline:
+                distributed.barrier(self.lifeline)
+        except RuntimeError:
+            return time.monotonic() - started < 0.9 * LIFELINE_TIMEOUT.total_seconds()
+        return False
+
+    def with_lifeline(self) -> "World":
+        """All workers call this together, once they have a process group."""
+        distributed.barrier()  # so that they meet within the lifeline's short time
+        return replace(self, lifeline=distributed.new_group(backend="gloo", timeout=LIFELINE_TIMEOUT))
 
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""

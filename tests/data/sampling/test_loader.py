@@ -1,17 +1,15 @@
-
 import pytest
 import torch
 
 from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import load_batches
 from oxherd.data.sampling.order import SampleOrder
-from oxherd.training.schedule import Schedule
 from oxherd_models.boxes import PADDING
 
 
 def samples_by_step(job, workers, processes=0):
     config, split = job.config, job.dataset.split("train")
-    schedule, steps = Schedule(config, len(split)), {}
+    schedule, steps = job.schedule, {}
     for rank in range(workers):
         requests = [
             (step, request) for step in range(schedule.steps) for request in schedule.requests(step, rank, workers)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import psutil
+from oxherd import machine
 
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any], Sequence[str]], Generator[Any, None, None]]
 """Takes a function, its jobs, and the local paths that a job must be able to see. Yields results in the jobs' order."""
@@ -17,7 +17,5 @@ def thread_map(
     function: Callable[[Any], Any], jobs: Sequence[Any], local_paths: Sequence[str] = ()
 ) -> Generator[Any, None, None]:
     """Reading, decoding and hashing all release the GIL, and threads need no start-up time."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, MAX_THREADS), "oxherd-prepare") as pool:
+    with ThreadPoolExecutor(min(machine.cores(), MAX_THREADS), "oxherd-prepare") as pool:
         yield from pool.map(function, jobs)  # which cancels the waiting jobs if it fails or is closed

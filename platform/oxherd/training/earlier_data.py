@@ -2,16 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from oxherd.api.prepare import open_data
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import open_each, prepared_under
 from oxherd.data.store.manifest import FORMAT_VERSION
+from oxherd.notices import notify
 from oxherd.storage.folders import Storage
-from oxherd.terminal.console import warn
 from oxherd.training.run_record import records_in
 
 
@@ -28,7 +27,12 @@ def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
 
 
 def data_as_trained_on(
-    data: str, storage: Storage, settings: DatasetConfig, fingerprint: str, given_before: str | None
+    data: str,
+    storage: Storage,
+    settings: DatasetConfig,
+    fingerprint: str,
+    given_before: str | None,
+    open_data: Callable[[str, Storage, DatasetConfig], Dataset],
 ) -> Dataset:
     """The run's own prepared dataset, if `data` is still its source. Otherwise, what is at `data` now.
 
@@ -39,7 +43,7 @@ def data_as_trained_on(
         return open_data(data, storage, settings)
     stored = Dataset(stored.location, stored.manifest, settings)
     if stored.manifest.format_version < FORMAT_VERSION and without_secrets(data) == given_before:
-        warn(f"Using {data} as an earlier release prepared and split it, in {stored.location}.")
+        notify(f"Using {data} as an earlier release prepared and split it, in {stored.location}.")
         return stored
     current = open_data(data, storage, settings)
     if current.fingerprint == fingerprint:

@@ -4,7 +4,6 @@ from oxherd.evaluation.analysis import read_analysis
 from oxherd.evaluation.html_report import report_files
 from oxherd.model.folder import Model, read_model_folder
 from oxherd.storage.retries import retried
-from oxherd.terminal.console import spinner
 from oxherd.tracking.logged_model import log_model
 from oxherd.tracking.model_versions import register_model
 from oxherd.tracking.store import Store
@@ -15,16 +14,12 @@ from oxherd.training.pictures import assignment, augmented_batch
 PICTURES = ("augmented_batch.jpg", "simota_cells.jpg")
 
 
+@retried
 def publish(job: Job, store: Store, run_id: str) -> str | None:
     """Log the best model and its report, and register it if asked. Returns the registered version's URI.
 
     Calling it again completes whatever failed, and repeats nothing.
     """
-    with spinner("logging the model"):
-        return retried(_publish)(job, store, run_id)
-
-
-def _publish(job: Job, store: Store, run_id: str) -> str | None:
     best, name = read_model_folder(job.best), job.config.register_as
     model_uri = log_model(store, run_id, best)
     registered = register_model(store, run_id, model_uri, name, best.info) if name else None

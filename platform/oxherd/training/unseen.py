@@ -4,19 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oxherd.api.earlier_data import find_prepared
 from oxherd.data.dataset import Dataset
 from oxherd.data.images.copies import has_copy
 from oxherd.data.images.identity import BOX_COUNT
 from oxherd.errors import OxherdError
 from oxherd.model.folder import ModelInfo
 from oxherd.model.trained_on import TrainedOn
+from oxherd.notices import notify
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
-from oxherd.terminal.console import spinner, warn
 from oxherd.text import counted
+from oxherd.training.earlier_data import find_prepared
+from oxherd.training.parent import Parent
 
 FEWEST_LEFT = 5  # images with boxes; or half of them, in a split that is small to begin with
+TOO_FEW_TO_VALIDATE = "Add new images to the validation split, or start from weights that have not seen these."
 
 
 def trained_on(info: ModelInfo, reference: str, storage: Storage, at_hand: Dataset) -> TrainedOn:
@@ -25,15 +27,14 @@ def trained_on(info: ModelInfo, reference: str, storage: Storage, at_hand: Datas
     if record is None and fingerprint:
         found = (find_prepared(place, fingerprint) for place in [storage, *_storages_around(reference)])
         if dataset := at_hand if at_hand.fingerprint == fingerprint else next(filter(None, found), None):
-            with spinner("finding the images that the model was trained on"):
-                return TrainedOn.of(dataset.identities("train"))
-        warn(
+            return TrainedOn.of(dataset.identities("train"))
+        notify(
             f"It cannot be told which images {reference} was trained on: it is from Oxherd 0.1.0, and its prepared "
             f"dataset ({fingerprint[:12]}) is not in {storage.root}. Its score is too high if any of them is scored."
         )
         return TrainedOn(is_complete=False)
     if record and not record.is_complete:
-        warn(f"{reference} descends from a model of Oxherd 0.1.0, and it cannot be told which images that one saw.")
+        notify(f"{reference} descends from a model of Oxherd 0.1.0, and it cannot be told which images that one saw.")
     return record or TrainedOn()
 
 
@@ -51,13 +52,22 @@ def without_seen(dataset: Dataset, split: str, seen: TrainedOn, who: str, advice
     left = int((has_boxes & ~is_seen).sum())
     fact = f"{who} was trained on {is_seen.sum():,} of the {counted(len(is_seen), f'{name} image')}"
     if left >= max(min(FEWEST_LEFT, has_boxes.sum() / 2), 1):
-        warn(f"{fact}, so those are left out.")
+        notify(f"{fact}, so those are left out.")
         return dataset.without(name, is_seen)
     problem = f"{fact}. That leaves {left} with boxes, too few for a fair score."
     if advice:
         raise OxherdError(f"{problem} {advice}")
-    warn(f"{problem} The {name} split will not be scored.")
+    notify(f"{problem} The {name} split will not be scored.")
     return dataset.without(name, np.ones_like(is_seen))
+
+
+def unseen_by(parents: Sequence[Parent], dataset: Dataset, splits: Sequence[str]) -> Dataset:
+    """For training from these models. It needs a validation split, and can do without a test split."""
+    seen = TrainedOn.union(parent.trained_on for parent in parents)
+    who = " or ".join(parent.reference for parent in parents if parent.trained_on.identities)
+    for split in (split for split in splits if split in dataset.manifest.splits):
+        dataset = without_seen(dataset, split, seen, who, TOO_FEW_TO_VALIDATE if split == "val" else None)
+    return dataset
 
 
 def _storages_around(reference: str) -> Sequence[Storage]:

@@ -1,0 +1,67 @@
+"""Scoring a stored model, whose classes may not be the dataset's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from oxherd.config.command_options import EvaluateOptions
+from oxherd.data.class_names import match_classes
+from oxherd.data.dataset import Dataset
+from oxherd.errors import OxherdError
+from oxherd.evaluation.analysis import NOTHING, Analysis, analyse
+from oxherd.evaluation.scoring import detect_in_split, require_common_classes
+from oxherd.model.class_naming import with_classes_of
+from oxherd.model.detector import Detector
+from oxherd.model.devices import pick_device
+from oxherd.model.folder import Model
+from oxherd.model.onnx_model import OnnxModel
+from oxherd.notices import notify
+
+OTHER_ORDER_GAIN, OTHER_ORDER_BOXES = 1.1, 5  # how many more boxes another order must get right: a factor, and a count
+
+
+def analyse_split(
+    model: Model | OnnxModel,
+    reference: str,
+    dataset: Dataset,
+    options: EvaluateOptions,
+    progress: Callable[[int, int], None],
+) -> Analysis:
+    split = dataset.split(options.split)
+    if not split.boxes:
+        raise OxherdError(
+            f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
+        )
+    named = with_classes_of(model, reference, dataset.classes)
+    require_common_classes(named.info.classes, dataset.classes)
+    detector = Detector(named, pick_device(options.device))
+    matched = set(match_classes(detector.info.classes, dataset.classes).values())
+    if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
+        notify(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
+
+    images = []
+    for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
+        images.append(image)
+        progress(len(images), len(split))
+    analysis = analyse(images, dataset.classes, options.scorer)
+    if named is not model:
+        _refuse_another_order(analysis, reference)
+    return analysis.model_copy(update={"scores": replace(analysis.scores, left_out=dataset.left_out(options.split))})
+
+
+def _refuse_another_order(analysis: Analysis, reference: str) -> None:
+    """Where the order of a model's classes was assumed, its detections show whether that was right."""
+    from scipy.optimize import linear_sum_assignment
+
+    counts = np.zeros((len(analysis.classes),) * 2, int)  # [found, true]
+    for true, found, count in analysis.confusion:
+        if NOTHING not in (true, found):
+            counts[found, true] = count
+    likeliest = linear_sum_assignment(counts, maximize=True)
+    if counts[likeliest].sum() > OTHER_ORDER_GAIN * counts.trace() + OTHER_ORDER_BOXES:
+        order = ",".join(analysis.classes[label] for label in likeliest[1])
+        raise OxherdError(
+            f"The detections of {reference} fit another order of the classes better: {order}. "
+            "Give the true order with --class-names."
+        )

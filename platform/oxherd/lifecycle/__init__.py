@@ -1,0 +1,1 @@
+"""The life of a run, whether it is a `train`, a trial or a rerun: claim, execute, restart, track and publish."""

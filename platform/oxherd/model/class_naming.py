@@ -1,0 +1,34 @@
+"""The classes of a checkpoint that has no names for them. Whatever is assumed is said."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from oxherd.model.coco_classes import COCO_CLASSES
+from oxherd.model.folder import Model
+from oxherd.model.megvii import numbered_classes
+from oxherd.model.onnx_model import OnnxModel
+from oxherd.notices import notify
+from oxherd.text import counted
+
+AnyModel = TypeVar("AnyModel", bound=Model | OnnxModel)
+
+NAME_THEM = "If that is wrong, name them with --class-names in evaluate, predict or export."
+NAMES_SHOWN = 20
+
+
+def say_if_names_are_assumed(model: Model, reference: str) -> None:
+    if not model.has_class_names:
+        taken = "taken to be COCO's" if model.info.classes == COCO_CLASSES else "numbered"
+        count = counted(len(model.info.classes), "class")
+        notify(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
+
+
+def with_classes_of(model: AnyModel, reference: str, classes: Sequence[str]) -> AnyModel:
+    """A model whose classes are only numbered takes a dataset's names in order, if there are as many."""
+    if model.info.classes != numbered_classes(len(classes)):
+        return model
+    order = ", ".join(f"{number} {name}" for number, name in enumerate(classes[:NAMES_SHOWN]))
+    more = ", ..." if len(classes) > NAMES_SHOWN else ""
+    notify(f"The classes of {reference} are taken to be the dataset's, in this order: {order}{more}.")
+    return replace(model, info=model.info.model_copy(update={"classes": tuple(classes)}))

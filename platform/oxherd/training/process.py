@@ -1,0 +1,74 @@
+"""Running the loop in this process, be it the caller's, a Ray Train worker or a Tune actor."""
+
+import multiprocessing
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from multiprocessing.process import BaseProcess
+
+import cv2
+import torch
+
+from oxherd.errors import OxherdError
+from oxherd.model.devices import keep_freed_memory, pick_device
+from oxherd.training.events import Event, Started
+from oxherd.training.job import Job
+from oxherd.training.loop import train
+from oxherd.training.outcome import WORKER_DIED, Attempt, WorkerLost
+from oxherd.training.state import State
+from oxherd.training.world import World
+
+
+def train_alone(job: Job, stop: threading.Event) -> Attempt:
+    """As the only worker."""
+    return train_as(job, World(device=pick_device(job.placement.device)), lambda event: stop.is_set())
+
+
+def train_as(job: Job, world: World, stops_after: Callable[[Event], bool]) -> Generator[Event, None, None]:
+    """Failures that a restart may cure become `WorkerLost`. Any other would only recur."""
+    others, loaders = set(multiprocessing.active_children()), set[BaseProcess]()
+    try:
+        with (
+            _tuned_process(job.placement.threads, world.device),
+            closing(train(State(job, world.device), world)) as loop,
+        ):
+            for event in loop:
+                if isinstance(event, Started):
+                    loaders = set(multiprocessing.active_children()) - others
+                yield event
+                if stops_after(event):
+                    return
+    except torch.OutOfMemoryError as error:
+        raise OxherdError(
+            f"The GPU ran out of memory. --optim.accumulate {2 * job.config.optim.accumulate} halves what a pass "
+            "needs and keeps the batch; a smaller --image-size also helps."
+        ) from error
+    except torch.AcceleratorError as error:
+        raise WorkerLost(f"A GPU failed: {_first_line(error)}.") from error
+    except (RuntimeError, OSError, EOFError) as error:  # torch has no type for a dead loader, or for a dead Gloo peer
+        is_lost = isinstance(error, torch.distributed.DistError) or any(loader.exitcode for loader in loaders)
+        if is_lost or world.has_lost_a_peer():
+            raise WorkerLost(f"{WORKER_DIED} Another saw: {_first_line(error)}.") from error
+        raise
+
+
+@contextmanager
+def _tuned_process(threads: int, device: torch.device) -> Iterator[None]:
+    """The process may be the caller's, so its settings are put back."""
+    before = torch.get_num_threads(), cv2.getNumThreads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(threads)
+    keep_freed_memory()
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+        torch.backends.cudnn.benchmark = True
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        cv2.setNumThreads(before[1])
+        torch.backends.cudnn.benchmark = before[2]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:300].rstrip(". ")
