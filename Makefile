@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -21,7 +21,10 @@ test-cluster: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_jobs.py $(FLAGS)
 
 test-faults: $(INSTALLED)
-	$(ISOLATED) $(BIN)/pytest -m long tests/long --ignore tests/long/test_jobs.py $(FLAGS)
+	$(ISOLATED) $(BIN)/pytest -m long tests/long --ignore tests/long/test_jobs.py --ignore tests/long/test_autoscaler.py $(FLAGS)
+
+test-autoscaler: $(INSTALLED)
+	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_autoscaler.py $(FLAGS)
 
 test-first-hour: $(INSTALLED)
 	$(BIN)/pytest -m long tests/first_hour $(FLAGS)

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 import oxherd
 from oxherd.cluster.connect import connect
-from oxherd.training.events import Finished, Notice, Stepped
+from oxherd.training.events import Finished, Notice, Started, Stepped
 from tests.commands import Command, assert_all_end, assert_same_weights, logged_steps
 from tests.training.runs import final_tensors_and_events, in_workers, of_kind
 
@@ -60,22 +60,22 @@ def test_a_run_in_this_process_and_one_on_ray_train_resume_each_other_to_the_sam
     unbroken = oxherd.train(**settings, on_event=events.append)
     assert [event.step for event in of_kind(events, Stepped)] == list(range(1, 61)) and isinstance(events[-1], Finished)
 
-    def until_it_steps():
+    def from_step_until_it_moves():
         def interrupt(event):
-            if isinstance(event, Stepped) and not steps:
-                steps.append(event.step)
+            seen.append(event)
+            if isinstance(event, Stepped) and len(of_kind(seen, Stepped)) == 1:
                 os.kill(os.getpid(), signal.SIGINT)
 
-        steps = []
+        seen = []
         with pytest.raises(KeyboardInterrupt, match="--name x"):
             oxherd.train(**settings, name="x", on_event=interrupt)
-        return steps[0]
+        return of_kind(seen, Started)[0].step
 
-    assert until_it_steps() == 1
+    assert from_step_until_it_moves() == 0
     with connect():
-        assert until_it_steps() == 2
+        assert from_step_until_it_moves() == 1
     result = oxherd.train(**settings, name="x")
-    assert 2 <= result.resumed_from_step < 60
+    assert 1 < result.resumed_from_step < 60
     assert_same_weights(Path(result.model).parent, Path(unbroken.model).parent)
 
 
@@ -84,7 +84,7 @@ def test_one_worker_starts_no_ray_and_leaves_the_callers_process_as_it_was(shape
 import sys, torch, oxherd
 torch.set_num_threads(3)
 with torch.no_grad():
-    oxherd.train(data={shapes.location!r}, weights="none", image_size=64, epochs=1, threads=1, storage={str(tmp_path)!r})
+    oxherd.train(data={shapes.location!r}, weights="none", image_size=64, epochs=1, storage={str(tmp_path)!r})
     assert "ray" not in sys.modules and torch.get_num_threads() == 3 and not torch.is_grad_enabled()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -105,7 +105,7 @@ def test_a_run_in_this_process_outlives_a_killed_loader_and_saves_on_sigterm(sha
 
 
 def test_a_run_says_what_it_waits_for_and_a_workers_own_error_is_not_retried(shapes, tmp_path):
-    settings = {"weights": "none", "image_size": 64, "epochs": 12, "workers": 2, "threads": 1, "optim.lr": 1e30}
+    settings = {"weights": "none", "image_size": 64, "epochs": 20, "workers": 2, "threads": 1, "optim.lr": 1e30}
     notices = []
 
     def make_room(event):

@@ -19,7 +19,10 @@ def edited_checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     for name in ("platform", "models", "pipelines"):
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for file, old, new in [("training/meter", "train/lr", "train/edited"), ("terminal/training", "Next:", "Edited:")]:
+    for file, old, new in [
+        ("training/meter", "train/lr", "train/edited"),
+        ("terminal/training_view", "Next:", "Edited:"),
+    ]:
         path = folder / "platform" / "oxherd" / f"{file}.py"
         path.write_text(path.read_text().replace(old, new))
     return folder

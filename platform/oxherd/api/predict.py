@@ -93,5 +93,5 @@ def _on_cluster(model: Model | OnnxModel, images: list[str], options: PredictOpt
     from oxherd.cluster.connect import connect
     from oxherd.cluster.ray_data import predict_on_cluster
 
-    with connect():
-        yield from predict_on_cluster(model, images, options)
+    with connect() as cluster:
+        yield from predict_on_cluster(model, images, options, cluster)

@@ -10,6 +10,8 @@ from oxherd.errors import OxherdError
 T = TypeVar("T")
 
 SECONDS_FOR_AN_ANSWER = 60
+SECONDS_FOR_A_RESERVATION = 3
+DRAINED = "A node is being drained. Saving step {step}, to go on elsewhere."
 
 
 def on_nodes(node_ids: Iterable[str]) -> dict[str, str]:
@@ -19,6 +21,15 @@ def on_nodes(node_ids: Iterable[str]) -> dict[str, str]:
 
 def on_this_node() -> dict[str, str]:
     return on_nodes([ray.get_runtime_context().get_node_id()])
+
+
+def this_node_is_drained() -> bool:
+    """Only Ray Train's workers are told. Others can find out, because such a node takes no new reservation."""
+    probe = ray.util.placement_group([{"memory": 1}], bundle_label_selector=[on_this_node()])
+    try:
+        return not probe.wait(SECONDS_FOR_A_RESERVATION)
+    finally:
+        ray.util.remove_placement_group(probe)
 
 
 def live_nodes() -> dict[str, dict[str, float]]:

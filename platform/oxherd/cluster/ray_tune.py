@@ -117,7 +117,9 @@ class _PlanSearcher(Searcher):
         if any(isinstance(event, Started) for event in result["report"].events):
             self._training.add(trial_id)
         self._deliver(work := self._running[trial_id], result["report"])
-        if self._failure or work.must_stop():
+        if result["report"].outcome:  # it has left a drained node, and its actor will now fail
+            del self._running[trial_id]
+        elif self._failure or work.must_stop():
             ray.get(self._mailbox.request_stop.remote(trial_id))  # before Tune asks for the next step
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:

@@ -1,13 +1,11 @@
 """What a run or a sweep finds out about its cluster before it is placed."""
 
-import threading
-
 import ray
 
 from oxherd import machine
 from oxherd.cluster.connect import Cluster
 from oxherd.cluster.nodes import live_nodes, other_nodes
-from oxherd.cluster.reservation import wait_for_room
+from oxherd.cluster.reservation import wait_for_a_node
 from oxherd.cluster.visibility import USE_A_SERVER, require_shared
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
@@ -20,6 +18,8 @@ from oxherd.training.placement import Hardware, Node
 def ready_hardware(cluster: Cluster, job: Job, store: Store) -> Hardware:
     """On a cluster of several nodes, nothing may rest on one node's disk."""
     hardware = hardware_for(cluster, job.config)
+    if hardware.may_grow and job.config.device == "auto" and not hardware.gpus:
+        notify("No node with a GPU is up, so this runs on CPUs. --device cuda, or OXHERD_DEVICE=cuda, waits for one.")
     if nodes := other_nodes("GPU" if hardware.uses_gpus(job.config) else "CPU"):
         if store.storage.is_remote and not users_uri():
             raise OxherdError(f"MLflow's store would be a SQLite file on this one node of the cluster. {USE_A_SERVER}")
@@ -35,11 +35,6 @@ def hardware_for(cluster: Cluster, config: Config) -> Hardware:
     if not (_nodes_up().gpus if config.device == "cuda" else _nodes_up().cpus):
         wait_for_a_node("GPU" if config.device == "cuda" else "CPU")
     return _nodes_up()
-
-
-def wait_for_a_node(resource: str) -> None:
-    for notice in filter(None, wait_for_room({resource: 1}, 1, 1, threading.Event())):
-        notify(notice.text)
 
 
 def gpu_bytes_on_a_node() -> int:

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import ray
 
+from oxherd.notices import notify
 from oxherd.text import counted
 from oxherd.training.events import Notice
 
@@ -51,3 +52,8 @@ def wait_for_room(
                 has_said_so = True
             yield None
     return 0
+
+
+def wait_for_a_node(resource: str) -> None:
+    for notice in filter(None, wait_for_room({resource: 1}, 1, 1, threading.Event())):
+        notify(notice.text)

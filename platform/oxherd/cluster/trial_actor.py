@@ -10,6 +10,7 @@ import torch
 from ray import tune
 
 from oxherd.cluster.connect import Cluster
+from oxherd.cluster.nodes import this_node_is_drained
 from oxherd.cluster.visibility import require_job_visible
 from oxherd.evaluation.metrics import Scores, score
 from oxherd.evaluation.scoring import detect_in_split
@@ -18,10 +19,11 @@ from oxherd.model.devices import pick_device
 from oxherd.model.folder import read_model_folder
 from oxherd.training.events import Evaluated, Event
 from oxherd.training.job import Job
-from oxherd.training.outcome import Attempt, End, Outcome, with_outcome
+from oxherd.training.outcome import Attempt, End, Outcome, WorkerLost, with_outcome
 from oxherd.training.process import train_alone
 
 SECONDS_BETWEEN_REPORTS = 2.0
+SECONDS_BETWEEN_PROBES = 5.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class TrialActor(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         self._spec: TrialSpec = config["spec"]
-        self._stop = threading.Event()
+        self._stop, self._probed_at = threading.Event(), time.monotonic()
+        self._is_drained = self._has_left = False
         self._items = with_outcome(_attempt(self._spec, self._stop))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -59,20 +62,36 @@ class TrialActor(tune.Trainable):
         """Runs until there is an evaluation to judge, or progress to show."""
         if ray.get(self._spec.mailbox.put.remote(None, self._spec.name)):
             self._stop.set()
+        if self._has_left:
+            raise WorkerLost(
+                "The node is being drained."
+            )  # so that Tune gives up this actor, which it would otherwise reuse
+        report = self._next_report()
+        self._has_left = self._is_drained and report.outcome == Outcome(End.STOPPED)
+        if self._has_left:
+            report.outcome = Outcome(End.DRAINED)
+        return {"report": report, "done": bool(report.outcome) and not self._has_left}
+
+    def _next_report(self) -> Report:
+        is_alone_on_a_cluster = self._spec.job.placement.workers == 1 and not self._spec.cluster.scratch
+        if is_alone_on_a_cluster and time.monotonic() - self._probed_at > SECONDS_BETWEEN_PROBES:
+            self._is_drained, self._probed_at = self._is_drained or this_node_is_drained(), time.monotonic()
+        if self._is_drained:
+            self._stop.set()
         report, deadline = Report(), time.monotonic() + SECONDS_BETWEEN_REPORTS
         try:
             while not isinstance(item := next(self._items), Outcome):
                 if item:
                     report.events.append(item)
                 if isinstance(item, Evaluated) or time.monotonic() > deadline:
-                    return {"report": report, "done": False}
+                    return report
             is_scored = item.end is End.FINISHED and self._spec.scores_test_split
             report.outcome = replace(item, test_scores=_test_scores(self._spec.job)) if is_scored else item
         except Exception as error:  # reported rather than raised, so that the actor serves the next trial
             report.outcome = Outcome.of(error)
         if report.outcome.end is End.LOST and torch.cuda.is_initialized():
             torch.cuda.synchronize()  # raises if the GPU is broken for this process, and Tune then replaces the actor
-        return {"report": report, "done": True}
+        return report
 
 
 def _attempt(spec: TrialSpec, stop: threading.Event) -> Attempt:

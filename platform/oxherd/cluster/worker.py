@@ -9,15 +9,17 @@ import ray
 import ray.train
 import ray.train.torch
 
+from oxherd.cluster.nodes import DRAINED
 from oxherd.cluster.rendezvous import join_process_group
 from oxherd.cluster.visibility import require_job_visible
 from oxherd.errors import OxherdError
-from oxherd.training.events import Event, Stepped
+from oxherd.training.events import Event, Notice, Stepped
 from oxherd.training.job import Job
 from oxherd.training.process import train_as
 from oxherd.training.world import World
 
 SECONDS_BETWEEN_BARE_STEPS = 0.25  # a step without metrics only moves the progress bar
+SECONDS_BETWEEN_ASKING = 2
 GPU_STEPS_BETWEEN_POLLS = 10  # agreeing whether to stop makes the host wait for the device
 
 
@@ -40,10 +42,24 @@ def _train(job: Job, sender: "_Sender", rendezvous: str | None) -> None:
     require_job_visible(job)
     if world.size > 1:
         world = join_process_group(world, rendezvous, job.config.outage_minutes)
-    poll_every = GPU_STEPS_BETWEEN_POLLS if device.type == "cuda" else 1
+    if job.placement.device != device.type:
+        sender.send(
+            Notice("Ray gave the worker a GPU, but torch finds no GPU on the worker's node, so it uses the CPU.")
+        )
+    poll_every, asked_at = GPU_STEPS_BETWEEN_POLLS if device.type == "cuda" else 1, time.monotonic()
 
     def stops_after(event: Event) -> bool:
-        return isinstance(event, Stepped) and event.step % poll_every == 0 and world.from_leader(sender.must_stop)
+        """All workers ask about a drain together, as Ray demands, so the leader's clock decides when."""
+        nonlocal asked_at
+        if not isinstance(event, Stepped) or event.step % poll_every:
+            return False
+        must_stop, is_time = world.from_leader((sender.must_stop, time.monotonic() - asked_at > SECONDS_BETWEEN_ASKING))
+        if must_stop or not is_time or rendezvous:  # the embedded cluster, which has that file, is never drained
+            return must_stop
+        asked_at = time.monotonic()
+        if (is_drained := ray.train.get_preemption_info() is not None) and world.is_leader:
+            sender.send(Notice(DRAINED.format(step=event.step)))
+        return is_drained
 
     for event in train_as(job, world, stops_after):
         if world.is_leader:

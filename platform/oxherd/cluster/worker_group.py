@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
-from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import ControllerError, FailureConfig, PreemptionError, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
 from oxherd.cluster.backend import SharedGpusConfig
@@ -57,6 +57,8 @@ class WorkerGroup:
             if ended and not events:
                 self.ended = True
                 self._fit.result()
+        except PreemptionError:  # a drained node went before the workers had left it, which is no failure of the run
+            pass
         except WorkerGroupError as error:
             raise _cause(list(error.worker_failures.values())) from None
         except ControllerError as error:

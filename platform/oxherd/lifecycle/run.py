@@ -43,7 +43,7 @@ class Run:
     def restarts_after(self, outcome: Outcome) -> bool:
         """Any number of losses is fine while the run gets further. `max_restarts` limits those in a row that do not."""
         if outcome.end is not End.LOST:
-            return False
+            return outcome.end is End.DRAINED
         self._losses += 1
         return self._losses <= self.job.config.max_restarts
 

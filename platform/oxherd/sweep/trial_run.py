@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from oxherd.cluster.nodes import DRAINED
 from oxherd.cluster.trial_actor import Report
 from oxherd.errors import OxherdError
 from oxherd.lifecycle.run import Run
+from oxherd.notices import notify
 from oxherd.sweep.code_history import code_history, record_start
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.tracking.tracked_run import TrackedRun, set_state
@@ -65,6 +67,8 @@ class SweepRun(Run, ABC):
             return
         del self.sweep.running[self.name]
         if not self.must_stop() and self.restarts_after(outcome):
+            if outcome.end is End.DRAINED:
+                notify(f"{self.name}: {DRAINED.format(step=self.steps)}")
             self.queue.waiting.insert(0, Turn(self.number, lambda: self))
         elif self.is_pruned:
             self._end("pruned", Outcome(End.STOPPED))

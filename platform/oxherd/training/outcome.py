@@ -26,6 +26,7 @@ class WorkerLost(OxherdError):
 class End(Enum):
     FINISHED = auto()
     STOPPED = auto()  # on request, with a checkpoint
+    DRAINED = auto()  # the same, to leave a node that is being taken away
     DIVERGED = auto()  # the one failure that is certainly the config's own
     LOST = auto()  # a process, a device or a node
     STORAGE_FAILED = auto()  # such as a full disk, which every other run would meet too
