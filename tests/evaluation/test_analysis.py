@@ -10,7 +10,9 @@ from oxherd.data.ingest.preparation import prepare
 from oxherd.errors import OxherdError
 from oxherd.evaluation.analysis import NOTHING, analyse, read_analysis
 from oxherd.evaluation.html_report import report_files
-from oxherd.evaluation.metrics import ScoredImage
+from oxherd.evaluation.metrics import IGNORED, UNMATCHED, ScoredImage, score, score_and_match
+
+both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
 
 
 def square(number):
@@ -26,7 +28,8 @@ def scene(truth, found, crowd=(), difficult=()):
     return ScoredImage(true_boxes, true_labels, np.full(len(truth), 100.0), *flags, boxes, labels, scores)
 
 
-def test_each_kind_of_mistake_lands_in_its_own_cell_and_the_worst_are_listed():
+@both_scorers
+def test_each_kind_of_mistake_lands_in_its_own_cell_and_the_worst_are_listed(scorer):
     truth = [(0, 0), (1, 0), (2, 1), (3, 1), (4, 0), (6, 0), (7, 0), (8, 0)]
     hit, wrong_class, on_nothing, duplicate, on_a_crowd = (
         (0, 0, 0.9),
@@ -37,7 +40,7 @@ def test_each_kind_of_mistake_lands_in_its_own_cell_and_the_worst_are_listed():
     )
     found = [hit, wrong_class, on_nothing, duplicate, on_a_crowd, (1, 0, 0.5), (6, 0, 0.4), (9, 0, 0.2)]
 
-    analysis = analyse([scene(truth, found, crowd=[4], difficult=[6, 7])], ["a", "b"])
+    analysis = analyse([scene(truth, found, crowd=[4], difficult=[6, 7])], ["a", "b"], scorer)
 
     assert analysis.threshold == analysis.scores.best_threshold == 0.3
     assert analysis.scores.best_f1 == pytest.approx(2 * 3 / (6 + 5))
@@ -47,6 +50,32 @@ def test_each_kind_of_mistake_lands_in_its_own_cell_and_the_worst_are_listed():
     assert (alarm.box.score, alarm.nearest.label, alarm.iou) == (0.8, 1, 1)
 
 
+@both_scorers
+def test_matches_are_indices_within_each_image(scorer):
+    images = [
+        scene([(0, 0), (1, 1)], [(1, 1, 0.9), (0, 1, 0.8), (0, 0, 0.7)]),
+        scene([(2, 0)], []),
+        scene([], [(0, 0, 0.9)]),
+        scene([(0, 0), (1, 0), (2, 0)], [(place, 0, 0.5) for place in (0, 0, 1, 1, 2, 2)], crowd=[1], difficult=[2]),
+    ]
+    _, matches = score_and_match(images, "ab", scorer)
+    assert [match.tolist() for match in matches] == [
+        [1, UNMATCHED, 0],
+        [],
+        [UNMATCHED],
+        [0, UNMATCHED, IGNORED, IGNORED, IGNORED, UNMATCHED],
+    ]
+    assert [match.tolist() for match in score_and_match([images[1]], "ab", scorer)[1]] == [[]]
+
+
+@both_scorers
+def test_detections_past_cocos_limit_are_matched_and_change_no_score(scorer):
+    images = [scene([(0, 0), (1, 0)], [(0, 0, 0.9), *[(2, 0, 0.8)] * 110, (1, 0, 0.7)])]
+    scores, (matches,) = score_and_match(images, "a", scorer)
+    assert matches.tolist() == [0, *[UNMATCHED] * 110, 1]
+    assert scores == score(images, "a", scorer) and scores.metrics["AR100"] == 0.5
+
+
 def test_the_threshold_never_parts_equal_scores_and_nothing_found_gives_none():
     tied = [(0, 0, 0.9), (1, 0, 0.5), *((place, 0, 0.5) for place in range(2, 8))]
     scores = analyse([scene([(0, 0), (1, 0)], tied)], ["a"]).scores
@@ -54,7 +83,7 @@ def test_the_threshold_never_parts_equal_scores_and_nothing_found_gives_none():
     assert analyse([scene([(0, 0)], []), scene([], [])], ["a"]).scores.best_threshold is None
 
 
-@pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
+@both_scorers
 def test_on_dense_real_labels_with_annotation_id_0_every_box_can_be_matched(shared_data, tmp_path, scorer):
     dataset = prepare(str(shared_data / "nanoshapes"), str(tmp_path / "prepared"))
     records = [record for name in dataset.manifest.splits for record in dataset.split(name) if record.image_id < 2]

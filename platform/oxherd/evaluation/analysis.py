@@ -1,7 +1,7 @@
 """Where a model goes wrong: its best threshold, its curves, what it confuses, and its worst mistakes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,19 +10,17 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from oxherd.config.schema import Scorer
-from oxherd.evaluation.metrics import ScoredImage, Scores, score
-from oxherd.model.box_overlap import areas, ious, shares_inside
+from oxherd.evaluation.metrics import IGNORED, MATCH_IOU, UNMATCHED, Matches, ScoredImage, Scores, score_and_match
+from oxherd.model.box_overlap import areas, ious
 from oxherd.model.folder import DEFAULT_THRESHOLD
 from oxherd.storage import locations
 from oxherd.storage.versioned import parse_versioned
 
 FORMAT_VERSION = 1
 ANALYSIS_FILE = "analysis.json"
-MATCH_IOU = 0.5
 LEVELS = np.linspace(0, 1, 101)  # of recall, or of the threshold
-WORST = 12  # mistakes of each kind
-NOTHING = -1  # in place of a class or of a box's index
-IGNORED = -2  # the match of a detection on a crowd or a difficult box
+MOST_MISTAKES = 12  # of each kind, the worst first
+NOTHING = -1  # in place of a class
 
 
 class Box(BaseModel):
@@ -63,9 +61,9 @@ class _Ranked(NamedTuple):
 
 def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco") -> Analysis:
     """Each image's detections come surest first."""
-    matches = [_match(image) for image in images]
+    scores, matches = score_and_match(images, classes, scorer)
     ranked = _rank(images, matches)
-    true_labels = np.concatenate([image.true_labels[_counts(image)] for image in images])
+    true_labels = np.concatenate([image.true_labels[_is_target(image)] for image in images])
     best_f1, best_threshold = _best_threshold(ranked, len(true_labels))
     threshold = DEFAULT_THRESHOLD if best_threshold is None else best_threshold
 
@@ -73,20 +71,20 @@ def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Score
     misses, false_alarms = [], []  # each image's worst, as (how bad, row, index)
     for row, (image, match) in enumerate(zip(images, matches, strict=True)):
         shown = image.scores > threshold
-        hits, false = match[shown & (match >= 0)], np.flatnonzero(shown & (match == NOTHING))
-        missed = np.setdiff1d(np.flatnonzero(_counts(image)), hits)
+        hits, unmatched = match[shown & (match >= 0)], np.flatnonzero(shown & (match == UNMATCHED))
+        missed = np.setdiff1d(np.flatnonzero(_is_target(image)), hits)
         confusion.update((label, label) for label in image.true_labels[hits].tolist())
-        confusion.update(_confused(image, missed, false))
+        confusion.update(_confusions(image, missed, unmatched))
         if len(missed):
             sizes = areas(image.true_boxes[missed])
             misses.append((-sizes.max(), row, missed[sizes.argmax()]))
-        if len(false):
-            false_alarms.append((-image.scores[false[0]], row, false[0]))
+        if len(unmatched):
+            false_alarms.append((-image.scores[unmatched[0]], row, unmatched[0]))
 
     return Analysis(
         classes=list(classes),
         images=len(images),
-        scores=replace(score(images, classes, scorer), best_f1=best_f1, best_threshold=best_threshold),
+        scores=replace(scores, best_f1=best_f1, best_threshold=best_threshold),
         threshold=threshold,
         by_threshold=_by_threshold(ranked, len(true_labels)),
         precision_by_recall={
@@ -94,9 +92,10 @@ def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Score
             for label, count in sorted(Counter(true_labels.tolist()).items())
         },
         confusion=[(*pair, count) for pair, count in sorted(confusion.items())],
-        misses=[_mistake(row, images[row], i, threshold, is_miss=True) for _, row, i in sorted(misses)[:WORST]],
+        misses=[_mistake(row, images[row], i, threshold, is_miss=True) for _, row, i in sorted(misses)[:MOST_MISTAKES]],
         false_alarms=[
-            _mistake(row, images[row], i, threshold, is_miss=False) for _, row, i in sorted(false_alarms)[:WORST]
+            _mistake(row, images[row], i, threshold, is_miss=False)
+            for _, row, i in sorted(false_alarms)[:MOST_MISTAKES]
         ],
     )
 
@@ -106,34 +105,11 @@ def read_analysis(folder: locations.Location) -> Analysis:
     return parse_versioned(Analysis, locations.read(path), path, "`oxherd evaluate` makes the same report.")
 
 
-def _counts(image: ScoredImage) -> NDArray[np.bool_]:
+def _is_target(image: ScoredImage) -> NDArray[np.bool_]:
     return ~np.logical_or(image.crowd, image.difficult)
 
 
-def _match(image: ScoredImage) -> NDArray[np.int64]:
-    """For each detection, the index of the true box that it takes, or NOTHING or IGNORED. The rules are COCO's."""
-    overlap = ious(image.boxes, image.true_boxes)
-    crowd = image.crowd.astype(bool)
-    overlap[:, crowd] = shares_inside(image.boxes, image.true_boxes[crowd])
-    overlap[image.labels[:, None] != image.true_labels] = 0
-    match = _take_in_turn(overlap * _counts(image))
-    overlap[match != NOTHING] = 0
-    # A crowd excuses any number of the others, and a difficult box excuses one.
-    match[(overlap[:, crowd] >= MATCH_IOU).any(1) | (_take_in_turn(overlap * image.difficult) != NOTHING)] = IGNORED
-    return match
-
-
-def _take_in_turn(overlap: NDArray[Any]) -> NDArray[np.int64]:
-    """Each row takes the free column that it overlaps most, if that is enough."""
-    taken, is_free = np.full(len(overlap), NOTHING), np.ones(overlap.shape[1], bool)
-    for row in np.flatnonzero((overlap >= MATCH_IOU).any(1)):
-        available = overlap[row] * is_free
-        if available[best := available.argmax()] >= MATCH_IOU:
-            taken[row], is_free[best] = best, False
-    return taken
-
-
-def _rank(images: Sequence[ScoredImage], matches: Sequence[NDArray[np.int64]]) -> _Ranked:
+def _rank(images: Sequence[ScoredImage], matches: Sequence[Matches]) -> _Ranked:
     match = np.concatenate(matches)
     scores, labels = np.concatenate([i.scores for i in images]), np.concatenate([i.labels for i in images])
     order = np.argsort(-scores, kind="stable")
@@ -170,12 +146,16 @@ def _precision_by_recall(is_hit: NDArray[Any], true_count: int) -> list[float]:
     return np.append(envelope, 0)[np.searchsorted(hits / true_count, LEVELS)].round(4).tolist()
 
 
-def _confused(image: ScoredImage, missed: NDArray[Any], false: NDArray[Any]) -> list[tuple[int, int]]:
-    """A false alarm on a missed box is one mistake: the wrong class."""
-    taken = _take_in_turn(ious(image.boxes[false], image.true_boxes[missed]))
-    truths = np.append(image.true_labels[missed], NOTHING)[taken]
-    unseen = np.delete(image.true_labels[missed], taken[taken >= 0])
-    return [*zip(truths.tolist(), image.labels[false].tolist(), strict=True), *((t, NOTHING) for t in unseen.tolist())]
+def _confusions(image: ScoredImage, missed: NDArray[Any], false_alarms: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """The true class and the class found. A false alarm on a missed box is one mistake: the wrong class."""
+    overlaps = ious(image.boxes[false_alarms], image.true_boxes[missed])
+    true_labels, is_explained = np.full(len(false_alarms), NOTHING), np.zeros(len(missed), bool)
+    for alarm in np.flatnonzero((overlaps >= MATCH_IOU).any(1)):
+        available = np.where(is_explained, 0, overlaps[alarm])
+        if available[nearest := available.argmax()] >= MATCH_IOU:
+            true_labels[alarm], is_explained[nearest] = image.true_labels[missed[nearest]], True
+    yield from zip(true_labels.tolist(), image.labels[false_alarms].tolist(), strict=True)
+    yield from ((label, NOTHING) for label in image.true_labels[missed[~is_explained]].tolist())
 
 
 def _mistake(row: int, image: ScoredImage, index: int, threshold: float, is_miss: bool) -> Mistake:

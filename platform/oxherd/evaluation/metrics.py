@@ -1,4 +1,4 @@
-"""COCO metrics."""
+"""COCO metrics, and the matches behind them."""
 
 import contextlib
 import io
@@ -14,6 +14,11 @@ from oxherd.config.schema import Scorer
 
 COCO_LIMIT = 100  # detections scored for each class in an image
 ALL, SMALL, MEDIUM, LARGE = range(4)
+MATCH_IOU = 0.5  # the first of COCO's thresholds
+UNMATCHED = -1
+IGNORED = -2  # the match of a detection on a crowd or a difficult box
+
+Matches = NDArray[np.int64]  # for each of an image's detections: the index of its true box, UNMATCHED or IGNORED
 
 
 class ScoredImage(NamedTuple):
@@ -47,12 +52,62 @@ class Scores:
 
 
 def score(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco") -> Scores:
+    limits = _detection_limits(images)
+    return _summarise(_evaluate(images, len(classes), limits, scorer), classes, limits)
+
+
+def score_and_match(
+    images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco"
+) -> tuple[Scores, list[Matches]]:
+    """The matches are at MATCH_IOU. They cover every detection, also those past the limit of the scores."""
+    limits = _detection_limits(images)
+    most_detections = max(int(np.bincount(image.labels, minlength=1).max()) for image in images)
+    with_all = [*limits, most_detections] if most_detections > limits[-1] else limits
+    evaluation = _evaluate(images, len(classes), with_all, scorer)
+    read_matches = _hotcoco_matches if scorer == "hotcoco" else _pycocotools_matches
+    true_ids = read_matches(evaluation)
+
+    # Ids count from 1, through all the images.
+    matches, first_detection, first_true_box = [], 1, 1
+    for image in images:
+        detection_ids = range(first_detection, first_detection + len(image.boxes))
+        match = np.array([true_ids.get(number, IGNORED) for number in detection_ids], np.int64)
+        match[match > 0] -= first_true_box
+        matches.append(match)
+        first_detection, first_true_box = detection_ids.stop, first_true_box + len(image.true_boxes)
+    return _summarise(evaluation, classes, limits), matches
+
+
+def _hotcoco_matches(evaluation: Any) -> dict[int, int]:
+    """By the id of each detection that is not ignored, the id of its true box or UNMATCHED."""
+    # Its `evalImgs` is fifty times slower. No score is above 1, so this skips the search for label errors.
+    diagnostics = evaluation.image_diagnostics(iou_thr=MATCH_IOU, score_thr=2.0)
+    return dict.fromkeys(diagnostics["dt_status"], UNMATCHED) | diagnostics["dt_match"]
+
+
+def _pycocotools_matches(evaluation: Any) -> dict[int, int]:
+    true_ids = {}
+    for result in evaluation.evalImgs:  # one for each class, size range and image
+        if result and result["aRng"] == evaluation.params.areaRng[ALL]:
+            columns = result["dtIds"], result["dtMatches"][0], result["dtIgnore"][0]
+            for detection_id, true_id, is_ignored in zip(*columns, strict=True):
+                if not is_ignored:
+                    true_ids[detection_id] = int(true_id) or UNMATCHED
+    return true_ids
+
+
+def _detection_limits(images: Sequence[ScoredImage]) -> list[int]:
     limits = [1, 10, COCO_LIMIT]
     most_boxes = max(len(image.true_boxes) for image in images)
     if most_boxes > COCO_LIMIT:  # the standard limit would cap recall, however good the model
         limits.append(3 * most_boxes)
+    return limits
+
+
+def _summarise(evaluation: Any, classes: Sequence[str], limits: list[int]) -> Scores:
     # precision: [IoU thresholds, recall levels, classes, sizes, limits]; recall lacks the second axis
-    precision, recall = _accumulate(images, len(classes), limits, scorer)
+    curves = evaluation.eval
+    precision, recall = np.asarray(curves["precision"]), np.asarray(curves["recall"])
 
     figures = {"AP": precision[..., ALL, 2], "AP50": precision[0, ..., ALL, 2], "AP75": precision[5, ..., ALL, 2]}
     sizes = {"s": SMALL, "m": MEDIUM, "l": LARGE}
@@ -61,7 +116,7 @@ def score(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer 
     figures |= {f"AR{name}": recall[..., size, 2] for name, size in sizes.items()}
     if len(limits) > 3:
         figures |= {"AP_dense": precision[..., ALL, 3], "AP50_dense": precision[0, ..., ALL, 3]}
-    per_class = {name: precision[:, :, index, ALL, -1] for index, name in enumerate(classes)}
+    per_class = {name: precision[:, :, index, ALL, len(limits) - 1] for index, name in enumerate(classes)}
     return Scores(_means(figures), _means(per_class))
 
 
@@ -69,9 +124,8 @@ def _means(figures: dict[str, NDArray[Any]]) -> dict[str, float]:
     return {name: float(values[values >= 0].mean()) for name, values in figures.items() if (values >= 0).any()}
 
 
-def _accumulate(
-    images: Sequence[ScoredImage], class_count: int, limits: list[int], scorer: Scorer
-) -> tuple[NDArray[Any], NDArray[Any]]:
+def _evaluate(images: Sequence[ScoredImage], class_count: int, limits: list[int], scorer: Scorer) -> Any:
+    """The scorer's `COCOeval`, evaluated and accumulated."""
     modules = ("hotcoco", "hotcoco") if scorer == "hotcoco" else ("pycocotools.coco", "pycocotools.cocoeval")
     coco, evaluator = import_module(modules[0]).COCO, import_module(modules[1]).COCOeval
 
@@ -95,8 +149,7 @@ def _accumulate(
         evaluation.params.maxDets = limits
         evaluation.evaluate()
         evaluation.accumulate()
-    result = evaluation.eval
-    return np.asarray(result["precision"]), np.asarray(result["recall"])
+    return evaluation
 
 
 def _annotations(images: Sequence[ScoredImage]) -> list[dict[str, Any]]:
