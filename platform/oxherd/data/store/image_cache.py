@@ -8,8 +8,6 @@ import functools
 import os
 import struct
 import sys
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
@@ -17,10 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from filelock import FileLock
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.store.memory_file import memory_file
+from oxherd.data.store.memory_file import shared_memory_file
 from oxherd.data.store.shards import Record
 
 SLOT_BYTES = 2**26  # more than an image of the largest image_size
@@ -62,28 +59,7 @@ class DecodedImages:
 
 @functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
 def _open(name: str) -> FileIO:
-    """Through the descriptor of any process of this user's that has the file, or else a new one."""
-    with FileLock(Path(tempfile.gettempdir(), f"oxherd-decoded-{os.getuid()}.lock")):
-        for link in _open_descriptors():
-            with suppress(OSError):  # it may have been closed meanwhile
-                if not _leads_to(link, name):
-                    continue
-                file = FileIO(link, "r+")
-                if _leads_to(Path(f"/proc/self/fd/{file.fileno()}"), name):  # or its number given to another file
-                    return file
-                file.close()
-        return memory_file(name)
-
-
-def _open_descriptors() -> Iterator[Path]:
-    """Of every process that lets this one look."""
-    for process in psutil.pids():
-        with suppress(OSError):
-            yield from Path(f"/proc/{process}/fd").iterdir()
-
-
-def _leads_to(link: Path, name: str) -> bool:
-    return link.readlink() == Path(f"/memfd:{name} (deleted)") and link.stat().st_uid == os.getuid()
+    return shared_memory_file(name)
 
 
 def _memory(root: Path = Path("/")) -> int:
