@@ -65,7 +65,10 @@ def neighbours(first: np.ndarray, second: np.ndarray) -> Pairs:
         return np.empty((0, 2), int)
     from scipy.spatial import KDTree  # slow to import, and prediction does without it
 
-    _, found = KDTree(second).query(first, NEIGHBOURS, p=np.inf, distance_upper_bound=1)
+    # Equal points are looked up once. A tree cannot divide them, so each would be compared with all the others.
+    as_bytes = np.ascontiguousarray(first).view(f"V{first[0].nbytes}").ravel()
+    _, distinct, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+    found = KDTree(second).query(first[distinct], NEIGHBOURS, p=np.inf, distance_upper_bound=1)[1][inverse]
     rows, ranks = np.nonzero(found < len(second))
     return np.column_stack([rows, found[rows, ranks]])
 

@@ -50,7 +50,8 @@ def identity_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, content: byte
     if len(boxes):
         centre = (boxes[:, :2] + boxes[:, 2:]).mean(0) / 2
         layout = 255 * np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0), centre])
-    if np.ptp(thumbnail, axis=(0, 1)).max() < 0.001:
+    planes = thumbnail.reshape(-1, 3).T.copy()  # [colour, pixels]: reducing along rows is ten times faster
+    if np.ptp(planes, axis=1).max() < 0.001:
         sketch[:] = 0  # marks a blank picture. No real one has this sketch
     numbers = np.concatenate([sketch, thumbnail.mean((0, 1)), [len(boxes)], layout, list(file_hash(content))])
     return numbers.round().clip(0, 255).astype(np.uint8)
