@@ -42,8 +42,10 @@ def main() -> None:
         }
         print(f"{'':<44}{'peer':>13}{'ours':>13}{'ratio':>8}")
         for name, (peer, task, setup, settings, wanted) in rows.items():
+            if arguments.only not in name:
+                continue
             seconds = defaultdict(lambda: defaultdict(list))
-            for _ in range(arguments.rounds * (arguments.only in name)):
+            for _ in range(arguments.rounds):
                 for side, options in ((peer, {}), ("ours", settings)):
                     for key, value in measure(side, task, setup, arguments.peers, **options).items():
                         seconds[key][side].append(value)

@@ -53,7 +53,8 @@ def main() -> None:
         failed = [name for name, limit in TOLERANCES.items() if not differences[name] <= limit]
         for name, limit in TOLERANCES.items():
             print(
-                f"{name:<34}{differences[name]:>10.2g}   at most {limit:<8g}{'FAILED' * (name in failed)}", flush=True
+                f"{name:<34}{differences[name]:>10.2g}   at most {limit:<8g}{'FAILED' if name in failed else ''}",
+                flush=True,
             )
 
         sides = {"Oxherd": ("ours", {"compile": "never"}), "Megvii's": ("megvii", {}), "yolov8s": ("ultralytics", {})}

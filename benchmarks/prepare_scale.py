@@ -1,6 +1,6 @@
 """How `prepare` grows with the dataset: time, peak memory, and the time to open the result.
 
-    python benchmarks/prepare_scale.py [--images 12000 120000] [--side 96]
+    python -m benchmarks.prepare_scale [--images 12000 120000] [--side 96]
 
 The data is generated in COCO's layout, with COCO's 7.17 polygon annotations an image. Small images keep the run short
 and put the weight on what could grow faster than the dataset: parsing, matching paths and checking.
@@ -49,8 +49,10 @@ def generate(root: Path, images: int, side: int) -> int:
     with path.open("w") as file:
         file.write(json.dumps(header)[:-1] + ', "annotations": [')
         for i, (box, owner) in enumerate(zip(boxes, owners, strict=True)):
+            if i:
+                file.write(",")
             file.write(
-                f'{"," * bool(i)}{{"segmentation": {polygons[i % 1000]}, "area": {box[2] * box[3] / 2}, "iscrowd": 0, '
+                f'{{"segmentation": {polygons[i % 1000]}, "area": {box[2] * box[3] / 2}, "iscrowd": 0, '
                 f'"image_id": {owner}, "bbox": {box}, "category_id": {i % CLASSES + 1}, "id": {i}}}'
             )
         file.write("]}")

@@ -21,8 +21,9 @@ def now(setup: Setup) -> float:
 
 def time_training(batches: Iterator[Any], step: Callable[[Any], object], setup: Setup) -> dict[str, float]:
     """A step alone, and a whole one with its loading. `wait` is the difference: the time that the device idles."""
-    # A GPU warms up for as long again, to meet every shape and to use up the batches that were loaded meanwhile.
-    warm_up = WARM_UP_STEPS + setup.steps * (setup.device == "cuda")
+    warm_up = WARM_UP_STEPS
+    if setup.device == "cuda":  # as long again, to meet every shape and to use up the batches loaded meanwhile
+        warm_up += setup.steps
     _fill_cache(batches, setup)
     for batch in islice(batches, warm_up):
         step(batch)
@@ -46,6 +47,6 @@ def time_loader(batches: Iterator[Any], setup: Setup) -> dict[str, float]:
 
 
 def _fill_cache(batches: Iterator[Any], setup: Setup) -> None:
-    epochs = 2 * setup.cached  # ours fills as it goes
+    epochs = 2 if setup.cached else 0  # ours fills as it goes
     for _ in islice(batches, 1 + epochs * len(Dataset.open(setup.data).split("train")) // setup.batch_size):
         pass

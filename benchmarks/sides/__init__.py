@@ -28,7 +28,9 @@ class Setup:
 
 def measure(side: str, task: str, setup: Setup, peers: Path | None = None, **settings: Any) -> dict[str, float]:
     """`task` is a function in the side's module."""
-    folders = [] if peers is None or side == "ours" else [peers / "original"] * (side == "original") + [peers]
+    folders = []
+    if peers is not None and side != "ours":
+        folders = [peers / "original", peers] if side == "original" else [peers]
     path = [*(str(folder.absolute()) for folder in folders), *filter(None, [os.environ.get("PYTHONPATH")])]
     arguments = [side, task, json.dumps(asdict(setup)), json.dumps(settings)]
     done = subprocess.run(

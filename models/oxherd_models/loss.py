@@ -52,7 +52,7 @@ def yolox_loss(
         F.softplus(class_logits).sum(2) - class_logits.gather(2, true_labels[..., None])[..., 0] * ious.detach()
     )
     objectness = predictions.objectness.to(dtype)  # likewise, against 1 for positives and 0 for the rest
-    counts = (match != BACKGROUND) | ~_ignored_cells(targets, grid)  # [batch, cells]
+    is_in_loss = (match != BACKGROUND) | ~_ignored_cells(targets, grid)  # [batch, cells]
     l1_losses = (offsets - encode_boxes(true_boxes, cells)).abs().sum(2)
 
     def over_positives(losses: Tensor) -> Tensor:
@@ -60,7 +60,8 @@ def yolox_loss(
 
     return LossSums(
         box=box_weight * over_positives(1 - ious.square()),
-        objectness=torch.where(counts, F.softplus(objectness), 0).sum() - over_positives(take(objectness, positions)),
+        objectness=torch.where(is_in_loss, F.softplus(objectness), 0).sum()
+        - over_positives(take(objectness, positions)),
         classes=over_positives(class_losses),
         l1=l1_weight * over_positives(l1_losses),
         positives=filled.sum().to(dtype),

@@ -12,7 +12,7 @@ def true_positions(mask: Tensor, slots: int) -> tuple[Tensor, Tensor]:
     ranks = torch.arange(1, slots + 1, dtype=torch.int32, device=mask.device).repeat(len(mask), 1)
     positions = torch.searchsorted(mask.cumsum(1, dtype=torch.int32), ranks)  # where the count first reaches each rank
     filled = positions < mask.shape[1]
-    return positions * filled, filled
+    return torch.where(filled, positions, 0), filled
 
 
 def take(values: Tensor, positions: Tensor) -> Tensor:

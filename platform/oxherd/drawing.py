@@ -23,9 +23,8 @@ MOST_CAPTIONS = 40  # more would hide the picture, so only the first ones are wr
 
 def colour_of(index: int) -> Colour:
     """Bright, and far in hue from the indices beside it."""
-    blue, green, red = cv2.cvtColor(np.array([[[(80 + 69 * index) % 180, 180, 255]]], np.uint8), cv2.COLOR_HSV2BGR)[
-        0, 0
-    ]
+    hsv = np.array([[[(80 + 69 * index) % 180, 180, 255]]], np.uint8)
+    blue, green, red = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)[0, 0]
     return int(blue), int(green), int(red)
 
 
@@ -33,8 +32,11 @@ def draw_boxes(picture: Pixels, boxes: ArrayLike, colours: Iterable[Colour], cap
     """In place. Lines and text grow with the picture."""
     side = max(picture.shape[:2])
     corners = list(zip(np.reshape(boxes, (-1, 4)).round().astype(int).tolist(), colours, strict=True))
+    thickness = max(side // 500, 1)
+    if len(corners) <= MOST_CAPTIONS:
+        thickness += 1
     for (x1, y1, x2, y2), colour in corners:
-        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, max(side // 500, 1) + (len(corners) <= MOST_CAPTIONS))
+        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, thickness)
     for ((x, y, _, _), colour), caption in reversed(list(zip(corners[:MOST_CAPTIONS], captions, strict=False))):
         write_above(picture, caption, x, y, colour)
     return picture
@@ -43,9 +45,9 @@ def draw_boxes(picture: Pixels, boxes: ArrayLike, colours: Iterable[Colour], cap
 def write_above(picture: Pixels, caption: str, x: int, y: int, background: Colour) -> None:
     """In place, and moved as far as it takes to stay in the picture."""
     font = _font(os.environ.get("OXHERD_FONT"), max(max(picture.shape[:2]) // 70, 12))
-    tag = _tag(caption, background, font)[: picture.shape[0], : picture.shape[1]]
-    top, left = np.clip((y - len(tag), x), 0, np.subtract(picture.shape[:2], tag.shape[:2]))
-    picture[top : top + tag.shape[0], left : left + tag.shape[1]] = tag
+    rendered = _render_caption(caption, background, font)[: picture.shape[0], : picture.shape[1]]
+    top, left = np.clip((y - len(rendered), x), 0, np.subtract(picture.shape[:2], rendered.shape[:2]))
+    picture[top : top + rendered.shape[0], left : left + rendered.shape[1]] = rendered
 
 
 def side_by_side(tiles: Sequence[Pixels], columns: int) -> Pixels:
@@ -61,12 +63,12 @@ def as_jpeg(picture: Pixels) -> bytes:
 
 
 @functools.lru_cache(maxsize=1024)
-def _tag(caption: str, colour: Colour, font: ImageFont.FreeTypeFont) -> Pixels:
+def _render_caption(caption: str, colour: Colour, font: ImageFont.FreeTypeFont) -> Pixels:
     text = " ".join(caption.split())
     text = text if len(text) <= LONGEST_CAPTION else f"{text[: LONGEST_CAPTION - 9]}…{text[-8:]}"
-    tag = Image.new("RGB", (round(font.getlength(text)) + 4, sum(font.getmetrics())), colour)
-    ImageDraw.Draw(tag).text((2, 0), text, "black", font)
-    return np.asarray(tag)
+    rendered = Image.new("RGB", (round(font.getlength(text)) + 4, sum(font.getmetrics())), colour)
+    ImageDraw.Draw(rendered).text((2, 0), text, "black", font)
+    return np.asarray(rendered)
 
 
 @functools.cache

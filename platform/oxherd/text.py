@@ -25,5 +25,7 @@ def valid_utf8(text: str) -> str:
 
 
 def counted(count: int, thing: str) -> str:
-    ending = "" if count == 1 else "es" if thing.endswith("s") else "s"
+    if count == 1:
+        return f"1 {thing}"
+    ending = "es" if thing.endswith("s") else "s"
     return f"{count:,} {thing}{ending}"

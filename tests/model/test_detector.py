@@ -13,7 +13,7 @@ from oxherd.api.load import read_model
 from oxherd.model import tiles
 from oxherd.model.box_overlap import ious
 from oxherd.model.detections import Detections
-from oxherd.model.detector import suppress
+from oxherd.model.detector import apply_nms
 from oxherd_models.decode import Decoded, decode
 from oxherd_models.grid import make_grid
 
@@ -53,7 +53,7 @@ def test_nms_keeps_the_boxes_that_torchvisions_does(threshold, nms_iou):
 
     sure = [field[scores > threshold] for field in decoded]
     kept = batched_nms(*sure, nms_iou)
-    torch.testing.assert_close(suppress(decoded, threshold, nms_iou), [field[kept] for field in sure], rtol=0, atol=0)
+    torch.testing.assert_close(apply_nms(decoded, threshold, nms_iou), [field[kept] for field in sure], rtol=0, atol=0)
 
 
 def test_a_pil_image_is_read_as_its_file_is_whatever_its_mode_or_rotation(detector, photo, shared_data, tmp_path):

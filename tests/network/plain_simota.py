@@ -51,7 +51,7 @@ def plain_assign(raw, boxes, labels, cells, settings):
         cost = {
             i: class_cost(raw[i], label)
             - settings.iou_weight * math.log(ious[i] + 1e-8)
-            + 1e5 * (i not in eligible[index])
+            + (0 if i in eligible[index] else 1e5)
             for i in candidates
         }
         costs.append(cost)

@@ -1,4 +1,4 @@
-"""Flags in, one library call, output out. A verb imports what it needs only when it runs, so `--help` is instant."""
+"""Flags in, one library call, output out. A command imports only when it runs, so `--help` is instant."""
 
 import gc
 import json
@@ -12,11 +12,11 @@ from oxherd.errors import OxherdError
 from oxherd.text import printable
 
 
-def program(*verb: str) -> None:
+def program(*command: str) -> None:
     """A process that is nothing but this command. Collecting torch's million objects would add seconds to it."""
     gc.set_threshold(50_000)
     try:
-        main([*verb, *sys.argv[1:]])
+        main([*command, *sys.argv[1:]])
     finally:
         gc.freeze()
 

@@ -1,4 +1,4 @@
-"""What each verb calls, and what it prints."""
+"""What each command calls, and what it prints."""
 
 from dataclasses import asdict
 from typing import Any

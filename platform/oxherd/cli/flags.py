@@ -26,6 +26,7 @@ HINTS = {
     **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
 }
+TYPE_HINTS = {"bool": "true|false", "int": "N", "float": "X"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,7 +39,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
         )
-        self.switches: set[str] = set()  # the flags that need no value, of every verb
+        self.switches: set[str] = set()  # the flags that need no value, of every command
 
     def error(self, message: str) -> NoReturn:
         raise OxherdError(f"{message}. See `{self.prog} --help`.")
@@ -109,7 +110,7 @@ def value_hint(key: str, field: FieldInfo) -> str:
     if get_origin(field.annotation) is Literal:
         return "|".join(get_args(field.annotation))
     words = str(field.annotation)
-    return "true|false" if "bool" in words else "N" if "int" in words else "X" if "float" in words else "TEXT"
+    return next((hint for name, hint in TYPE_HINTS.items() if name in words), "TEXT")
 
 
 def _help(field: FieldInfo) -> str:

@@ -10,7 +10,7 @@ _SEPARATOR = re.compile(r"(?<=[^\W_])( - |[ -])(?=[^\W_])")
 _ENDS_IN_LONE_LETTER = re.compile(r"(^|[\W_])[^\W\d_]$")
 
 
-def plain_spelling(text: str) -> str:
+def normalised_spelling(text: str) -> str:
     """macOS stores accents as separate characters, and pasted text brings no-break spaces. Both look the same."""
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
@@ -43,11 +43,11 @@ def match_classes(wanted: Sequence[str], known: Sequence[str]) -> dict[int, int]
 
 def _key(name: str) -> str:
     """Lower case without word separators. One between digits stays, because `1-2` is not `12`."""
-    text = re.sub(r"(?<=[^\s_])[\s_]+(?=[^\s_])", " ", plain_spelling(name).strip().lower())
+    text = re.sub(r"(?<=[^\s_])[\s_]+(?=[^\s_])", " ", normalised_spelling(name).strip().lower())
     return _SEPARATOR.sub(lambda gap: " " if (text[gap.start() - 1] + text[gap.end()]).isdigit() else "", text)
 
 
 def _are_two_letters(first: str, second: str) -> bool:
     """Case is all that tells `a` from `A`, or `letter_a` from `letter_A`, in a set of letters or chess pieces."""
-    first, second = plain_spelling(first).strip(), plain_spelling(second).strip()
+    first, second = normalised_spelling(first).strip(), normalised_spelling(second).strip()
     return first != second and first[:-1] == second[:-1] and bool(_ENDS_IN_LONE_LETTER.search(first))

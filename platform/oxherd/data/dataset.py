@@ -17,7 +17,7 @@ import pyarrow as pa
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.images.identity import Identities
 from oxherd.data.images.pixel_range import Range
-from oxherd.data.store.dataset_versions import VersionHold
+from oxherd.data.store.dataset_versions import VersionLock
 from oxherd.data.store.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
 from oxherd.data.store.shards import Record, Shard
@@ -83,13 +83,13 @@ class Split:
 
     def hold(self, shards: Sequence[int], upcoming: Sequence[int]) -> None:
         """Says which shards will be read from now on, and which after them. Both are fetched in the background."""
-        self._leave_parent()
+        self._reset_after_fork()
         self._held = frozenset(shards)
         self._release_others()
         self._prefetch([*shards, *upcoming])
 
     def _shard(self, index: int) -> Shard:
-        self._leave_parent()
+        self._reset_after_fork()
         if (shard := self._open.get(index)) is None:
             if index not in self._held:  # rows are being read in order, as in evaluation
                 self._release_others()
@@ -97,7 +97,7 @@ class Split:
             shard = self._open[index] = self._load(self.shards[index], self.starts[index])
         return shard
 
-    def _leave_parent(self) -> None:
+    def _reset_after_fork(self) -> None:
         """Mappings inherited through a fork would pin the parent's shards in the cache for the child's whole life."""
         if self._process != os.getpid():
             self._process, self._open = os.getpid(), {}
@@ -140,7 +140,7 @@ class Dataset:
         self.category_ids = tuple(manifest.category_ids)
         self.fingerprint = manifest.fingerprint
         self.pixel_range = settings.pixel_range or manifest.pixel_range
-        self._hold = VersionHold(location, manifest)
+        self._version_lock = VersionLock(location, manifest)
         self._kept: dict[str, np.ndarray] = {}
 
     @classmethod

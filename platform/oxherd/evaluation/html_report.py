@@ -63,7 +63,8 @@ def _class_rows(analysis: Analysis) -> dict[int, ClassRow]:
     for true_label, found_label, count in analysis.confusion:
         true[true_label] += count
         found[found_label] += count
-        hits[true_label] += count * (true_label == found_label)
+        if true_label == found_label:
+            hits[true_label] += count
     return {
         label: ClassRow(
             name=name,
@@ -84,7 +85,8 @@ def _csv(rows: Sequence[ClassRow]) -> bytes:
     writer.writerow(ClassRow._fields)
     for name, *figures in rows:
         is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
-        writer.writerow(["'" * is_formula + name, *(figure and round(figure, 4) for figure in figures)])
+        rounded = (None if figure is None else round(figure, 4) for figure in figures)
+        writer.writerow([f"'{name}" if is_formula else name, *rounded])
     return text.getvalue().encode("utf-8-sig", errors="replace")  # Excel takes a file without the mark for ANSI
 
 
@@ -97,11 +99,14 @@ def _matrix(analysis: Analysis) -> dict[str, Any]:
     """With many classes, those that are least often taken for one another share a row and a column."""
     confused: Counter[int] = Counter()
     for true, found, count in analysis.confusion:
+        is_wrong_class = true != found and NOTHING not in (true, found)
         for label in {true, found} - {NOTHING}:
-            confused[label] += count * (true != found and NOTHING not in (true, found))
+            confused[label] += count if is_wrong_class else 0  # a class that is never confused is listed too
     shown = sorted(label for label, _ in confused.most_common(MOST_CONFUSED))
     names = {label: analysis.classes[label] for label in shown}
-    names |= ({OTHERS: "(other classes)"} if len(confused) > len(shown) else {}) | {NOTHING: "(nothing)"}
+    if len(confused) > len(shown):
+        names[OTHERS] = "(other classes)"
+    names[NOTHING] = "(nothing)"
     place = {label: index for index, label in enumerate(names)}
     counts = np.zeros((len(names), len(names)), int)
     for true, found, count in analysis.confusion:

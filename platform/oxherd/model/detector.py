@@ -89,14 +89,14 @@ class Detector:
     def _detect_batch(self, images: Sequence[Shrunk], threshold: float) -> list[Detections]:
         info, results = self.info, []
         for (_, width, height), decoded in zip(images, self._backend(self.network_input(images)), strict=True):
-            boxes, scores, classes = (field.numpy() for field in suppress(decoded, threshold, info.nms_iou))
+            boxes, scores, classes = (field.numpy() for field in apply_nms(decoded, threshold, info.nms_iou))
             scale = box_scale(width, height, info.image_size, info.preprocessing.resize)
             in_original = (boxes / scale).clip(0, (width, height, width, height)).astype(np.float32)
             results.append(Detections(in_original, scores, classes, info.classes, info.preprocessing.deep_range))
         return results
 
 
-def suppress(decoded: Decoded, threshold: float, nms_iou: float) -> Decoded:
+def apply_nms(decoded: Decoded, threshold: float, nms_iou: float) -> Decoded:
     """One image's boxes that score above the threshold and survive NMS within their class, the surest first."""
     # OpenCV's NMS is as fast as torchvision's, whose import alone doubles the time that a command takes to start.
     boxes, scores, classes = (field.numpy() for field in decoded)

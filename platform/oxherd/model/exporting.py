@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from oxherd.errors import OxherdError
 from oxherd.model.backends import onnx_backend
-from oxherd.model.detector import suppress
+from oxherd.model.detector import apply_nms
 from oxherd.model.folder import INFO_FILE, INFO_KEY, Model
 from oxherd.model.onnx_model import IMAGE_INDICES, OnnxModel, require_onnx
 from oxherd_models.decode import Decoded, decode
@@ -20,7 +20,7 @@ OPSET = 18
 CHECKED_IMAGES = 3  # not the number that is traced, so that a fixed batch size would show
 TOLERANCE = 2e-3  # of a score, and of a box's longer side
 
-# Each cell enters NMS under its best class alone, as it does in `suppress`.
+# Each cell enters NMS under its best class alone, as it does in `apply_nms`.
 NMS_GRAPH = """
 nms (float[batch, cells, 4] cell_boxes, float[batch, cells] cell_scores, int64[batch, cells] cell_classes)
  => (float[found, 4] boxes, float[found] scores, int64[found] classes, int64[found] {image_indices})
@@ -69,7 +69,7 @@ def with_nms(model: OnnxModel) -> OnnxModel:
     for threshold in (round(low, 9), model.info.score_threshold):
         exported = _append_nms(model, threshold, cells=len(decoded[0].scores))
         for before, after in zip(decoded, _run(exported, images), strict=True):
-            expected = suppress(before, threshold, model.info.nms_iou)
+            expected = apply_nms(before, threshold, model.info.nms_iou)
             # Rounding decides a pair whose overlap is at the limit, and may decide it differently.
             if abs(len(expected.scores) - len(after.scores)) > len(expected.scores) // 50 or (
                 torch.isin(after.scores, expected.scores, invert=True).sum() > len(expected.scores) // 50

@@ -30,28 +30,28 @@ def windows(height: int, width: int, tile: int) -> NDArray[np.int64]:
     return np.array([(0, 0, width, height), *(tiles if len(tiles) > 1 else [])])
 
 
-def join(parts: Sequence[Detections], places: NDArray[np.int64]) -> Detections:
+def join(parts: Sequence[Detections], all_windows: NDArray[np.int64]) -> Detections:
     """Whole boxes come first, surest first. A box cut by a tile's edge stays only if no kept box already covers it."""
     if len(parts) == 1:
         return parts[0]
-    origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])  # the window that each box is from
-    window = places[origin]
+    window_index = np.repeat(np.arange(len(parts)), [len(part) for part in parts])  # the window that each box is from
+    window = all_windows[window_index]
     boxes = np.concatenate([part.boxes for part in parts]) + np.tile(window[:, :2], 2).astype(np.float32)
     scores = np.concatenate([part.scores for part in parts])
     classes = np.concatenate([part.class_indices for part in parts])
-    margin = EDGE * (places[1, 2:] - places[1, :2]).max()
-    is_cut = ((np.abs(boxes - window) < margin) & (window != places[0])).any(1)
+    margin = EDGE * (all_windows[1, 2:] - all_windows[1, :2]).max()
+    is_cut = ((np.abs(boxes - window) < margin) & (window != all_windows[0])).any(1)
 
-    # A box's rivals reach into its window from another one. NMS has already dealt with those from its own.
-    visitors = [
-        np.flatnonzero((shares_inside(boxes, places[[number]])[:, 0] > 0) & (origin != number))
-        for number in range(len(places))
+    # A box competes with those that reach into its window from another. NMS has dealt with those from its own.
+    from_other_windows = [
+        np.flatnonzero((shares_inside(boxes, all_windows[[number]])[:, 0] > 0) & (window_index != number))
+        for number in range(len(all_windows))
     ]
     kept = np.zeros(len(boxes), bool)
     for index in np.lexsort((np.where(is_cut, -areas(boxes), -scores), is_cut)):
-        near = visitors[origin[index]]
-        rivals = near[kept[near] & (classes[near] == classes[index])]
-        overlap = (shares_inside if is_cut[index] else ious)(boxes[[index]], boxes[rivals])
+        near = from_other_windows[window_index[index]]
+        competing = near[kept[near] & (classes[near] == classes[index])]
+        overlap = (shares_inside if is_cut[index] else ious)(boxes[[index]], boxes[competing])
         kept[index] = not (overlap > SAME_OBJECT).any()
     order = np.argsort(-scores, kind="stable")
     return replace(parts[0], boxes=boxes, scores=scores, class_indices=classes).select(order[kept[order]])

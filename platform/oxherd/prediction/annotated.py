@@ -38,7 +38,7 @@ class AnnotatedCopies:
         return False
 
     def write_image(self, media: Media, location: str, jpeg: bytes) -> None:
-        locations.write(self._place(media, location, hashlib.sha256(jpeg).hexdigest()), jpeg, durable=False)
+        locations.write(self._record_copy(media, location, hashlib.sha256(jpeg).hexdigest()), jpeg, durable=False)
 
     @contextmanager
     def writing_video(self, media: Media, location: str) -> Iterator[Path]:
@@ -48,18 +48,18 @@ class AnnotatedCopies:
         try:
             yield unfinished
             if unfinished.exists():
-                copy = self._place(media, location, _checksum(unfinished))
+                copy = self._record_copy(media, location, _checksum(unfinished))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 unfinished.replace(copy)
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def _place(self, media: Media, location: str, checksum: str) -> Path:
+    def _record_copy(self, media: Media, location: str, checksum: str) -> Path:
         """The earlier copies go only now, so a job that can read nothing loses nothing."""
         if not self._names:
             self._remove_earlier()
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._names = _Namer(self._folder).name_all(media)
+            self._names = _CopyNamer(self._folder).name_all(media)
         with self._record.open("a") as record:
             print(json.dumps({"image": location, "copy": self._names[location], "sha256": checksum}), file=record)
         return self._folder / self._names[location]
@@ -105,7 +105,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class _Namer:
+class _CopyNamer:
     """A copy has its input's path below the common folder, with `.jpg` or `.mp4` added unless it ends so.
 
     A name that is too long or taken gets a tag. Names that differ in case or in the coding of an accent count as one,

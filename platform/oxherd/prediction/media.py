@@ -54,14 +54,15 @@ def _why_unread(file: str) -> str:
 def _files(given: str) -> list[str]:
     """A file that is named outright is taken whatever it is called."""
     location = locations.absolute(given)
-    system, scheme = locations.filesystem(location), locations.S3 * locations.is_remote(location)
+    system = locations.filesystem(location)
     with locations.explained("list", location):
         if system.isfile(location):
             return [location]
         if system.exists(location):
             files = list(list_files(location, MEDIA_SUFFIXES))
-        elif scheme:  # a prefix need not end at a slash
-            files = [scheme + file for file in system.glob(location if glob.has_magic(location) else f"{location}*")]
+        elif locations.is_remote(location):  # a prefix need not end at a slash
+            pattern = location if glob.has_magic(location) else f"{location}*"
+            files = [locations.S3 + file for file in system.glob(pattern)]
         else:  # relative to the working folder, whose own name is no pattern
             files = list(map(locations.absolute, glob.glob(str(Path(given).expanduser()), recursive=True)))  # noqa: PTH207
     return [file for file in files if file.lower().endswith(MEDIA_SUFFIXES) and not is_typescript(file)]

@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     reason: str
 
 
-class _Read(NamedTuple):
+class _LoadedImage(NamedTuple):
     location: str
     shrunk: Shrunk
     whole: Pixels | None
@@ -47,9 +47,9 @@ class Predictor:
         """In order. Tiles and annotated copies need the whole image, so those are not gathered into batches."""
         outcomes = _read_ahead(sources, partial(self._read, whole=annotate or self.tile is not None))
         if annotate or self.tile is not None:
-            yield from (item if isinstance(item, Failure) else self._one(item, annotate) for item in outcomes)
+            yield from (item if isinstance(item, Failure) else self._predict_whole(item, annotate) for item in outcomes)
             return
-        waiting: deque[_Read | Failure] = deque()
+        waiting: deque[_LoadedImage | Failure] = deque()
 
         def readable() -> Iterator[Shrunk]:
             for item in outcomes:
@@ -63,12 +63,14 @@ class Predictor:
             yield Found(item.location, detections, left_out=item.left_out)
         yield from (item for item in waiting if isinstance(item, Failure))
 
-    def _read(self, location: str, whole: bool) -> _Read:
+    def _read(self, location: str, whole: bool) -> _LoadedImage:
         image, info = open_image(locations.read(location)), self.detector.info
         shrunk = image.decode_shrunk(info.image_size, info.preprocessing.resize, info.preprocessing.deep_range)
-        return _Read(location, shrunk, image.decode(info.preprocessing.deep_range) if whole else None, image.left_out)
+        return _LoadedImage(
+            location, shrunk, image.decode(info.preprocessing.deep_range) if whole else None, image.left_out
+        )
 
-    def _one(self, image: _Read, annotate: bool) -> Found:
+    def _predict_whole(self, image: _LoadedImage, annotate: bool) -> Found:
         assert image.whole is not None
         if self.tile is None:
             (detections,) = self.detector.detect_shrunk([image.shrunk], self.score_threshold)
@@ -78,8 +80,8 @@ class Predictor:
         return Found(image.location, detections, annotated=annotated, left_out=image.left_out)
 
 
-def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _Read]) -> Iterator[_Read | Failure]:
-    def read(location: str) -> _Read | Failure:
+def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _LoadedImage]) -> Iterator[_LoadedImage | Failure]:
+    def read(location: str) -> _LoadedImage | Failure:
         try:
             return read_one(location)
         except Unavailable:  # no fault of this file's, and every later one would fail too
@@ -87,7 +89,7 @@ def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _Read]) -> Ite
         except OxherdError as error:
             return Failure(location, str(error))
 
-    reading: deque[Future[_Read | Failure]] = deque()
+    reading: deque[Future[_LoadedImage | Failure]] = deque()
     with ThreadPoolExecutor(READERS, "oxherd-read") as pool:
         for location in sources:
             reading.append(pool.submit(read, location))

@@ -25,7 +25,7 @@ def predict_video(predictor: Predictor, location: str, annotated: Path | None) -
         except OxherdError as error:
             yield Failure(location, str(error))
             return
-        writer = stack.enter_context(closing(VideoWriter(annotated, reader.rate))) if annotated else None
+        writer = stack.enter_context(closing(VideoWriter(annotated, reader.fps))) if annotated else None
         done = 0
         for frames in _in_groups(reader.frames()):
             found = predictor.detector.detect((f.pixels for f in frames), predictor.score_threshold, predictor.tile)

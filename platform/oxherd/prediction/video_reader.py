@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
-from oxherd.prediction.video_cuts import is_cut_short
+from oxherd.prediction.video_truncation import is_truncated
 from oxherd.storage import locations
 
 DEMUXERS = (
@@ -20,7 +20,7 @@ DEMUXERS = (
     "h264,hevc,obu,mpegvideo,m4v,mjpeg,mpjpeg,jpeg_pipe"
 )
 """FFmpeg goes by content, not by name. Playlists are not among these, as they would open other files and addresses."""
-USUAL_RATE = 25  # frames a second, where a file says nothing
+DEFAULT_FPS = 25  # frames a second, where a file says nothing
 LONGEST_PAUSE = 8 * 3600  # seconds. More is a clock that was set, and would not fit a frame of an MP4 file
 
 
@@ -30,12 +30,12 @@ class Frame(NamedTuple):
     pixel_aspect: Fraction  # a pixel's width over its height
 
 
-class _Turn(NamedTuple):
+class _Orientation(NamedTuple):
     transpose: bool = False
     flip: int | None = None  # OpenCV's code, for after the transposition
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Turn":
+    def of(cls, frame: av.VideoFrame) -> "_Orientation":
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return cls()
         a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))  # x, y is shown at a x + c y, b x + d y
@@ -63,9 +63,9 @@ class VideoReader:
         if not isinstance(stream, av.VideoStream) or not stream.codec_context or _is_cover_art(stream):
             self.close()
             raise OxherdError("the file has no video that can be decoded")
-        self._stream, self.rate = stream, Fraction(stream.guessed_rate or USUAL_RATE)
+        self._stream, self.fps = stream, Fraction(stream.guessed_rate or DEFAULT_FPS)
         stream.thread_type = "AUTO"
-        self.is_damaged = is_cut_short(path, stream)
+        self.is_damaged = is_truncated(path, stream)
         self.has_unread_colours = False  # as in the rare YCgCo coding
         self._picture_end = self._sound_end = Fraction(0)
         self._shift = self._clock_jumps = Fraction(0)  # from the file's time to a `Frame`'s, and how that has changed
@@ -82,10 +82,10 @@ class VideoReader:
 
     def frames(self) -> Iterator[Frame]:
         reformatter, aspect = VideoReformatter(), self._stream.sample_aspect_ratio or Fraction(1)
-        time, turn, rotation = None, _Turn(), None
+        time, orientation, rotation = None, _Orientation(), None
         for frame in self._decoded():
             if frame.rotation != rotation:  # reading a frame's side data keeps it alive until garbage is collected
-                turn, rotation = _Turn.of(frame), frame.rotation
+                orientation, rotation = _Orientation.of(frame), frame.rotation
             time = self._time_of(frame, time)
             try:
                 pixels: Pixels = reformatter.reformat(frame, format="bgr24").to_ndarray()  # type: ignore[assignment]
@@ -94,7 +94,7 @@ class VideoReader:
                 return
             if frame.format.name == "bgr24":  # still the decoder's, which builds the next frame on it
                 pixels = pixels.copy()
-            yield Frame(turn.apply(pixels), time, 1 / aspect if turn.transpose else aspect)
+            yield Frame(orientation.apply(pixels), time, 1 / aspect if orientation.transpose else aspect)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Errors before the first whole frame are no damage: a recording of a live stream begins anywhere."""
@@ -103,11 +103,14 @@ class VideoReader:
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError:
-                self.is_damaged |= has_begun
+                if has_begun:
+                    self.is_damaged = True
                 continue
             for frame in frames:
-                self.is_damaged |= has_begun and frame.is_corrupt
-                has_begun |= not frame.is_corrupt
+                if not frame.is_corrupt:
+                    has_begun = True
+                elif has_begun:
+                    self.is_damaged = True
                 yield frame
 
     def _packets(self) -> Iterator[av.Packet | None]:
@@ -124,12 +127,13 @@ class VideoReader:
                     self._sound_end = (packet.pts + (packet.duration or 0)) * packet.time_base
         except av.FFmpegError:
             self.is_damaged = True
-        self.is_damaged |= ends_in_a_packet
+        if ends_in_a_packet:
+            self.is_damaged = True
         yield None
 
     def _time_of(self, frame: av.VideoFrame, previous: Fraction | None) -> Fraction:
         """A frame with no time, or with one from a clock that started again, follows the frame before it."""
-        tick = self._stream.time_base or Fraction(1, USUAL_RATE)
+        tick = self._stream.time_base or Fraction(1, DEFAULT_FPS)
         stamp = frame.dts if self._container.format.name == "avi" else frame.pts  # AVI stores no times for showing
         time = self._picture_end
         if stamp is not None:
@@ -138,7 +142,7 @@ class VideoReader:
             elif previous is not None:
                 self._clock_jumps += time - stamp * tick - self._shift
             self._shift = time - stamp * tick
-        self._picture_end = time + (frame.duration * tick or 1 / self.rate)
+        self._picture_end = time + (frame.duration * tick or 1 / self.fps)
         return time
 
 

@@ -25,8 +25,8 @@ ENCODERS = {
 class VideoWriter:
     """The file is made at the first frame, and has that frame's size. Later ones are fitted into it."""
 
-    def __init__(self, path: Path, usual_rate: Fraction) -> None:
-        self._path, self._usual_rate = path, usual_rate
+    def __init__(self, path: Path, fps: Fraction) -> None:
+        self._path, self._fps = path, fps
         self._stream: av.VideoStream | None = None
         self._size = (0, 0)  # height, width
         self._last_tick = -1
@@ -39,7 +39,7 @@ class VideoWriter:
             picture = av.VideoFrame.from_ndarray(planes, "yuv420p")  # type: ignore[arg-type]
             self._last_tick = max(round(frame.time / TICK), self._last_tick + 1)
             picture.pts, picture.time_base = self._last_tick, TICK
-            self._store(stream.encode(picture))
+            self._queue(stream.encode(picture))
         except av.FFmpegError as error:
             raise OxherdError(
                 f"Cannot write a video in {self._path.parent}: {error.strerror}. "
@@ -49,8 +49,8 @@ class VideoWriter:
     def finish(self, seconds: Fraction) -> None:
         """The last frame stays until then."""
         if self._stream:
-            self._store(self._stream.encode(None))
-            self._release(max(round(seconds / TICK), self._last_tick + 1))
+            self._queue(self._stream.encode(None))
+            self._mux_waiting(max(round(seconds / TICK), self._last_tick + 1))
             self._container.close()
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class VideoWriter:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         container = av.open(f"file:{self._path}", "w", "mp4", container_options={"movflags": "faststart"})
         encoder = next(name for name in ENCODERS if name in av.codecs_available)
-        stream = container.add_stream(encoder, self._usual_rate, options=ENCODERS[encoder], time_base=TICK)
+        stream = container.add_stream(encoder, self._fps, options=ENCODERS[encoder], time_base=TICK)
         assert isinstance(stream, av.VideoStream)
         self._stream, self._container, self._size = stream, container, (frame.pixels.shape[0], frame.pixels.shape[1])
         codec = stream.codec_context
@@ -71,12 +71,12 @@ class VideoWriter:
         codec.colorspace, codec.color_range = Colorspace.ITU601, ColorRange.MPEG  # as OpenCV converts
         return stream
 
-    def _store(self, packets: list[av.Packet]) -> None:
+    def _queue(self, packets: list[av.Packet]) -> None:
         for packet in packets:
-            self._release(packet.pts or 0)
+            self._mux_waiting(packet.pts or 0)
             self._waiting = packet
 
-    def _release(self, until: int) -> None:
+    def _mux_waiting(self, until: int) -> None:
         if self._waiting is not None:
             self._waiting.duration = until - (self._waiting.pts or 0)
             self._container.mux(self._waiting)

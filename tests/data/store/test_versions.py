@@ -14,7 +14,7 @@ from oxherd.cluster.visibility import require_visible, sights_of
 from oxherd.data.ingest import destination
 from oxherd.data.ingest.preparation import prepare
 from oxherd.data.store import dataset_versions as versions
-from oxherd.data.store.dataset_versions import VersionHold, files_of
+from oxherd.data.store.dataset_versions import VersionLock, files_of
 from oxherd.data.store.manifest import MANIFEST, ShardInfo
 from oxherd.data.store.shard_cache import ShardCache
 from oxherd.errors import OxherdError
@@ -57,7 +57,7 @@ def test_a_version_stays_while_any_copy_of_its_hold_lives(version, tmp_path, loc
     if locks == "nfs":
         request.getfixturevalue("nfs_locks")
     first = version(0)
-    hold = pickle.loads(pickle.dumps(VersionHold(first.location, first.manifest)))
+    hold = pickle.loads(pickle.dumps(VersionLock(first.location, first.manifest)))
     for number in (0, 1, 2, 3):
         version(number)
     assert boxes_of(first) == expected(TWO_SPLITS)
@@ -69,7 +69,7 @@ def test_a_version_stays_while_any_copy_of_its_hold_lives(version, tmp_path, loc
 def test_a_hold_outlasts_the_time_for_which_the_last_version_is_kept(version, tmp_path, monkeypatch):
     monkeypatch.setattr(versions, "KEPT_SECONDS", 0)
     first = version(0)
-    hold = VersionHold(first.location, first.manifest)
+    hold = VersionLock(first.location, first.manifest)
     version(1)
     assert boxes_of(first) == expected(TWO_SPLITS)
     del first, hold

@@ -12,14 +12,14 @@ from oxherd.data.images.pixel_range import Range
 from oxherd.data.images.raster import (
     DAMAGED,
     MAX_PIXELS,
+    ORIENTATIONS,
     TIFF_SIGNATURES,
-    TURNS,
     Raster,
     TooManyPixelsError,
+    apply_orientation,
     has_deep_colour,
     read_raster,
     read_tiff,
-    turn,
 )
 from oxherd.data.images.resizing import Resize, reduction_before, shrunk
 from oxherd.errors import OxherdError
@@ -71,7 +71,7 @@ class ImageFile:
         return Shrunk(as_colour(shrunk(pixels, *size, side, resize)), *size)
 
     @property
-    def is_fit_for_a_shard(self) -> bool:
+    def can_be_stored_untouched(self) -> bool:
         """Ordinary JPEG, PNG and WebP files keep their bytes there, as do deep images and AVIF."""
         return self.raster is None or self.raster.is_deep or self.content[4:8] == b"ftyp"
 
@@ -81,11 +81,11 @@ class ImageFile:
 
     def _decode(self, pixel_range: Range | None, reduction: int) -> np.ndarray:
         if self.raster:
-            return turn(self.raster.pixels(pixel_range), self.orientation)
+            return apply_orientation(self.raster.pixels(pixel_range), self.orientation)
         try:
-            return turn(_decode_ordinary(self.content, reduction), self.orientation)
+            return apply_orientation(_decode_ordinary(self.content, reduction), self.orientation)
         except OxherdError:
-            return turn(_decode_ordinary(_mended(self.content), reduction), self.orientation)
+            return apply_orientation(_decode_ordinary(_with_end_marker(self.content), reduction), self.orientation)
 
 
 def open_image(content: bytes) -> ImageFile:
@@ -132,7 +132,7 @@ def _decode_ordinary(content: bytes, reduction: int) -> np.ndarray:
     return pixels
 
 
-def _mended(content: bytes) -> bytes:
+def _with_end_marker(content: bytes) -> bytes:
     """Some cameras leave out a JPEG's end marker. The picture is whole if what comes after the data has no effect."""
     ended, padded = bytes(content) + _JPEG_END, bytes(content) + b"\x55" * 64 + _JPEG_END
     if not np.array_equal(_decode_ordinary(ended, 8), _decode_ordinary(padded, 8)):
@@ -149,7 +149,7 @@ def _orientation(image: Image.Image) -> int:
         orientation = exif.get(ExifTags.Base.Orientation)
     except Exception:  # viewers show a photo with a damaged EXIF block as it is stored
         return 1
-    return int(orientation) if orientation in TURNS else 1
+    return int(orientation) if orientation in ORIENTATIONS else 1
 
 
 def _is_ordinary(image: Image.Image, content: bytes) -> bool:

@@ -18,7 +18,15 @@ DAMAGED = "the image is damaged or cut short"
 _DEEP_PPM = re.compile(rb"P6\s+\d+\s+\d+\s+\d{4,}\s")  # by its largest value
 
 # EXIF orientation -> (swap the axes, then flip with this code)
-TURNS = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
+ORIENTATIONS = {
+    2: (False, 1),
+    3: (False, -1),
+    4: (False, 0),
+    5: (True, None),
+    6: (True, 1),
+    7: (True, -1),
+    8: (True, 0),
+}
 
 
 class TooManyPixelsError(OxherdError):
@@ -46,8 +54,8 @@ class Raster:
         return 255 - cv2.multiply(255 - colour, opacity, scale=1 / 255)
 
 
-def turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    swap, flip = TURNS.get(orientation, (False, None))
+def apply_orientation(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    swap, flip = ORIENTATIONS.get(orientation, (False, None))
     pixels = cv2.transpose(pixels) if swap else pixels
     return pixels if flip is None else cv2.flip(pixels, flip)
 
@@ -71,7 +79,7 @@ def read_raster(image: Image.Image, content: bytes) -> Raster:
         raise OxherdError(DAMAGED) from error
     if values.ndim == 2 or values.shape[2] == 3:
         return Raster(values, None, left_out)
-    return Raster(values[..., :3], _if_it_hides_a_part(values[..., 3]), left_out)
+    return Raster(values[..., :3], _meaningful_alpha(values[..., 3]), left_out)
 
 
 def has_deep_colour(image: Image.Image, content: bytes) -> bool:
@@ -111,7 +119,7 @@ def read_tiff(content: bytes) -> Raster:
     bands = [band for band in range(values.shape[2]) if band not in alpha_bands[:1]]
     used = bands[:3] if len(bands) >= 3 else bands[:1]
     unused = bands[len(used) :]
-    alpha = _if_it_hides_a_part(values[..., alpha_bands[0]]) if alpha_bands else None
+    alpha = _meaningful_alpha(values[..., alpha_bands[0]]) if alpha_bands else None
     if alpha is not None and not _is_a_mask(alpha):
         alpha, unused = None, sorted([*unused, alpha_bands[0]])
     if unused:
@@ -126,13 +134,13 @@ def read_tiff(content: bytes) -> Raster:
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
-    """As `turn`, for the types that OpenCV lacks."""
-    swap, flip = TURNS.get(orientation, (False, None))
+    """As `apply_orientation`, for the types that OpenCV lacks."""
+    swap, flip = ORIENTATIONS.get(orientation, (False, None))
     values = values.swapaxes(0, 1) if swap else values
     return np.ascontiguousarray(values if flip is None else np.flip(values, (0, 1) if flip < 0 else flip))
 
 
-def _if_it_hides_a_part(alpha: np.ndarray) -> np.ndarray | None:
+def _meaningful_alpha(alpha: np.ndarray) -> np.ndarray | None:
     """One that hides everything is padding."""
     return alpha if alpha.any() and to_8_bits(alpha, None).min() < 255 else None
 

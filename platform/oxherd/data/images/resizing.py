@@ -11,7 +11,7 @@ AREA: Final = "area to fit, top left"
 BILINEAR: Final = "bilinear to fit, top left"
 """Megvii's, and that of models in format 1. It skips pixels when it shrinks by more than two."""
 
-SPARE_DETAIL = 2
+MIN_OVERSAMPLING = 2
 """A JPEG decodes faster at a reduced size. While that is this many times the input's, the average hardly changes."""
 
 
@@ -45,4 +45,4 @@ def reduction_before(width: int, height: int, side: int, resize: Resize = AREA) 
     if resize != AREA:
         return 1
     exact = [n for n in (2, 4, 8) if width % n == height % n == 0]
-    return max((n for n in exact if max(width, height) >= n * SPARE_DETAIL * side), default=1)
+    return max((n for n in exact if max(width, height) >= n * MIN_OVERSAMPLING * side), default=1)

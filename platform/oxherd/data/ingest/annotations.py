@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.class_names import ClassNames, plain_spelling
+from oxherd.data.class_names import ClassNames, normalised_spelling
 from oxherd.data.images.suffixes import UNREAD_IMAGE_SUFFIXES
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.source import Source
@@ -62,7 +62,7 @@ class Annotations:
 
     def class_index(self, name: str, category_id: int | None = None) -> int:
         """The name decides, so files may number their classes differently. The first id given for it is kept."""
-        name = valid_utf8(plain_spelling(name).strip())
+        name = valid_utf8(normalised_spelling(name).strip())
         if name in self._indices:
             return self._indices[name]
         index = self._classes.find(name)
@@ -120,7 +120,7 @@ class Annotations:
             self.reported.add(path)
             self.problems.add(kind, self.source.name(path))
 
-    def lose_unread(self, path: str, split: str | None) -> None:
+    def report_unread_photo(self, path: str, split: str | None) -> None:
         """Counts against its split, once, a labelled photo of a kind that is not read."""
         if path not in self.reported:
             self.reported.add(path)
@@ -129,7 +129,7 @@ class Annotations:
     def only_match(self, matches: list[str], place: str, split: str | None, kind: str = "missing_image") -> str | None:
         """The image that a label refers to; of identical files, any will do. If there is none, that is `kind`."""
         if matches and matches[0].lower().endswith(UNREAD_IMAGE_SUFFIXES):
-            self.lose_unread(matches[0], split)
+            self.report_unread_photo(matches[0], split)
             return None
         if len(matches) == 1:
             return matches[0]
@@ -157,7 +157,7 @@ def enclosing_box(points: Sequence[float]) -> Box:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def turned_box(box: Box, degrees: str | float | None) -> Box | None:
+def box_around_rotated(box: Box, degrees: str | float | None) -> Box | None:
     """The upright box around one that is turned about its centre, as CVAT records it. None if it is not turned."""
     try:
         angle = math.radians(float(degrees or 0) % 360)

@@ -1,4 +1,4 @@
-"""From what a reader found to shards, a manifest and a report: survey the images, settle the splits, write."""
+"""From what a reader found to shards, a manifest and a report: survey the images, assign the splits, write."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from oxherd.data.ingest.parallel import ParallelMap, thread_map
 from oxherd.data.ingest.preview import SAMPLES, sample_grid
 from oxherd.data.ingest.problems import MEANINGS
 from oxherd.data.ingest.repeats import by_split
-from oxherd.data.ingest.splits import EarlierSplit, Splits, identities_of, settle_splits
+from oxherd.data.ingest.splits import EarlierSplit, Splits, assign_splits, identities_of
 from oxherd.data.ingest.survey import SurveyJob, survey
 from oxherd.data.store.manifest import REPORT_PICTURE, UNFINISHED, HoldOut, Manifest, ProblemInfo, SplitInfo
 from oxherd.data.store.stored_identities import write_identities
@@ -52,10 +52,10 @@ class Build:
         annotations, listed = self.annotations, by_split(self.annotations)
         _refuse_losses(annotations, listed)
         checks.refuse_relative_corners(annotations)
-        with destination.filling(self.out):
-            splits, is_held_out = settle_splits(self._survey(listed), annotations, self.earlier)
+        with destination.marked_unfinished(self.out):
+            splits, is_held_out = assign_splits(self._survey(listed), annotations, self.earlier)
             for images in splits.values():
-                _give_ids([image.labels for image in images])
+                _assign_image_ids([image.labels for image in images])
             # Shuffled, so that any window of shards is a fair sample, however the source is sorted.
             splits.get("train", []).sort(key=lambda image: hashlib.sha256(f"-1 {image.labels.name}".encode()).digest())
             pixel_range = _pixel_range(splits, annotations)
@@ -63,7 +63,7 @@ class Build:
             infos = {}
             for split, parts in results.items():
                 identities = write_identities(self.out, split, identities_of(splits[split]))
-                infos[split] = _total([part.counts for part in parts], identities)
+                infos[split] = _split_info([part.counts for part in parts], identities)
             checks.refuse_lost_boxes(annotations, {split: info.boxes for split, info in infos.items()})
             manifest = self._manifest(infos, pixel_range, is_held_out)
             samples = [tile for parts in results.values() for part in parts for tile in part.samples]
@@ -75,11 +75,11 @@ class Build:
         jobs = [
             SurveyJob(split, images[part], annotations.settings)
             for split, images in listed.items()
-            for part in self._parts(images, shard_bytes)
+            for part in self._shard_slices(images, shard_bytes)
         ]
         usable: Splits = defaultdict(list)
         cut_boxes = 0
-        for job, result in self._spread(survey, jobs, 0, SURVEY_SHARE):
+        for job, result in self._run_jobs(survey, jobs, 0, SURVEY_SHARE):
             usable[job.split] += result.images
             annotations.problems.extend(result.problems)
             annotations.lost[job.split].extend(result.lost)
@@ -94,13 +94,13 @@ class Build:
         jobs, samples_left = [], SAMPLES
         class_names, shard_bytes = list(self.annotations.category_ids), self._shard_bytes()
         for split, images in splits.items():
-            parts = self._parts([image.labels for image in images], shard_bytes)
+            parts = self._shard_slices([image.labels for image in images], shard_bytes)
             for index, part in enumerate(parts):
                 samples = min(samples_left, len(images[part]), -(-SAMPLES // len(parts)))
                 samples_left -= samples
                 jobs.append(ShardJob(self.out, split, index, images[part], class_names, pixel_range, samples))
         results = defaultdict(list)
-        for job, result in self._spread(convert, jobs, SURVEY_SHARE, 1):
+        for job, result in self._run_jobs(convert, jobs, SURVEY_SHARE, 1):
             results[job.split].append(result)
         return results
 
@@ -129,14 +129,16 @@ class Build:
             notes=annotations.notes,
         )
 
-    def _spread(
+    def _run_jobs(
         self, function: Callable[[Any], T], jobs: Sequence[Any], start: float, end: float
     ) -> Iterator[tuple[Any, T]]:
         """Each job with its result. The progress goes from the share `start` to the share `end`."""
-        spread = self.parallel if self.parallel and self._source_bytes() >= SMALL_SOURCE_BYTES else thread_map
+        parallel_map = self.parallel if self.parallel and self._source_bytes() >= SMALL_SOURCE_BYTES else thread_map
         paths = (self.annotations.images[0].path, f"{self.out}/{UNFINISHED}")
         done, total = 0, sum(len(job.images) for job in jobs)
-        with closing(spread(function, jobs, [path for path in paths if not locations.is_remote(path)])) as results:
+        with closing(
+            parallel_map(function, jobs, [path for path in paths if not locations.is_remote(path)])
+        ) as results:
             for job, result in zip(jobs, results, strict=True):
                 yield job, result
                 done += len(job.images)
@@ -149,7 +151,7 @@ class Build:
     def _shard_bytes(self) -> int:
         return min(max(self._source_bytes() // TARGET_SHARDS, MIN_SHARD_BYTES), MAX_SHARD_BYTES)
 
-    def _parts(self, images: list[LabelledImage], size: int) -> list[slice]:
+    def _shard_slices(self, images: list[LabelledImage], size: int) -> list[slice]:
         """Runs of images whose files add up to about that many bytes."""
         offsets = np.cumsum([0, *(self.annotations.source.files[image.path].size for image in images[:-1])])
         starts = np.unique(offsets // size, return_index=True)[1].tolist()
@@ -181,7 +183,7 @@ def _pixel_range(splits: Splits, annotations: Annotations) -> Range | None:
     return low, high
 
 
-def _give_ids(images: list[LabelledImage]) -> None:
+def _assign_image_ids(images: list[LabelledImage]) -> None:
     """The source's own, if each image has a different one."""
     ids = {image.image_id for image in images if image.image_id is not None and abs(image.image_id) < 2**63}
     if len(ids) < len(images):
@@ -189,7 +191,7 @@ def _give_ids(images: list[LabelledImage]) -> None:
             image.image_id = number
 
 
-def _total(parts: list[SplitInfo], identities: str) -> SplitInfo:
+def _split_info(parts: list[SplitInfo], identities: str) -> SplitInfo:
     return SplitInfo(
         images=sum(part.images for part in parts),
         background_images=sum(part.background_images for part in parts),

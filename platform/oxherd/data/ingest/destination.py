@@ -15,7 +15,7 @@ _LOCK = ".oxherd-lock"
 _LEFTOVER = re.compile(rf"{versions.FILE_NAME}|.*\.[0-9a-f]{{8}}\.partial")
 
 
-def require_free(out: str) -> None:
+def require_empty_or_prepared(out: str) -> None:
     names = [name for name in locations.contents_of(out) if not name.startswith(".")]
     if names and MANIFEST not in names and not any(name.startswith(UNFINISHED) for name in names):
         raise OxherdError(f"{out} is not empty and is not a prepared dataset. Choose a new or empty folder for --out.")
@@ -45,7 +45,7 @@ def locked(folder: str) -> Iterator[None]:
 
 
 @contextmanager
-def filling(out: str) -> Iterator[None]:
+def marked_unfinished(out: str) -> Iterator[None]:
     """Until `commit`, the folder is still the dataset that it was, or is plainly unfinished."""
     locations.write(f"{out}/{UNFINISHED}", b"`oxherd prepare` is writing here, or was interrupted. Run it again.\n")
     try:
@@ -53,16 +53,16 @@ def filling(out: str) -> Iterator[None]:
     except BaseException:
         if not locations.is_remote(out):  # on S3 these shards may be another writer's too
             with suppress(OxherdError):
-                _tidy(out, read_manifest(out) if is_prepared(out) else None)
+                _remove_leftovers(out, read_manifest(out) if is_prepared(out) else None)
         raise
 
 
 def commit(out: str, manifest: Manifest, report_files: dict[str, bytes]) -> None:
     for name, content in report_files.items():
         locations.write(f"{out}/{name}", content)
-    versions.succeed(out, _earlier_manifest(out), manifest)
+    versions.record_replacement(out, _earlier_manifest(out), manifest)
     locations.write(f"{out}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
-    _tidy(out, manifest)
+    _remove_leftovers(out, manifest)
 
 
 def _earlier_manifest(out: str) -> Manifest | None:
@@ -75,7 +75,7 @@ def _earlier_manifest(out: str) -> Manifest | None:
         return None
 
 
-def _tidy(out: str, manifest: Manifest | None) -> None:
+def _remove_leftovers(out: str, manifest: Manifest | None) -> None:
     needed = versions.files_of(manifest) | versions.files_still_read(out, manifest) if manifest else set()
     for name in locations.contents_of(out):
         if _LEFTOVER.fullmatch(name) and name not in needed:

@@ -44,31 +44,34 @@ def group_images(names: list[str], identities: Identities, scenes: np.ndarray) -
     near = near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed]
 
     groups, has_boxes = groups_of(len(names), np.concatenate([copies, near])), identities[:, BOX_COUNT] > 0
-    if not _has_a_giant(groups, has_boxes):
+    if not _has_dominant_group(groups, has_boxes):
         return groups, False
-    units = groups_of(len(names), copies)
-    if _has_a_giant(units, has_boxes):
-        units = groups_of(len(names), same_file)
-    giant = np.flatnonzero(groups == np.bincount(groups[has_boxes]).argmax())
-    if len(np.unique(units[giant])) == 1:
+    copy_groups = groups_of(len(names), copies)
+    if _has_dominant_group(copy_groups, has_boxes):
+        copy_groups = groups_of(len(names), same_file)
+    dominant = np.flatnonzero(groups == np.bincount(groups[has_boxes]).argmax())
+    if len(np.unique(copy_groups[dominant])) == 1:
         return groups, False
-    groups[giant] = len(groups) + _stretches(points[giant], units[giant], [keys[index] for index in giant])
+    groups[dominant] = len(groups) + _cut_into_stretches(
+        points[dominant], copy_groups[dominant], [keys[index] for index in dominant]
+    )
     return groups, True
 
 
-def _has_a_giant(groups: Groups, has_boxes: NDArray[np.bool_]) -> bool:
+def _has_dominant_group(groups: Groups, has_boxes: NDArray[np.bool_]) -> bool:
     return bool(np.bincount(groups[has_boxes]).max(initial=0) > LARGEST_GROUP * has_boxes.sum())
 
 
-def _stretches(points: np.ndarray, units: Groups, keys: list[bytes]) -> Groups:
-    """Each unit joins the nearest of a few that lie far apart, so that only a stretch's ends touch another's."""
+def _cut_into_stretches(points: np.ndarray, copy_groups: Groups, keys: list[bytes]) -> Groups:
+    """Each group of copies joins the nearest of a few that lie far apart, so only stretches' ends touch."""
     order = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # by content, so that names do not matter
-    _, first, unit_of = np.unique(units[order], return_index=True, return_inverse=True)
-    leaders = points[order[first]]
-    stretch, distance, centre = np.zeros(len(leaders), int), np.full(len(leaders), np.inf), int(first.argmin())
-    for number in range(min(max(math.isqrt(len(leaders)), 5), len(leaders))):
-        to_centre = np.square(leaders - leaders[centre]).sum(1)
+    _, first, copy_group_of = np.unique(copy_groups[order], return_index=True, return_inverse=True)
+    representatives = points[order[first]]
+    count = len(representatives)
+    stretch, distance, centre = np.zeros(count, int), np.full(count, np.inf), int(first.argmin())
+    for number in range(min(max(math.isqrt(count), 5), count)):
+        to_centre = np.square(representatives - representatives[centre]).sum(1)
         to_centre[centre] = -1  # even among equal points, a centre starts a stretch of its own
         stretch[to_centre < distance], distance = number, np.minimum(distance, to_centre)
         centre = int(distance.argmax())
-    return stretch[unit_of][np.argsort(order)]
+    return stretch[copy_group_of][np.argsort(order)]

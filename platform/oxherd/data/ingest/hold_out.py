@@ -21,7 +21,7 @@ PERIOD = 3.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # each seed turns the window by this, so that no two seeds come close
 _WAVE = np.cos(2 * np.pi * (np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
 
-FREE, TRAINED_ON, HELD_OUT = 0, 1, -1  # what an earlier split of the same images did with one
+UNASSIGNED, TRAINED_ON, HELD_OUT = 0, 1, -1  # what an earlier split of the same images did with one
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def hold_out(
     """Which images go to validation. Each argument but the last two has an entry for each image."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    everything = [_describe(some, vignettes, classes, earlier) for some in members]
-    labelled = [group for group in everything if group.labelled]
+    all_groups = [_describe(some, vignettes, classes, earlier) for some in members]
+    labelled = [group for group in all_groups if group.labelled]
     held = np.zeros(len(groups), bool)
     if len(labelled) < 2:
         return held
@@ -61,13 +61,13 @@ def hold_out(
         return 2 * abs((group.vignette / period + seed % 2**20 * GOLDEN_RATIO) % 1 - 0.5)
 
     def is_inside(group: _Group) -> bool:
-        return group.earlier == HELD_OUT or (group.earlier == FREE and distance(group) < fraction)
+        return group.earlier == HELD_OUT or (group.earlier == UNASSIGNED and distance(group) < fraction)
 
     ranked = sorted(labelled, key=lambda group: (group.earlier, distance(group)))
-    chosen = _of_usual_size(ranked, sum(map(is_inside, ranked)), fraction)
+    chosen = _with_plausible_size(ranked, sum(map(is_inside, ranked)), fraction)
     # A fixed camera's empty frames are one group, which must not swamp the others.
     largest = sum(len(group.members) for group in chosen)
-    chosen += [g for g in everything if not g.labelled and is_inside(g) and len(g.members) <= largest]
+    chosen += [g for g in all_groups if not g.labelled and is_inside(g) and len(g.members) <= largest]
     for group in chosen:
         held[group.members] = True
     return held
@@ -77,10 +77,10 @@ def _describe(
     members: NDArray[np.int64], vignettes: np.ndarray, classes: Sequence[frozenset[int]], earlier: np.ndarray
 ) -> _Group:
     own = [classes[index] for index in members]
-    sides = set(earlier[members].tolist())
-    side = TRAINED_ON if TRAINED_ON in sides else HELD_OUT if HELD_OUT in sides else FREE
+    earlier_splits = set(earlier[members].tolist())
+    earlier_split = next((split for split in (TRAINED_ON, HELD_OUT) if split in earlier_splits), UNASSIGNED)
     middle = sorted(vignettes[members].tolist())[len(members) // 2]
-    return _Group(members, sum(map(bool, own)), frozenset().union(*own), middle, side)
+    return _Group(members, sum(map(bool, own)), frozenset().union(*own), middle, earlier_split)
 
 
 def _period(vignettes: np.ndarray) -> float:
@@ -93,26 +93,26 @@ def _period(vignettes: np.ndarray) -> float:
     return float(PERIOD / 8 ** math.ceil(math.log(2 * PERIOD / 3 / width, 8)))
 
 
-def _of_usual_size(ranked: list[_Group], inside: int, fraction: float) -> list[_Group]:
+def _with_plausible_size(ranked: list[_Group], inside: int, fraction: float) -> list[_Group]:
     """The first `inside` groups, unless chance cannot explain how many images those hold."""
     total = sum(group.labelled for group in ranked)
     wanted = max(fraction * total, 1)
     slack = max(3 * math.sqrt(wanted * (1 - fraction)), wanted / 4)
-    chosen = _sparing_classes(ranked, ranked[:inside], math.inf)
+    chosen = _take_keeping_classes(ranked, ranked[:inside], math.inf)
     count = sum(group.labelled for group in chosen)
     if max(wanted - slack, wanted / 2) <= count <= wanted + slack:
         return chosen
     untrained = [group for group in ranked if group.earlier != TRAINED_ON]
     return (
-        _sparing_classes(ranked, untrained, wanted)
-        or _sparing_classes(ranked, ranked, wanted)
+        _take_keeping_classes(ranked, untrained, wanted)
+        or _take_keeping_classes(ranked, ranked, wanted)
         or [min(ranked, key=lambda group: group.labelled)]
     )
 
 
-def _sparing_classes(everything: list[_Group], candidates: list[_Group], wanted: float) -> list[_Group]:
+def _take_keeping_classes(all_groups: list[_Group], candidates: list[_Group], wanted: float) -> list[_Group]:
     """The candidates in turn, up to about `wanted` images. The last group that has a class stays in train."""
-    groups_with = Counter(label for group in everything for label in group.classes)
+    groups_with = Counter(label for group in all_groups for label in group.classes)
     chosen, count = [], 0
     for group in candidates:
         if count + group.labelled / 2 <= wanted and all(groups_with[label] > 1 for label in group.classes):

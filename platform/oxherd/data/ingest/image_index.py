@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from oxherd.data.class_names import plain_spelling
+from oxherd.data.class_names import normalised_spelling
 from oxherd.data.images.suffixes import IMAGE_SUFFIXES, UNREAD_IMAGE_SUFFIXES
 from oxherd.data.ingest.source import Source
-from oxherd.data.ingest.split_names import final_split, is_kind_folder, plain_split, split_in, splits_among, whole_split
+from oxherd.data.ingest.split_names import bare_split, final_split, is_kind_folder, split_in, splits_among, whole_split
 from oxherd.storage import locations
 
 SPLITS = ("train", "val", "test")
@@ -23,7 +23,7 @@ Key = tuple[str, ...]
 def split_in_path(path: str) -> str | None:
     """Of a file directly in a split's folder, such as val/1.jpg or val/images/1.jpg."""
     folders = _folder_key(posixpath.dirname(path))
-    return plain_split(folders[-1]) if folders else None
+    return bare_split(folders[-1]) if folders else None
 
 
 def splits_of_files(files: Sequence[str]) -> dict[str, str | None]:
@@ -42,7 +42,7 @@ def stem(path: str) -> str:
 
 
 def _comparable(text: str) -> str:
-    return plain_spelling(text).lower()  # as on Windows
+    return normalised_spelling(text).lower()  # as on Windows
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -62,14 +62,14 @@ def _masks(source: Source) -> set[str]:
     labelled = {_folder_key(posixpath.dirname(file)) for file in source.with_suffix(".txt", ".xml")}
     masks = set()
     for folder, paths in by_folder.items():
-        twins = sum(re.sub(r"[_-]?(mask|seg|gt)\w*$", "", stem(path)) in photos for path in paths)
+        named_after_photos = sum(re.sub(r"[_-]?(mask|seg|gt)\w*$", "", stem(path)) in photos for path in paths)
         is_vocs = posixpath.basename(folder).lower().startswith("segmentation")
-        if is_vocs or (twins > len(paths) / 2 and _folder_key(folder) not in labelled):
+        if is_vocs or (named_after_photos > len(paths) / 2 and _folder_key(folder) not in labelled):
             masks.update(paths)
     return masks
 
 
-class Layout:
+class ImageIndex:
     """An index of a source's images."""
 
     def __init__(self, source: Source, unread: bool = False) -> None:
@@ -77,7 +77,7 @@ class Layout:
         self.source = source
         self.masks = set() if unread else _masks(source)
         self.images = source.unread_images() if unread else [i for i in source.images() if i not in self.masks]
-        self._unread = Layout(source, unread=True) if not unread and source.unread_images() else None
+        self._unread = ImageIndex(source, unread=True) if not unread and source.unread_images() else None
         self._keys = {path: self._key(path) for path in self.images}
         self._by_ending: dict[int, dict[Key, list[str]]] = {}
         self._folder_splits: dict[str, str | None] = {}
@@ -196,19 +196,19 @@ class Layout:
 
     def _split_of_folder(self, folder: str) -> str | None:
         if folder not in self._folder_splits:
-            steps = _steps(self.source, folder)[::-1]  # the nearest first
+            ancestors = _ancestors(self.source, folder)[::-1]  # the nearest first
             # A folder around all the images, such as my_test_project, is not a split unless that is its whole name.
-            plain = [whole_split(name) if name in self._shared_folders else plain_split(name) for _, name in steps]
+            bare = [whole_split(name) if name in self._shared_folders else bare_split(name) for _, name in ancestors]
             hinted = [
                 self._splits_by_parent.get(parent, {}).get(name)
-                for parent, name in steps
+                for parent, name in ancestors
                 if name not in self._shared_folders
             ]
-            self._folder_splits[folder] = next(filter(None, plain + hinted), self._own_split)
+            self._folder_splits[folder] = next(filter(None, bare + hinted), self._own_split)
         return self._folder_splits[folder]
 
 
-def _steps(source: Source, folder: str) -> list[tuple[Key, str]]:
+def _ancestors(source: Source, folder: str) -> list[tuple[Key, str]]:
     """Each folder on the way down to this one, as the folders above it and its name."""
     parts = source.name(f"{folder}/.").split("/")
     return [(tuple(parts[:depth]), name) for depth, name in enumerate(parts)]
@@ -217,7 +217,7 @@ def _steps(source: Source, folder: str) -> list[tuple[Key, str]]:
 def _splits_by_parent(source: Source) -> dict[Key, dict[str, str | None]]:
     children = defaultdict(set)
     for folder in {path.rpartition("/")[0] for path in source.files}:
-        for parent, name in _steps(source, folder):
+        for parent, name in _ancestors(source, folder):
             children[parent].add(name)
     return {parent: splits_among(names) for parent, names in children.items()}
 

@@ -38,13 +38,13 @@ def prepare(
     source, out = locations.absolute(source), locations.absolute(out)
     if is_prepared(source):
         raise OxherdError(f"{source} is already a prepared dataset. Give it to --data as it is.")
-    destination.require_free(out)
+    destination.require_empty_or_prepared(out)
     files = _open_source(source, [out], settings)
     if not overwrite:
         destination.require_same_source(out, _source_key(files))
     source_format, annotations = read_source(files, settings)
     with destination.locked(out):
-        earlier = partial(_earlier_sides, open_each([out]), settings)
+        earlier = partial(_earlier_splits, open_each([out]), settings)
         Build(source_format, _source_key(files), annotations, out, earlier, progress, parallel).run()
     return Dataset.open(out, settings)
 
@@ -83,7 +83,7 @@ def ensure_prepared(
     out = versioned()  # the labels may have led to folders outside the source, which count as well
     with destination.locked(out):
         if not is_whole(out):
-            earlier = partial(_earlier_sides, prepared_under(cache_root), settings)
+            earlier = partial(_earlier_splits, prepared_under(cache_root), settings)
             Build(source_format, _source_key(source), annotations, out, earlier, progress, parallel).run()
     return Dataset.open(out, settings)
 
@@ -104,7 +104,7 @@ def open_each(folders: Iterable[str]) -> Iterator[Dataset]:
             continue
 
 
-def _earlier_sides(datasets: Iterable[Dataset], settings: DatasetConfig) -> dict[str, Identities]:
+def _earlier_splits(datasets: Iterable[Dataset], settings: DatasetConfig) -> dict[str, Identities]:
     """A photo whose phase lies at the very edge of the window could change sides when it is saved again."""
     wanted = HoldOut(fraction=settings.val_fraction, seed=settings.split_seed)
     alike = [

@@ -26,7 +26,9 @@ def draw_sample(record: Record, class_names: Sequence[str]) -> Pixels:
     draw_boxes(picture, boxes, map(colour_of, labels))
     named = range(len(labels)) if len(labels) <= MOST_NAMED_BOXES else np.unique(labels, return_index=True)[1]
     for index in named:
-        name = class_names[labels[index]] + " (ignored)" * bool(ignored[index])
+        name = class_names[labels[index]]
+        if ignored[index]:
+            name += " (ignored)"
         write_above(picture, name, round(boxes[index, 0]), round(boxes[index, 1]), colour_of(labels[index]))
     write_above(tile, record.file_name, 0, CAPTION, (255, 255, 255))
     return tile

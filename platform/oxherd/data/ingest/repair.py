@@ -35,10 +35,14 @@ def pixel_scale(
         return 1, 1
     policy = _mismatch_policy(labels, recorded, size) if settings.size_mismatch == "auto" else settings.size_mismatch
     place = f"{labels.name}: {size[0]}x{size[1]}, recorded as {recorded[0]:g}x{recorded[1]:g}"
-    problems.add(
-        {"scale": "size_mismatch_scaled", "keep": "size_mismatch_kept"}.get(policy, "size_mismatch_skipped"), place
-    )
-    return {"scale": (size[0] / recorded[0], size[1] / recorded[1]), "keep": (1, 1)}.get(policy)
+    if policy == "scale":
+        problems.add("size_mismatch_scaled", place)
+        return size[0] / recorded[0], size[1] / recorded[1]
+    if policy == "keep":
+        problems.add("size_mismatch_kept", place)
+        return 1, 1
+    problems.add("size_mismatch_skipped", place)
+    return None
 
 
 def _mismatch_policy(labels: LabelledImage, recorded: tuple[float, float], size: Size) -> str:

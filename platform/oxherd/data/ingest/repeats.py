@@ -36,11 +36,11 @@ def by_split(annotations: Annotations) -> dict[str, list[LabelledImage]]:
                 f"{first.label_file} and {image.label_file} give {image.name} different labels. "
                 "Give the path of the annotation file or folder to use, or move the other out of the dataset."
             )
-    _settle_entries([list(entries.values()) for entries in differing.values()], annotations)
+    _merge_entries([list(entries.values()) for entries in differing.values()], annotations)
     return {split: list(images.values()) for split, images in splits.items() if images}
 
 
-def _settle_entries(groups: list[list[LabelledImage]], annotations: Annotations) -> None:
+def _merge_entries(groups: list[list[LabelledImage]], annotations: Annotations) -> None:
     """Each group is one file's entries for one image. Its first entry receives the boxes to keep.
 
     Entries that mark the same objects are the work of several annotators. Otherwise each holds a part of the labels.

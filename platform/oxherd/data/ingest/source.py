@@ -77,7 +77,7 @@ class Source:
         self.folders.append(folder)
         self._add(list_files(folder, MEDIA_SUFFIXES + LABEL_SUFFIXES, self._ignore))
 
-    def look_above(self) -> bool:
+    def include_enclosing_dataset(self) -> bool:
         """Takes in the dataset around a folder of labels, if one is there, and says whether it did.
 
         Only folders with the names usual in a dataset are listed, since the one above may be a whole home folder.
@@ -114,7 +114,7 @@ class Source:
             if self.images():
                 self.top = parent
         if not self.candidates(".yaml", ".yml"):  # which say themselves where the images are
-            self.look_above()
+            self.include_enclosing_dataset()
 
     def _include_images(self, folder: str) -> None:
         if not locations.exists(folder) or locations.filesystem(folder).isfile(folder):
@@ -123,7 +123,7 @@ class Source:
         if not self.images() and not self.unread_images():
             raise OxherdError(f"There are no images in {folder}. Give {IMAGES_FLAG} the folder that holds them.")
         if _DATASET_FOLDER.match(posixpath.basename(self.root)) and not is_within(folder, self.root):
-            self.look_above()  # for the class names and split lists beside labels/
+            self.include_enclosing_dataset()  # for the class names and split lists beside labels/
 
     def _add(self, found: dict[str, File]) -> None:
         found = {path: file for path, file in found.items() if not is_typescript(path)}

@@ -30,10 +30,12 @@ def whole_split(name: str) -> str | None:
 def split_in(name: str) -> str | None:
     """`instances_val2017`, `obj_Train_data` and `trainImages` each mention a split; `interval` does not."""
     splits = [_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS]
-    return "train" if splits[-2:] == ["train", "val"] else splits[-1] if splits else None
+    if splits[-2:] == ["train", "val"]:
+        return "train"
+    return splits[-1] if splits else None
 
 
-def plain_split(name: str) -> str | None:
+def bare_split(name: str) -> str | None:
     """Of a name that says nothing else: `val2017` or `val_images`, but not `test_tube`."""
     return whole_split(name) or (None if _subject(name) else split_in(name))
 
@@ -47,13 +49,13 @@ def final_split(name: str) -> str | None:
 def splits_among(names: Iterable[str]) -> dict[str, str | None]:
     """Of names that stand side by side. `test_tube` is a split only if the others show that they are splits."""
     mentioned = {name: split_in(name) for name in names}
-    are_splits = {"train", "val"} <= set(mentioned.values()) or "train" in map(plain_split, mentioned)
+    are_splits = {"train", "val"} <= set(mentioned.values()) or "train" in map(bare_split, mentioned)
     by_subject: dict[tuple[str, ...], set[str | None]] = {}
     for name, split in mentioned.items():
         by_subject.setdefault(_subject(name), set()).add(split)
 
     def is_split(name: str) -> bool:
-        if are_splits or plain_split(name) or _EVERYDAY_WORDS.isdisjoint(_words(name)):
+        if are_splits or bare_split(name) or _EVERYDAY_WORDS.isdisjoint(_words(name)):
             return True
         others = by_subject[_subject(name)] - {mentioned[name]}
         # pets_test beside pets_train or beside pets, but not test_tube beside tube

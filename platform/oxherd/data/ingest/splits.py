@@ -1,4 +1,4 @@
-"""Settles which split each image is in, so that no photo is both trained on and scored."""
+"""Decides which split each image is in, so that no photo is both trained on and scored."""
 
 from collections.abc import Callable
 from itertools import compress
@@ -9,32 +9,32 @@ from oxherd.data.images.copies import copies_between, file_keys, has_copy, origi
 from oxherd.data.images.identity import BYTES, Identities
 from oxherd.data.ingest.annotations import Annotations
 from oxherd.data.ingest.frames import group_images
-from oxherd.data.ingest.hold_out import FREE, HELD_OUT, TRAINED_ON, hold_out
+from oxherd.data.ingest.hold_out import HELD_OUT, TRAINED_ON, UNASSIGNED, hold_out
 from oxherd.data.ingest.survey import UsableImage
 
 Splits = dict[str, list[UsableImage]]
 EarlierSplit = Callable[[], dict[str, Identities]]
 """Gives the train and val images of the splits that were held out before, with the same settings."""
 
-SHARE_THAT_IS_ALL = 0.9
+SAME_SET_SHARE = 0.9
 """A split that holds this much of train is the training set under another name."""
 
 
-def settle_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
+def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
     """Also says whether the validation split is one that was held out here."""
     splits = dict(given)
     if "train" not in splits:
         return splits, False
     for name in [name for name in ("val", "test") if name in splits]:
-        if len(_twins(splits["train"], splits[name])) >= SHARE_THAT_IS_ALL * len(splits["train"]):
+        if len(_copies_among(splits["train"], splits[name])) >= SAME_SET_SHARE * len(splits["train"]):
             annotations.notes.append(f"The source's {name} split is its training set again, so it counts as none.")
             splits["train"] = splits["train"] + _not_in(splits.pop(name), splits["train"])
     for name in [name for name in ("val", "test") if name in splits]:
-        twins = _twins(splits["train"], splits[name])
-        for index, twin in sorted(twins.items()):
-            place = f"{splits['train'][index].labels.name}, a copy of {splits[name][twin].labels.name}"
+        copies = _copies_among(splits["train"], splits[name])
+        for index, original in sorted(copies.items()):
+            place = f"{splits['train'][index].labels.name}, a copy of {splits[name][original].labels.name}"
             annotations.problems.add(f"train_{name}_leakage", place)
-        splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in twins]
+        splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in copies]
     if "val" in splits:
         return splits, False
     train, val = _held_out(splits.pop("train"), annotations, earlier())
@@ -45,7 +45,7 @@ def identities_of(images: list[UsableImage]) -> Identities:
     return np.array([image.identity for image in images], np.uint8).reshape(-1, BYTES)
 
 
-def _twins(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
+def _copies_among(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
     """For each of the images that has one, the index of a copy among the others."""
     by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
     by_content = copies_between(identities_of(images), identities_of(others))
@@ -63,12 +63,12 @@ def _held_out(
     settings, identities = annotations.settings, identities_of(images)
     scenes = np.array([image.scene for image in images])
     groups, was_cut = group_images([image.labels.name for image in images], identities, scenes)
-    sides = np.full(len(images), FREE)
-    for split, side in (("val", HELD_OUT), ("train", TRAINED_ON)):
+    earlier_splits = np.full(len(images), UNASSIGNED)
+    for split, mark in (("val", HELD_OUT), ("train", TRAINED_ON)):
         if split in earlier:
-            sides[has_copy(identities, earlier[split])] = side
+            earlier_splits[has_copy(identities, earlier[split])] = mark
     vignettes, classes = np.array([image.vignette for image in images]), [i.trainable_classes for i in images]
-    held = hold_out(groups, vignettes, classes, sides, settings.val_fraction, settings.split_seed)
+    held = hold_out(groups, vignettes, classes, earlier_splits, settings.val_fraction, settings.split_seed)
     if not held.any():
         annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []

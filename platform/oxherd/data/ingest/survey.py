@@ -99,7 +99,7 @@ def _decode(labels: LabelledImage, content: bytes, settings: DatasetConfig, resu
     result.problems.extend(noted)
     x, y = scale
     in_pixels = replace(labels, rows=labels.rows * (x, y, x, y, 1, 1, 1, x * y), relative=False)
-    return _Decoded(in_pixels, size, as_labelled.orientation, image.is_fit_for_a_shard, span, thumbnail, content)
+    return _Decoded(in_pixels, size, as_labelled.orientation, image.can_be_stored_untouched, span, thumbnail, content)
 
 
 def _repaired_rows(images: list[_Decoded], result: Survey) -> list[np.ndarray]:

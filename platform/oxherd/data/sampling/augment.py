@@ -64,7 +64,10 @@ class Augmenter:
             rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value) * rng.integers(0, 2, 3)
         )
 
-        records = self.order.records(position, (4 if mosaic else 1) + int(mixup))
+        image_count = 4 if mosaic else 1
+        if mixup:
+            image_count += 1
+        records = self.order.records(position, image_count)
         if mosaic:
             tiles = self._mosaic(records[:4], junction, view, side, flip)
         else:

@@ -77,13 +77,13 @@ def load_batches(augmenter: Augmenter, requests: Iterable[BatchRequest], process
         batch_size=None,
         sampler=requests,
         num_workers=processes,
-        collate_fn=_packed if forks else None,
+        collate_fn=_pack if forks else None,
         worker_init_fn=_leave_process_group,
         pin_memory=pin,
         multiprocessing_context="fork" if forks else None,
     )
     try:
-        return map(_raising, loader)
+        return map(_raise_if_error, loader)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EROFS):
             raise
@@ -98,7 +98,7 @@ def _leave_process_group(worker: int) -> None:
     os.setpgid(0, 0)
 
 
-class _Parcel:
+class _BatchInTransit:
     """A batch on its way from a loader process, which arrives as a `Batch`.
 
     Torch would send the tensors through /dev/shm, which has 64 MB in Docker. When that is full, the error is lost in
@@ -111,20 +111,20 @@ class _Parcel:
             self._contents = DupFd(file.fileno()), batch.images.shape, batch.boxes.numpy(), batch.labels.numpy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, self._contents
+        return _unpack, self._contents
 
 
-def _packed(batch: Any) -> _Parcel | OxherdError:
-    return batch if isinstance(batch, OxherdError) else _Parcel(batch)
+def _pack(batch: Any) -> _BatchInTransit | OxherdError:
+    return batch if isinstance(batch, OxherdError) else _BatchInTransit(batch)
 
 
-def _unpacked(descriptor: Any, shape: torch.Size, boxes: np.ndarray, labels: np.ndarray) -> Batch:
+def _unpack(descriptor: Any, shape: torch.Size, boxes: np.ndarray, labels: np.ndarray) -> Batch:
     with FileIO(descriptor.detach(), "r+") as file:
         images = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.uint8)
     return Batch(images.view(shape), torch.from_numpy(boxes), torch.from_numpy(labels))
 
 
-def _raising(batch: Batch | OxherdError) -> Batch:
+def _raise_if_error(batch: Batch | OxherdError) -> Batch:
     if isinstance(batch, OxherdError):
         raise batch
     return batch

@@ -33,23 +33,23 @@ def files_of(manifest: Manifest) -> frozenset[str]:
     return frozenset([*(shard.name for split in splits for shard in split.shards), *identities])
 
 
-class Replaced(BaseModel):
+class ReplacedVersion(BaseModel):
     at: float  # seconds since 1970
     files: list[str]
 
 
-class VersionHold:
+class VersionLock:
     """While this object lives, or a copy of it in any process, preparing again leaves the version's files in place."""
 
     def __init__(self, folder: str, manifest: Manifest) -> None:
         self._lock_file = None if locations.is_remote(folder) else f"{folder}/{FOLDER}/{_key(manifest)}.lock"
-        self._take()
+        self._acquire()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._take()
+        self._acquire()
 
-    def _take(self) -> None:
+    def _acquire(self) -> None:
         if self._lock_file:
             with suppress(OSError):  # without the file or without locks, the version is kept by time
                 descriptor = os.open(self._lock_file, os.O_RDONLY)
@@ -57,10 +57,10 @@ class VersionHold:
                 fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
-def succeed(folder: str, earlier: Manifest | None, manifest: Manifest) -> None:
+def record_replacement(folder: str, earlier: Manifest | None, manifest: Manifest) -> None:
     """To be called just before `manifest` takes the place of `earlier`."""
     if earlier and _key(earlier) != _key(manifest):
-        record = Replaced(at=time.time(), files=sorted(files_of(earlier)))
+        record = ReplacedVersion(at=time.time(), files=sorted(files_of(earlier)))
         locations.write(f"{folder}/{FOLDER}/{_key(earlier)}.json", record.model_dump_json().encode())
     lock_file = f"{folder}/{FOLDER}/{_key(manifest)}.lock"
     if not locations.is_remote(folder) and not locations.exists(lock_file):  # a new file would have no holders
@@ -69,24 +69,24 @@ def succeed(folder: str, earlier: Manifest | None, manifest: Manifest) -> None:
 
 def files_still_read(folder: str, current: Manifest) -> set[str]:
     """Those of the replaced versions that may have a reader. The other versions are forgotten."""
-    records: dict[str, Replaced] = {}
+    records: dict[str, ReplacedVersion] = {}
     for name in locations.contents_of(f"{folder}/{FOLDER}"):
         if name.endswith(".json") and (key := name.removesuffix(".json")) != _key(current):
             stem = f"{folder}/{FOLDER}/{key}"
             with suppress(ValueError):  # damaged, and so of no use
-                records[stem] = Replaced.model_validate_json(locations.read(f"{stem}.json"))
+                records[stem] = ReplacedVersion.model_validate_json(locations.read(f"{stem}.json"))
     last = max(records, key=lambda stem: records[stem].at, default=None)
     files: set[str] = set()
     for stem, record in records.items():
         is_recent = time.time() - record.at < KEPT_SECONDS
-        if (is_recent and stem == last) or not _release(f"{stem}.lock", is_recent):
+        if (is_recent and stem == last) or not _remove_if_unused(f"{stem}.lock", is_recent):
             files.update(record.files)
         else:
             locations.remove(f"{stem}.json")
     return files
 
 
-def _release(lock_file: str, is_recent: bool) -> bool:
+def _remove_if_unused(lock_file: str, is_recent: bool) -> bool:
     """False if the version has a reader, or if that cannot be told and it was replaced lately."""
     if not locations.is_remote(lock_file):
         with suppress(OSError):

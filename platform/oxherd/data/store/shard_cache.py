@@ -28,7 +28,7 @@ class ShardCache:
     streaming: bool
     """Whether the dataset exceeds the limit, and so is read a few shards at a time.
 
-    When shards in use leave no room, those few are held in memory. A whole dataset could not be, so it goes to disk.
+    When shards in use leave no space, those few are held in memory. A whole dataset could not be, so it goes to disk.
     """
 
     def open(self, dataset: str, shard: ShardInfo) -> pa.Buffer:
@@ -62,7 +62,7 @@ class ShardCache:
 
     def _store(self, shard: ShardInfo, content: bytes) -> None:
         with self._lock("space"):
-            if (shard.size <= self.limit and self._make_room(shard.size)) or not self.streaming:
+            if (shard.size <= self.limit and self._evict_for(shard.size)) or not self.streaming:
                 partial = self.folder / "partial"
                 with partial.open("wb") as file:
                     file.write(content)
@@ -70,7 +70,7 @@ class ShardCache:
                     os.fsync(file.fileno())
                 partial.replace(self._path(shard))
 
-    def _make_room(self, size: int) -> bool:
+    def _evict_for(self, size: int) -> bool:
         (self.folder / "partial").unlink(missing_ok=True)
         files = {path: path.stat() for path in self.folder.glob("[0-9a-f]" * 64 + ".arrow")}
         excess = sum(status.st_size for status in files.values()) + size - self.limit

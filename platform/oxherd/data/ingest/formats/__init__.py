@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.ingest import checks
 from oxherd.data.ingest.annotations import Annotations
+from oxherd.data.ingest.exif_labels import find_displayed_labels
 from oxherd.data.ingest.formats import coco, cvat, voc, yolo
 from oxherd.data.ingest.source import Source
-from oxherd.data.ingest.turned_photos import find_displayed_labels
 from oxherd.errors import OxherdError
 from oxherd.text import counted
 
@@ -22,7 +22,7 @@ def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotatio
     annotations = Annotations(source, settings)
     with _collector_paused():
         READERS[name].read(annotations)
-    if not annotations.images and source.look_above():
+    if not annotations.images and source.include_enclosing_dataset():
         return read_source(source, settings)
     if source.is_labels_only and not source.chosen and not source.image_folder:
         annotations.notes.append(f"The images were found outside {source.name(source.root)}, in the folder around it.")
@@ -36,7 +36,9 @@ def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotatio
 def _format_of(source: Source, settings: DatasetConfig) -> str:
     names = list(READERS) if settings.format == "auto" else [settings.format]
     found = {name: file for name in names if (file := READERS[name].recognise(source))}
-    if not found and source.look_above():  # YOLO's files are known by the images that they are named after
+    if (
+        not found and source.include_enclosing_dataset()
+    ):  # YOLO's files are known by the images that they are named after
         return _format_of(source, settings)
     if not found:
         kinds = "COCO JSON, Pascal VOC XML, YOLO text or CVAT XML" if len(names) > 1 else settings.format.upper()

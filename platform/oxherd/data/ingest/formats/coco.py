@@ -6,8 +6,16 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from oxherd.data.ingest.annotations import CROWD_ATTRIBUTES, Annotations, Box, Row, enclosing_box, is_set, turned_box
-from oxherd.data.ingest.image_index import SPLITS, Layout
+from oxherd.data.ingest.annotations import (
+    CROWD_ATTRIBUTES,
+    Annotations,
+    Box,
+    Row,
+    box_around_rotated,
+    enclosing_box,
+    is_set,
+)
+from oxherd.data.ingest.image_index import SPLITS, ImageIndex
 from oxherd.data.ingest.source import Source
 from oxherd.errors import OxherdError
 
@@ -32,14 +40,14 @@ def recognise(source: Source) -> str | None:
 
 
 def read(annotations: Annotations) -> None:
-    source, layout = annotations.source, Layout(annotations.source)
-    splits = layout.splits_of_label_files(_coco_files(source))
+    source, image_index = annotations.source, ImageIndex(annotations.source)
+    splits = image_index.splits_of_label_files(_coco_files(source))
     if others := [source.name(file) for file in _other_tasks(source)]:
         annotations.notes.append(f"Boxes come from the instances files, so these were left out: {', '.join(others)}.")
     refusals = []
     for file in sorted(splits, key=lambda file: (*SPLITS, None).index(splits[file])):  # train's class order leads
         try:
-            _read_file(file, splits[file], layout, annotations)
+            _read_file(file, splits[file], image_index, annotations)
         except _NoBoxesError as refusal:
             refusals.append(refusal)
             annotations.notes.append(f"{source.name(file)} holds no boxes and was left out.")
@@ -75,7 +83,7 @@ def _other_tasks(source: Source) -> list[str]:
     return [f"{folder}/{name}" for folder, name in files if folder in with_instances and name.startswith(_OTHER_TASKS)]
 
 
-def _read_file(file: str, split: str | None, layout: Layout, annotations: Annotations) -> None:
+def _read_file(file: str, split: str | None, image_index: ImageIndex, annotations: Annotations) -> None:
     name = annotations.source.name(file)
     document = _parse(annotations.source, file)
     entries: list[_Annotation] = document.get("annotations") or []
@@ -95,11 +103,11 @@ def _read_file(file: str, split: str | None, layout: Layout, annotations: Annota
                 annotations.problems.add("shape_to_box", f"{name}: {images[image_id]['file_name']}")
     # Label Studio records the size of the stored pixels, and shows the labeller the photo after its EXIF turn.
     as_displayed = "label studio" in str(document.get("info")).lower()
-    found = layout.find_each([(image["file_name"], split) for image in images.values()], file)
+    found = image_index.find_each([(image["file_name"], split) for image in images.values()], file)
     for (image_id, image), matches in zip(images.items(), found, strict=True):
         if path := annotations.only_match(matches, f"{image['file_name']} (in {name})", split):
             size, number = (image.get("width"), image.get("height")), image_id if isinstance(image_id, int) else None
-            its_split, its_rows = split or layout.split_of(path), rows.pop(image_id, [])
+            its_split, its_rows = split or image_index.split_of(path), rows.pop(image_id, [])
             annotations.add(path, file, its_split, its_rows, size, image_id=number, as_displayed=as_displayed)
 
 
@@ -132,12 +140,12 @@ def _compact(entry: dict[str, Any]) -> Any:
     attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}  # CVAT's
     box = _box(entry)
     # CVAT writes a rotated box as it was before the turn. The box of a mask or a polygon is already around it.
-    turned = turned_box(box, attributes.get("rotation")) if box and not entry.get("segmentation") else None
+    upright = box_around_rotated(box, attributes.get("rotation")) if box and not entry.get("segmentation") else None
     return (
         _identifier(entry["image_id"]),
         _identifier(entry["category_id"]),
-        turned or box,
-        bool(turned) or not entry.get("bbox"),
+        upright or box,
+        bool(upright) or not entry.get("bbox"),
         _is_crowd(entry, attributes),
         is_set(entry.get("ignore") or entry.get("difficult") or attributes.get("difficult")),
         _area(entry),

@@ -5,9 +5,17 @@ import posixpath
 import re
 from xml.etree.ElementTree import Element
 
-from oxherd.data.ingest.annotations import CROWD_ATTRIBUTES, Annotations, Box, Row, enclosing_box, is_set, turned_box
+from oxherd.data.ingest.annotations import (
+    CROWD_ATTRIBUTES,
+    Annotations,
+    Box,
+    Row,
+    box_around_rotated,
+    enclosing_box,
+    is_set,
+)
 from oxherd.data.ingest.formats.xml_text import parse_xml, root_tag
-from oxherd.data.ingest.image_index import Layout, stem
+from oxherd.data.ingest.image_index import ImageIndex, stem
 from oxherd.data.ingest.source import Source
 from oxherd.data.ingest.split_names import split_in
 from oxherd.errors import OxherdError
@@ -21,8 +29,8 @@ def recognise(source: Source) -> str | None:
 
 
 def read(annotations: Annotations) -> None:
-    source, layout = annotations.source, Layout(annotations.source)
-    splits = layout.splits_of_label_files(_cvat_files(source))
+    source, image_index = annotations.source, ImageIndex(annotations.source)
+    splits = image_index.splits_of_label_files(_cvat_files(source))
     for file, content in source.read_each(list(splits), MAX_XML_BYTES):
         root, name = parse_xml(content, file), source.name(file)
         if root.find("track") is not None:
@@ -35,12 +43,14 @@ def read(annotations: Annotations) -> None:
         images = [(image, image.get("subset", file_subset)) for image in root.iterfind("image")]
         # A project's export keeps each subset's images in a folder of that name.
         wanted = [(posixpath.join(subset, i.get("name", "")), split_in(subset) or splits[file]) for i, subset in images]
-        for (image, _), (reference, split), matches in zip(images, wanted, layout.find_each(wanted, file), strict=True):
+        for (image, _), (reference, split), matches in zip(
+            images, wanted, image_index.find_each(wanted, file), strict=True
+        ):
             if path := annotations.only_match(matches, f"{reference} (in {name})", split):
                 rows = _rows(image, f"{name}: {reference}", annotations)
                 size, number = (image.get("width"), image.get("height")), image.get("id", "")
                 image_id = int(number) if number.isdecimal() else None
-                annotations.add(path, file, split or layout.split_of(path), rows, size, image_id=image_id)
+                annotations.add(path, file, split or image_index.split_of(path), rows, size, image_id=image_id)
 
 
 def _cvat_files(source: Source) -> list[str]:
@@ -91,5 +101,5 @@ def _box(shape: Element) -> tuple[Box, bool]:
         reach_x, reach_y = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
         return (x - reach_x, y - reach_y, x + reach_x, y + reach_y), False
     x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-    turned = turned_box((x1, y1, x2, y2), float(shape.get("rotation", 0)))
-    return turned or (x1, y1, x2, y2), not turned
+    upright = box_around_rotated((x1, y1, x2, y2), float(shape.get("rotation", 0)))
+    return upright or (x1, y1, x2, y2), not upright

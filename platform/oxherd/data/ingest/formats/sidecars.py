@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oxherd.data.images.suffixes import UNREAD_IMAGE_SUFFIXES
 from oxherd.data.ingest.annotations import Annotations, Row
-from oxherd.data.ingest.image_index import Layout, dataset_folder
+from oxherd.data.ingest.image_index import ImageIndex, dataset_folder
 from oxherd.data.ingest.source import is_within
 from oxherd.errors import OxherdError
 from oxherd.text import counted
@@ -24,9 +24,9 @@ class Sidecar(NamedTuple):
 class Sidecars:
     """Collects label files and split lists in any order, then pairs them with images."""
 
-    def __init__(self, annotations: Annotations, layout: Layout, relative: bool) -> None:
+    def __init__(self, annotations: Annotations, image_index: ImageIndex, relative: bool) -> None:
         self.annotations = annotations
-        self.layout = layout
+        self.image_index = image_index
         self.listed: defaultdict[str, list[str]] = defaultdict(list)
         """By image, the splits that list it."""
         self._relative = relative
@@ -40,16 +40,16 @@ class Sidecars:
         """If the user named one folder of label files, those beside it are other versions or other splits."""
         source = self.annotations.source
         inside = [file for file in files if is_within(file, source.root)]
-        if not source.is_labels_only or not any(self.layout.has_stem(file[:-4]) for file in inside):
+        if not source.is_labels_only or not any(self.image_index.has_stem(file[:-4]) for file in inside):
             return files
         for file in set(files).difference(inside):
-            matches = self.layout.find(posixpath.basename(file)[:-4], file, self.layout.split_of(file))
+            matches = self.image_index.find(posixpath.basename(file)[:-4], file, self.image_index.split_of(file))
             self._labelled_elsewhere.update(matches)
         return inside
 
     def attach(self, sidecar: Sidecar, matches: list[str]) -> None:
         file = str(sidecar.file)
-        name, split = self.annotations.source.name(file), self.layout.split_of(file)
+        name, split = self.annotations.source.name(file), self.image_index.split_of(file)
         if matches and matches[0].lower().endswith(UNREAD_IMAGE_SUFFIXES):
             self._unread[matches[0]] = split
         elif image := self.annotations.only_match(matches, name, split, "orphan_labels"):
@@ -60,28 +60,28 @@ class Sidecars:
         else:
             self._unusable.update(matches)
 
-    def give_up(self, file: str, matches: list[str], cause: str) -> None:
+    def mark_unreadable(self, file: str, matches: list[str], cause: str) -> None:
         """An image whose labels cannot be read must not be trained on as background."""
         self._unusable.update(matches)
         self.annotations.reported.update(matches)
-        self.annotations.lost[self.layout.split_of(file) or "train"].add("unreadable_labels", cause)
+        self.annotations.lost[self.image_index.split_of(file) or "train"].add("unreadable_labels", cause)
 
     def finish(self, in_scope: Callable[[str], bool] = lambda image: True) -> None:
         """`in_scope` tells this dataset's images from those of others in the same source."""
         annotations, source = self.annotations, self.annotations.source
         listed_splits = {split for splits in self.listed.values() for split in splits}
         expecting_labels = self._folders_expecting_labels()
-        for folder, count in sorted(Counter(map(posixpath.dirname, self.layout.masks)).items()):
+        for folder, count in sorted(Counter(map(posixpath.dirname, self.image_index.masks)).items()):
             annotations.notes.append(f"{source.name(folder)} was left out, as {counted(count, 'segmentation mask')}.")
-        annotations.reported |= self.layout.masks
+        annotations.reported |= self.image_index.masks
         for photo, its_split in self._unread.items():
-            annotations.lose_unread(photo, its_split)
-        unusable = self._unusable | self.layout.masks | self._labelled_elsewhere.difference(self._labels)
+            annotations.report_unread_photo(photo, its_split)
+        unusable = self._unusable | self.image_index.masks | self._labelled_elsewhere.difference(self._labels)
         unlabelled: list[tuple[str, str | None]] = []
         for image in source.images():
             if image in unusable:
                 continue
-            if self._is_spare_copy(image):
+            if self._is_redundant_copy(image):
                 annotations.leave_out("repeated_image", image)
                 continue
             splits: list[str | None] = list(self.listed.get(image, ()))
@@ -101,7 +101,7 @@ class Sidecars:
                     unlabelled.append((image, split))
         self._add_unlabelled(unlabelled)
 
-    def _is_spare_copy(self, image: str) -> bool:
+    def _is_redundant_copy(self, image: str) -> bool:
         copies = self._copies.get(image)
         if not copies or image in self.listed:
             return False
@@ -110,11 +110,11 @@ class Sidecars:
     def _split_by_folders(self, image: str) -> str | None:
         """One folder of images may go with labels/train and labels/val."""
         paths = [image, *(str(sidecar.file) for sidecar in self._labels.get(image, ()))]
-        return next(filter(None, map(self.layout.split_of, paths)), None)
+        return next(filter(None, map(self.image_index.split_of, paths)), None)
 
     def _folders_expecting_labels(self) -> set[str]:
         """Those with a labelled image, and those of a train or val split beside them whose labels are all missing."""
-        split_of = {posixpath.dirname(image): self.layout.split_of(image) for image in self.layout.images}
+        split_of = {posixpath.dirname(image): self.image_index.split_of(image) for image in self.image_index.images}
         labelled = {posixpath.dirname(image) for image in self._labels}
         forgotten = {"train", "val"} - {split_of.get(folder) or "train" for folder in labelled}
         datasets = set(map(dataset_folder, labelled))

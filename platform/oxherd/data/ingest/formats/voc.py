@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
-from oxherd.data.ingest.annotations import Annotations, Row, enclosing_box, is_set, turned_box
+from oxherd.data.ingest.annotations import Annotations, Row, box_around_rotated, enclosing_box, is_set
 from oxherd.data.ingest.formats.sidecars import Sidecar, Sidecars
 from oxherd.data.ingest.formats.xml_text import BrokenXmlError, parse_xml, root_tag
-from oxherd.data.ingest.image_index import Layout, stem
+from oxherd.data.ingest.image_index import ImageIndex, stem
 from oxherd.data.ingest.source import Source, text_lines
 from oxherd.data.ingest.split_names import split_in
 
@@ -23,25 +23,25 @@ def recognise(source: Source) -> str | None:
 
 
 def read(annotations: Annotations) -> None:
-    source, layout = annotations.source, Layout(annotations.source)
-    sidecars = Sidecars(annotations, layout, relative=False)
+    source, image_index = annotations.source, ImageIndex(annotations.source)
+    sidecars = Sidecars(annotations, image_index, relative=False)
     files = source.with_suffix(".xml")
     own_stems = {stem(file[:-4]) for file in files}
     for file, content in source.read_each(sidecars.chosen_among(files)):
-        matches = layout.find(posixpath.basename(file)[:-4], file, layout.split_of(file))
+        matches = image_index.find(posixpath.basename(file)[:-4], file, image_index.split_of(file))
         if not matches and root_tag(content.replace(b"\0", b"")) != "annotation":
             continue
         try:
             root = parse_xml(content, source.name(file))
         except BrokenXmlError as error:
-            sidecars.give_up(file, matches, str(error))
+            sidecars.mark_unreadable(file, matches, str(error))
             continue
         if root.tag != "annotation":
             continue
         # The XML file's own name comes first, because <filename> goes stale when files are renamed.
         written = root.findtext("filename") or root.findtext("path") or ""
         if len(matches) != 1 and (stem(written) == stem(file[:-4]) or stem(written) not in own_stems):
-            matches = layout.find(written, file, layout.split_of(file)) or matches
+            matches = image_index.find(written, file, image_index.split_of(file)) or matches
         size = root.findtext("size/width"), root.findtext("size/height")
         sidecars.attach(Sidecar(file, _rows(root, source.name(file), annotations), size), matches)
     _read_image_sets(sidecars, own_stems)
@@ -57,8 +57,10 @@ def _rows(root: Element, name: str, annotations: Annotations) -> list[Row]:
         try:
             if item.find("bndbox") is not None:
                 x1, y1, x2, y2 = (_number(item.findtext(f"bndbox/{side}")) for side in ("xmin", "ymin", "xmax", "ymax"))
-                if turned := turned_box((x1, y1, x2, y2), item.findtext("attributes/*[name='rotation']/value")):
-                    x1, y1, x2, y2 = turned
+                if upright := box_around_rotated(
+                    (x1, y1, x2, y2), item.findtext("attributes/*[name='rotation']/value")
+                ):
+                    x1, y1, x2, y2 = upright
                     annotations.problems.add("shape_to_box", name)
             else:
                 points = item.iterfind("polygon//*")
@@ -103,11 +105,11 @@ def _read_image_sets(sidecars: Sidecars, xml_stems: set[str]) -> None:
             if not line or line.startswith("#"):
                 continue
             # A line may go on with a presence flag or with the XML file's path.
-            entry = line if sidecars.layout.has_stem(line) else re.sub(r"(\s+(-?[01]|\S+\.xml)|\.xml)$", "", line)
+            entry = line if sidecars.image_index.has_stem(line) else re.sub(r"(\s+(-?[01]|\S+\.xml)|\.xml)$", "", line)
             if (key := (posixpath.dirname(file), list_name, entry)) in seen:
                 continue
             seen.add(key)
-            matches = sidecars.layout.find(entry, anchor, split)
+            matches = sidecars.image_index.find(entry, anchor, split)
             if not matches and stem(entry) in xml_stems:
                 continue  # already counted as orphan labels
             if image := annotations.only_match(matches, f"{entry} (in {source.name(file)})", split):

@@ -31,7 +31,7 @@ class NotLabelsError(Exception):
     pass
 
 
-class _OpenRow(NamedTuple):
+class _AmbiguousRow(NamedTuple):
     """A row that reads both as a polygon and as a pose. It stands in `rows` as the polygon."""
 
     rows: list[Row]
@@ -51,7 +51,7 @@ class YoloRows:
         self._reading = "keypoints" if setting == "auto" and has_kpt_shape else setting
         # Each by the number of values in a row, which is the same for all the poses of one skeleton.
         self._pose_lengths: set[int] = set()
-        self._open: defaultdict[int, list[_OpenRow]] = defaultdict(list)
+        self._ambiguous: defaultdict[int, list[_AmbiguousRow]] = defaultdict(list)
         self._samples: defaultdict[int, set[tuple[float, ...]]] = defaultdict(set)
 
     def read(self, file: str, content: bytes) -> list[Row]:
@@ -79,17 +79,17 @@ class YoloRows:
             if label is None:
                 problems.add("unknown_class", f"{name}, line {number}: class {class_number:g}")
             elif len(values) > 4:
-                self._add_open_row(rows, values, f"{name}, line {number}")
+                self._add_ambiguous_row(rows, values, f"{name}, line {number}")
                 rows.append((*enclosing_box(values), label, False, False, 0.0))
             else:
                 rows.append((*_centred_box(values), label, False, False, 0.0))
         return rows
 
     def finish(self) -> None:
-        unflagged_lengths = {length for length, rows in self._open.items() if not all(row.flagged for row in rows)}
-        for length, open_rows in self._open.items():
+        unflagged_lengths = {length for length, rows in self._ambiguous.items() if not all(row.flagged for row in rows)}
+        for length, ambiguous_rows in self._ambiguous.items():
             are_poses = self._reading == "auto" and self._are_poses(length, unflagged_lengths)
-            for rows, position, place, pose_box, flagged in open_rows:
+            for rows, position, place, pose_box, flagged in ambiguous_rows:
                 if are_poses and flagged:
                     rows[position] = (*pose_box, *rows[position][4:])
                 else:
@@ -111,14 +111,15 @@ class YoloRows:
             numbers = numbers[:5]
         return numbers if len(numbers) >= 5 and len(numbers) % 2 and math.isfinite(sum(numbers)) else []
 
-    def _add_open_row(self, rows: list[Row], values: list[float], place: str) -> None:
-        self._open[len(values)].append(_OpenRow(rows, len(rows), place, _centred_box(values), _have_flags(values[4:])))
+    def _add_ambiguous_row(self, rows: list[Row], values: list[float], place: str) -> None:
+        row = _AmbiguousRow(rows, len(rows), place, _centred_box(values), _have_visibility_flags(values[4:]))
+        self._ambiguous[len(values)].append(row)
         if len(self._samples[len(values)]) < SAMPLE_ROWS:
             self._samples[len(values)].add(tuple(values))
 
     def _are_poses(self, length: int, unflagged_lengths: set[int]) -> bool:
-        open_rows, sample = self._open[length], np.array(list(self._samples[length]))
-        if length in self._pose_lengths and sum(row.flagged for row in open_rows) >= len(open_rows) / 2:
+        ambiguous_rows, sample = self._ambiguous[length], np.array(list(self._samples[length]))
+        if length in self._pose_lengths and sum(row.flagged for row in ambiguous_rows) >= len(ambiguous_rows) / 2:
             return True
         if unflagged_lengths - {length} or _are_parallelograms(sample):  # only polygons vary in length without flags
             return False
@@ -126,8 +127,8 @@ class YoloRows:
             return True
         if any(_fit_poses(sample, step).mean() >= 0.8 for step in (2, 3) if (length - 4) % step == 0):
             raise OxherdError(
-                f"The YOLO rows in {self._annotations.source.location}, such as {open_rows[0].place}, can be read as "
-                "polygons or as poses (a box and its keypoints), and the two give different boxes. Pass "
+                f"The YOLO rows in {self._annotations.source.location}, such as {ambiguous_rows[0].place}, can be "
+                "read as polygons or as poses (a box and its keypoints), and the two give different boxes. Pass "
                 "--dataset.yolo-rows polygons or --dataset.yolo-rows keypoints, or give kpt_shape in the YAML file."
             )
         return False
@@ -138,14 +139,14 @@ def _centred_box(values: Sequence[float]) -> Box:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
-def _have_flags(keypoints: list[float]) -> bool:
+def _have_visibility_flags(keypoints: list[float]) -> bool:
     """Threes of x, y and a visibility of 0, 1 or 2."""
     return len(keypoints) % 3 == 0 and set(keypoints[2::3]) <= {0, 1, 2}
 
 
 def _can_only_be_keypoints(values: list[float]) -> bool:
     is_unseen = len(values) > 3 and not any(values)
-    return _have_flags(values) and (2 in values[2::3] or len(values) % 2 == 1 or is_unseen)
+    return _have_visibility_flags(values) and (2 in values[2::3] or len(values) % 2 == 1 or is_unseen)
 
 
 def _are_parallelograms(rows: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Every verb, as a command and as a Python call that has its imports behind it, on a small input and a tenfold one."""
+"""Every command, from the shell and as a Python call after its imports, on a small input and a tenfold one."""
 
 import argparse
 import sys
@@ -37,22 +37,24 @@ def calls(data: Path, folder: Path, size: str) -> dict[str, Call]:
     }
 
 
-def as_command(verb: str, call: Call) -> None:
-    Command([sys.executable, "-m", "oxherd", *verb.split(), *map(str, call[1]), *flags(call[2]), "--json"]).result()
+def from_shell(command: str, call: Call) -> None:
+    Command([sys.executable, "-m", "oxherd", *command.split(), *map(str, call[1]), *flags(call[2]), "--json"]).result()
 
 
-def as_python(verb: str, call: Call) -> None:
+def from_python(command: str, call: Call) -> None:
     reduce(getattr, call[0].split("."), oxherd)(*call[1], **call[2])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skip", nargs="*", default=[], help="verbs to leave out; the others need prepare and train")
+    parser.add_argument(
+        "--skip", nargs="*", default=[], help="commands to leave out; the others need prepare and train"
+    )
     skipped = parser.parse_args().skip
     for name in oxherd.__all__:
         getattr(oxherd, name)
 
-    ways: dict[str, Callable[[str, Call], None]] = {"CLI": as_command, "Python": as_python}
+    ways: dict[str, Callable[[str, Call], None]] = {"CLI": from_shell, "Python": from_python}
     seconds: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch, console.capture():
         for (size, images), model in zip(SIZES.items(), ("nano", "s"), strict=True):
@@ -60,15 +62,15 @@ def main() -> None:
             info = ModelInfo(size=model, classes=("a",), category_ids=(0,), image_size=416)
             save_model(Model(info, YOLOX(model, 1).state_dict()), Path(scratch, size))
             for way, run in ways.items():
-                for verb, call in calls(data, Path(scratch, size + way), size).items():
-                    if verb not in skipped:
+                for command, call in calls(data, Path(scratch, size + way), size).items():
+                    if command not in skipped:
                         start = time.perf_counter()
-                        run(verb, call)
-                        seconds[verb].append(time.perf_counter() - start)
+                        run(command, call)
+                        seconds[command].append(time.perf_counter() - start)
 
     print(f"{'Seconds':<16}" + "".join(f"{f'{size}, {way}':>15}" for size in SIZES for way in ways))
-    for verb, values in seconds.items():
-        print(f"{verb:<16}" + "".join(f"{value:>15.1f}" for value in values))
+    for command, values in seconds.items():
+        print(f"{command:<16}" + "".join(f"{value:>15.1f}" for value in values))
 
 
 if __name__ == "__main__":

@@ -18,21 +18,21 @@ def find_displayed_labels(annotations: Annotations) -> None:
         if image.recorded_size and len(image.rows) and not image.as_displayed:
             by_fit[image.fits(image.recorded_size), image.fits(image.recorded_size[::-1])].append(image)
     only_stored, only_displayed = by_fit[True, False], by_fit[False, True]
-    displayed = _turned(only_displayed)
-    if displayed and len(displayed) > len(_turned(only_stored)):
+    displayed = _with_quarter_rotation(only_displayed)
+    if displayed and len(displayed) > len(_with_quarter_rotation(only_stored)):
         displayed += by_fit[True, True] + by_fit[False, False]
     for image in displayed:
         image.as_displayed = True
 
 
-def _turned(images: list[LabelledImage]) -> list[LabelledImage]:
+def _with_quarter_rotation(images: list[LabelledImage]) -> list[LabelledImage]:
     """Those with a quarter turn in their EXIF block and the size of their stored pixels on record."""
-    turned = []
+    rotated = []
     for image, head in zip(images, locations.read_each([image.path for image in images], HEADER_BYTES), strict=True):
         try:
             photo = Image.open(io.BytesIO(head), formats=("JPEG", "PNG", "WEBP", "AVIF"))
             if photo.size == image.recorded_size and photo.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-                turned.append(image)
+                rotated.append(image)
         except Exception:  # it casts no vote, and a damaged image is reported when it is converted
             continue
-    return turned
+    return rotated
