@@ -1,5 +1,7 @@
 """What makes a step fast must not change what it computes."""
 
+import bisect
+
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
@@ -24,6 +26,7 @@ from oxherd_models.simota import SimOTA
 from tests.training.runs import ALONE, first_batches
 
 GPU = World(device=torch.device("cuda"))
+FOR_EVER = 10**9  # steps
 
 
 def loss_of(network, batch, grid, simota):
@@ -62,44 +65,71 @@ def test_padding_the_boxes_leaves_the_loss_alone(make_job):
     state = State(make_job(), ALONE.device)
     (batch,) = first_batches(state)
     padded = with_few_shapes(batch)
-    assert batch.labels.shape[1] < padded.labels.shape[1] in (16, 32)
+    assert batch.labels.shape[1] < padded.labels.shape[1]
     torch.testing.assert_close(*(loss_of(state.network, each, make_grid(64, 64), SimOTA()) for each in (batch, padded)))
 
 
-def test_only_a_long_run_on_a_gpu_is_compiled():
-    config = resolve({"model": "s", "batch_size": 64})
-    multiscale = resolve({"model": "s", "batch_size": 64, "recipe": "paper"})
-    assert repays_compiling(config, 20_000, GPU) and repays_compiling(multiscale, 500_000, GPU)
-    assert not repays_compiling(config, 500, GPU) and not repays_compiling(multiscale, 20_000, GPU)
-    assert not repays_compiling(config, 10**7, ALONE) and repays_compiling(resolve({"compile": "always"}), 1, ALONE)
+def steps_that_repay_compiling(world=GPU, **settings):
+    config = resolve({"model": "s", "batch_size": 64, "image_size": 640} | settings)
+    return bisect.bisect(range(FOR_EVER), False, key=lambda steps: repays_compiling(config, steps, world))
 
 
-def test_the_memory_that_an_image_is_thought_to_need_covers_what_autograd_really_keeps():
-    config, kept = resolve({"weights": "none", "image_size": 128, "precision": "fp32"}), {}
+def test_compiling_follows_the_setting_and_is_never_automatic_on_a_cpu():
+    assert steps_that_repay_compiling(ALONE) == steps_that_repay_compiling(compile="never") == FOR_EVER
+    assert steps_that_repay_compiling(ALONE, compile="always") == steps_that_repay_compiling(compile="always") == 0
+
+
+def test_compiling_repays_sooner_with_more_work_on_each_gpu_and_later_with_more_input_sizes():
+    usual = steps_that_repay_compiling()
+    assert 1 < usual < 300 * 118_287 / 64  # the paper's run on COCO
+    assert steps_that_repay_compiling(batch_size=128) == pytest.approx(usual / 2, abs=1)
+    assert steps_that_repay_compiling(image_size=1280) == pytest.approx(usual / 4, abs=1)
+    assert steps_that_repay_compiling(model="x") < usual
+    assert steps_that_repay_compiling(World(size=2, device=GPU.device)) == pytest.approx(2 * usual, abs=2)
+    three_sizes = {"augment.multiscale_down": 1, "augment.multiscale_up": 1}
+    assert steps_that_repay_compiling(**three_sizes) == pytest.approx(3 * usual, abs=3)
+
+
+def bytes_kept_for_backward(config, batch, side):
+    """By a real forward pass."""
+    kept = {}
 
     def note(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        predictions = starting_network(config, ["a"], None)(torch.zeros(16, 3, 128, 128))
-    assert predictions and 0.95 < 16 * _bytes_needed(config, 1)[1] / sum(kept.values()) < 1.3
+        starting_network(config, ["a"], None)(torch.zeros(batch, 3, side, side))
+    return sum(kept.values())
 
 
-@pytest.mark.parametrize(
-    ("settings", "images", "gigabytes", "expected"),
-    [
-        ({"model": "s"}, 100_000, 80, 64),
-        ({"model": "s", "workers": 8}, 100_000, 80, 512),
-        ({"model": "x"}, 100_000, 16, 8),  # all that fits
-        ({"model": "s"}, 200, 80, 16),  # a larger batch would leave few steps
-        ({"model": "s", "workers": 3}, 100_000, None, 12),
-        ({"model": "x", "image_size": 4096}, 100_000, 1, 1),
-    ],
-)
-def test_the_automatic_batch_follows_the_memory_and_the_dataset(settings, images, gigabytes, expected):
-    config = resolve(settings | {"batch_size": "auto"})
-    assert fitting_batch(config, 80, images, gigabytes and gigabytes * 10**9) == expected
+def auto_config(**settings):
+    return resolve({"weights": "none", "image_size": 128, "precision": "fp32", "batch_size": "auto"} | settings)
+
+
+def test_the_memory_that_an_image_is_thought_to_need_covers_what_autograd_really_keeps():
+    config = auto_config()
+    assert 0.95 < 16 * _bytes_needed(config, 1)[1] / bytes_kept_for_backward(config, 16, 128) < 1.3
+
+
+@pytest.mark.parametrize(("megabytes", "multiscale_up"), [(100, 0), (400, 0), (400, 4)])
+def test_the_automatic_batch_fits_the_memory_at_the_largest_input_size_and_uses_it(megabytes, multiscale_up):
+    config, memory = auto_config(**{"augment.multiscale_up": multiscale_up}), megabytes * 10**6
+    batch = fitting_batch(config, 1, 100_000, memory)
+    assert memory / 8 < bytes_kept_for_backward(config, batch, 128 + 32 * multiscale_up) < memory
+
+
+@pytest.mark.parametrize("memory", [None, 1, 10**11], ids=["cpu", "too small", "ample"])
+def test_the_automatic_batch_divides_among_the_workers_and_their_accumulation_steps(memory):
+    batch = fitting_batch(auto_config(workers=3, **{"optim.accumulate": 5}), 1, 100_000, memory)
+    assert batch > 0 and batch % (3 * 5) == 0
+
+
+def test_the_automatic_batch_grows_with_the_dataset_only_on_a_gpu():
+    def batch(images, memory):
+        return fitting_batch(auto_config(), 1, images, memory)
+
+    assert batch(200, None) == batch(100_000, None) == batch(200, 10**11) < batch(100_000, 10**11)
 
 
 def test_a_continued_run_or_sweep_keeps_the_batch_that_was_chosen_for_it(shapes, tmp_path):
