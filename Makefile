@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -58,8 +58,11 @@ bench-sweep: $(INSTALLED)
 bench-overhead: $(INSTALLED)
 	$(BIN)/python -m benchmarks.overhead $(FLAGS)
 
-bench-verbs: $(INSTALLED)
-	$(BIN)/python -m benchmarks.verbs $(FLAGS)
+bench-commands: $(INSTALLED)
+	$(BIN)/python -m benchmarks.command_times $(FLAGS)
+
+bench-start-up: $(INSTALLED)
+	$(BIN)/python -m benchmarks.start_up $(FLAGS)
 
 # Records the versions in .venv as the ones to install from now on. CUDA's packages follow from torch and the platform.
 pin: $(INSTALLED)

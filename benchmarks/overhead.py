@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
 
+    os.environ["RAY_ADDRESS"] = "local"  # so that one worker is under Ray too
     seconds = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         data = ensure_prepared(arguments.data or str(write_photos(Path(scratch, "photos"), 256)), scratch).location

@@ -28,8 +28,8 @@ class Command:
         )
 
     @classmethod
-    def oxherd(cls, verb, settings, **options):
-        return cls([sys.executable, "-m", "oxherd", verb, *flags(settings), "--json"], **options)
+    def oxherd(cls, name, settings, **options):
+        return cls([sys.executable, "-m", "oxherd", name, *flags(settings), "--json"], **options)
 
     @property
     def output(self):

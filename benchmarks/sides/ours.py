@@ -1,6 +1,7 @@
 """Oxherd's loop, without Ray or MLflow."""
 
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,12 @@ from benchmarks.workloads import SIDE, loss_inputs, time_losses
 from oxherd.config.resolve import resolve
 from oxherd.data.dataset import Dataset
 from oxherd.model.megvii import read_megvii_checkpoint
-from oxherd.training.acceleration import tune_process
 from oxherd.training.events import Evaluated, Started, Stepped
 from oxherd.training.feed import training_batches
 from oxherd.training.job import Job
 from oxherd.training.loop import train
-from oxherd.training.schedule import Schedule
+from oxherd.training.placement import Placement
+from oxherd.training.process import tuned_process
 from oxherd.training.state import State
 from oxherd.training.step import Stepper
 from oxherd.training.world import World
@@ -28,15 +29,17 @@ from oxherd_models.grid import make_grid
 from oxherd_models.loss import yolox_loss
 from oxherd_models.simota import SimOTA
 
-SHARED_SETTINGS = ("data", "model", "image_size", "batch_size", "epochs", "weights", "seed", "loader_processes")
+SHARED_SETTINGS = ("data", "model", "image_size", "batch_size", "epochs", "weights", "seed")
+UNTIL_EXIT = ExitStack()
 
 
 def start(setup: Setup, scratch: Path, **settings: Any) -> tuple[State, World]:
     dataset, world = Dataset.open(setup.data), World(device=torch.device(setup.device))
     config = resolve({key: getattr(setup, key) for key in SHARED_SETTINGS} | settings, len(dataset.split("train")))
     pretrained = None if setup.weights == "none" else read_megvii_checkpoint(Path(setup.weights))
-    tune_process(config, world.device)
-    return State(Job(config, dataset, pretrained, str(scratch)), world.device), world
+    UNTIL_EXIT.enter_context(tuned_process(1, world.device))
+    placement = Placement(setup.device, loader_processes=setup.loader_processes)
+    return State(Job(config, dataset, pretrained, str(scratch), placement=placement), world.device), world
 
 
 def accuracy(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
@@ -55,7 +58,7 @@ def accuracy(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
 def bare(setup: Setup, scratch: Path) -> dict[str, float]:
     """A run's loading and steps, and nothing else."""
     state, world = start(setup, scratch)
-    schedule = Schedule(state.job.config, len(state.job.dataset.split("train")))
+    schedule = state.job.schedule
     take_step, batches, began = Stepper(state, world), batches_of(state, world), time.perf_counter()
     for step, batch in enumerate(batches):
         take_step([batch], schedule.lr_scale(step), schedule.is_plain(step))
@@ -87,4 +90,4 @@ def loss(setup: Setup, scratch: Path, rule: str) -> dict[str, float]:
 
 
 def batches_of(state: State, world: World) -> Any:
-    return training_batches(state, Schedule(state.job.config, len(state.job.dataset.split("train"))), world)
+    return training_batches(state, state.job.schedule, world)

@@ -6,39 +6,39 @@ import shlex
 import pytest
 
 from oxherd.cli.flags import split_arguments
-from oxherd.cli.parser import MODELS_VERBS, VERBS, make_parser
+from oxherd.cli.parser import COMMANDS, MODELS_COMMANDS, make_parser
 from oxherd.config.keys import build, fields
 from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.schema import Config
 from tests.first_hour.examples import PAGES, ROOT, blocks
 
-COMMANDS = [
-    *(f"{name} {example}" for name, verb in VERBS.items() for example in verb.examples),
-    *(f"models {name} {example}" for name, verb in MODELS_VERBS.items() for example in verb.examples),
+EXAMPLES = [
+    *(f"{name} {example}" for name, entry in COMMANDS.items() for example in entry.examples),
+    *(f"models {name} {example}" for name, entry in MODELS_COMMANDS.items() for example in entry.examples),
     *(
-        f"{script or verb} {flags}"
+        f"{script or name} {flags}"
         for text in [
             *(block.code for page in PAGES for block in blocks(page)),
             (ROOT / "infra/rayjob.yaml").read_text(),
         ]
-        for verb, script, flags in re.findall(r"(?:^oxherd (\w+)|python pipelines/(\w+)\.py)([^#\n]*)", text, re.M)
+        for name, script, flags in re.findall(r"(?:^oxherd (\w+)|python pipelines/(\w+)\.py)([^#\n]*)", text, re.M)
     ),
 ]
 
 
-@pytest.mark.parametrize("command", sorted(set(COMMANDS)))
+@pytest.mark.parametrize("command", sorted(set(EXAMPLES)))
 def test_every_command_in_the_docs_and_in_help_has_valid_flags(command, monkeypatch):
     monkeypatch.chdir(ROOT)
     words = shlex.split(command)
     given = split_arguments(make_parser(), words)
-    (verb,) = (verb for verb in (VERBS | MODELS_VERBS).values() if verb.run is given["run"])
-    settings = {key: value for key, value in given.items() if key not in ("run", "json", "config", *verb.arguments)}
+    (entry,) = (entry for entry in (COMMANDS | MODELS_COMMANDS).values() if entry.run is given["run"])
+    settings = {key: value for key, value in given.items() if key not in ("run", "json", "config", *entry.arguments)}
     if words[0] == "train":
         assert resolve(chosen_settings(given.get("config"), settings), 100)
     elif words[0] == "tune":
         assert resolve(chosen_for_a_sweep(given.get("config"), settings)[1], 100)
     else:
-        assert build(*verb.schemas, settings)
+        assert build(*entry.schemas, settings)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -35,9 +35,9 @@ def test_an_installed_copy_trains_tunes_and_predicts(source, shapes_source, tmp_
         return json.loads(run(programs / "oxherd", *arguments, "--json", cwd=tmp_path).stdout.splitlines()[-1])
 
     tiny = flags({"data": shapes_source, "weights": "none", "image_size": 64, "epochs": 1})
-    for verb, model in [("train", oxherd("train", *tiny)), ("tune", oxherd("tune", *tiny, "--trials", 2))]:
-        oxherd("predict", model["model"], shapes_source / "val", "--out", verb)
-        assert len((tmp_path / verb / "detections.jsonl").read_text().splitlines()) == 5
+    for command, model in [("train", oxherd("train", *tiny)), ("tune", oxherd("tune", *tiny, "--trials", 2))]:
+        oxherd("predict", model["model"], shapes_source / "val", "--out", command)
+        assert len((tmp_path / command / "detections.jsonl").read_text().splitlines()) == 5
     refusal = run(programs / "oxherd", "export", model["model"], "--out", "a.onnx", cwd=tmp_path, succeeds=False).stderr
     assert "[onnx]" in refusal and "Traceback" not in refusal
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.long
 @pytest.fixture
 def start(services, small, tmp_path):
     environment = os.environ | services.variables | {"HOME": str(tmp_path)}
-    return lambda verb, **settings: Command.oxherd(verb, small | settings, env=environment)
+    return lambda command, **settings: Command.oxherd(command, small | settings, env=environment)
 
 
 def test_a_run_goes_on_through_a_minute_without_mlflow_and_loses_no_metric(services, start):
@@ -37,7 +37,7 @@ def test_what_mlflow_missed_for_good_is_sent_when_the_command_is_repeated(servic
         "train": patience | {"name": "late"},
         "tune": patience | {"trials": 3, "reduction": 1, "concurrency": 1},
     }
-    drivers = [start(verb, **settings) for verb, settings in commands.items()]
+    drivers = [start(command, **settings) for command, settings in commands.items()]
     for driver in drivers:
         driver.wait_for("YOLOX-nano")
     with services.mlflow.down():
@@ -46,7 +46,7 @@ def test_what_mlflow_missed_for_good_is_sent_when_the_command_is_repeated(servic
             assert driver.status() == 1 and "Traceback" not in driver.output and MLFLOW_PASSWORD not in driver.output
     assert "trial 2 finished" in drivers[1].output
 
-    run, sweep = (start(verb, **settings).result() for verb, settings in commands.items())
+    run, sweep = (start(command, **settings).result() for command, settings in commands.items())
     assert run["resumed_from_step"] == 30
     for run_id in [run["run_id"], *(trial["run_id"] for trial in sweep["trials"])]:
         assert logged_steps(services.client, run_id) == every_logged_step(10)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
 
-from oxherd.api.inputs import open_job, with_batch
+from oxherd.api.inputs import open_job
 from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.resolve import resolve
 from oxherd.config.sweep_options import SweepOptions
@@ -16,7 +16,6 @@ from oxherd.training.batch_size import _bytes_needed, fitting_batch
 from oxherd.training.feed import training_batches, with_few_shapes
 from oxherd.training.network import starting_network
 from oxherd.training.run_record import RunRecord
-from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.boxes import Targets
@@ -53,7 +52,7 @@ def test_a_compiled_run_has_a_graph_for_each_shape_and_not_for_each_step(make_jo
     state = State(make_job(epochs=3, **{"augment.plain_epochs": 0}), ALONE.device)
     stepper, batches = (
         step.Stepper(state, ALONE, compiled=True),
-        list(training_batches(state, Schedule(state.job.config, 24), ALONE)),
+        list(training_batches(state, state.job.schedule, ALONE)),
     )
     for number, batch in enumerate(batches):
         stepper([batch], 1 / (1 + number), plain=False)
@@ -70,7 +69,7 @@ def test_padding_the_boxes_leaves_the_loss_alone(make_job):
 
 
 def steps_that_repay_compiling(world=GPU, **settings):
-    config = resolve({"model": "s", "batch_size": 64, "image_size": 640} | settings)
+    config = resolve({"model": "s", "batch_size": 64, "image_size": 640} | settings, 1000)
     return bisect.bisect(range(FOR_EVER), False, key=lambda steps: repays_compiling(config, steps, world))
 
 
@@ -104,7 +103,7 @@ def bytes_kept_for_backward(config, batch, side):
 
 
 def auto_config(**settings):
-    return resolve({"weights": "none", "image_size": 128, "precision": "fp32", "batch_size": "auto"} | settings)
+    return resolve({"weights": "none", "image_size": 128, "precision": "fp32", "batch_size": "auto"} | settings, 1000)
 
 
 def test_the_memory_that_an_image_is_thought_to_need_covers_what_autograd_really_keeps():
@@ -134,12 +133,12 @@ def test_the_automatic_batch_grows_with_the_dataset_only_on_a_gpu():
 
 def test_a_continued_run_or_sweep_keeps_the_batch_that_was_chosen_for_it(shapes, tmp_path):
     chosen = {"data": shapes.location, "weights": "none", "batch_size": "auto", "storage": tmp_path}
-    job = open_job(chosen | {"workers": 3})
-    assert with_batch(chosen, job)["batch_size"] == 12
-    RunRecord(settings={"batch_size": 48}, fingerprint="").save(job.folder)
-    assert with_batch(chosen, job)["batch_size"] == 48
+    job = open_job(chosen | {"workers": 3, "name": "x"})
+    assert job.config.batch_size == 12
+    RunRecord(settings={"batch_size": 48}, fingerprint=shapes.fingerprint).save(job.folder)
+    assert open_job(chosen | {"name": "x"}).config.batch_size == 48
 
     first = open_sweep_inputs(chosen | {"workers": 3}, SweepOptions())
     RunRecord(settings=first.identity, fingerprint="").save(first.baseline.folder)
     again = open_sweep_inputs(chosen, SweepOptions())
-    assert again.identity == first.identity and again.job({}).config.batch_size == 12
+    assert again.baseline.folder == first.baseline.folder and again.job({}).config.batch_size == 12

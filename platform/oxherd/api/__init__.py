@@ -1,1 +1,1 @@
-"""One module for each verb. The command line and `import oxherd` both come here."""
+"""One module for each command. The command line and `import oxherd` both come here."""

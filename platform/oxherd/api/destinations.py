@@ -1,4 +1,4 @@
-"""Where the verbs write their results."""
+"""Where the commands write their results."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The settings of the verbs other than train."""
+"""The settings of the commands other than train."""
 
 from typing import Annotated, Literal
 

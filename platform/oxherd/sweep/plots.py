@@ -54,7 +54,7 @@ def importance(importances: dict[str, float], trials: Sequence[Trial]) -> bytes:
     if importances:
         axes.bar_label(axes.barh(list(importances), list(importances.values())), fmt="%.2f", padding=3)
         count = sum(bool(trial.curve) for trial in trials)
-        caveat = ": too few to rely on" * (count < TRIALS_FOR_A_SETTING * len(importances))
+        caveat = ": too few to rely on" if count < TRIALS_FOR_A_SETTING * len(importances) else ""
         axes.set_xlabel(f"importance (PED-ANOVA), from {count} trials{caveat}")
         axes.set_title("What set the best third apart, at the first evaluation")
         axes.margins(x=0.1)

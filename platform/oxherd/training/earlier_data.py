@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
-from oxherd.data.ingest.preparation import open_each, prepared_under
+from oxherd.data.ingest.preparation import open_prepared, prepared_under
 from oxherd.data.store.manifest import FORMAT_VERSION
 from oxherd.notices import notify
 from oxherd.storage.folders import Storage
@@ -21,7 +21,7 @@ def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
         yield from prepared_under(storage.datasets)
         for _, record in records_in(storage.runs, storage.sweeps):
             if record.fingerprint == fingerprint:
-                yield from open_each([str(record.settings.get("data"))])
+                yield from open_prepared([str(record.settings.get("data"))])
 
     return next((dataset for dataset in candidates() if dataset.fingerprint == fingerprint), None)
 

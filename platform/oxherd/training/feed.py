@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import Batch, load_batches
 from oxherd.data.sampling.order import SampleOrder
-from oxherd.data.store.image_cache import DecodedImages
+from oxherd.data.store.image_cache import ImageCache
 from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
@@ -20,7 +20,7 @@ FEWEST_BOX_SLOTS = 16
 def training_batches(state: State, schedule: Schedule, world: World) -> Iterator[Batch]:
     """This worker's passes, from the state's step to the end of the run."""
     config, dataset = state.job.config, state.job.dataset
-    decoded = DecodedImages.if_it_fits(dataset, config.image_size, config.image_cache)
+    decoded = ImageCache.if_it_fits(dataset, config.image_size, config.image_cache)
     order = SampleOrder(dataset.split("train"), config.seed)
     steps = range(state.progress.steps, schedule.steps)
     batches = load_batches(

@@ -29,7 +29,7 @@ def train_as(job: Job, world: World, stops_after: Callable[[Event], bool]) -> Ge
     others, loaders = set(multiprocessing.active_children()), set[BaseProcess]()
     try:
         with (
-            _tuned_process(job.placement.threads, world.device),
+            tuned_process(job.placement.threads, world.device),
             closing(train(State(job, world.device), world)) as loop,
         ):
             for event in loop:
@@ -53,7 +53,7 @@ def train_as(job: Job, world: World, stops_after: Callable[[Event], bool]) -> Ge
 
 
 @contextmanager
-def _tuned_process(threads: int, device: torch.device) -> Iterator[None]:
+def tuned_process(threads: int, device: torch.device) -> Iterator[None]:
     """The process may be the caller's, so its settings are put back."""
     before = torch.get_num_threads(), cv2.getNumThreads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(threads)

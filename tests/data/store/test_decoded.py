@@ -14,16 +14,15 @@ from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import BatchRequest, load_batches
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store import image_cache as decoded
-from oxherd.data.store.image_cache import DecodedImages
+from oxherd.data.store.image_cache import ImageCache
 from oxherd.data.store.shards import Record
-from oxherd.storage import locations
 from tests.data.builders import Photo, encode, prepared, write_coco
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cache is a Linux memfd")
 
 
 def new_cache(limit=2**30):
-    cache = DecodedImages(uuid.uuid4().hex, 128, limit)
+    cache = ImageCache(uuid.uuid4().hex, 128, limit)
     decoded._open(cache.name)
     return cache
 
@@ -53,7 +52,7 @@ def test_an_unrelated_process_finds_the_same_cache(shapes):
     cache.decode(record)
     code = f"""
 from types import SimpleNamespace
-from oxherd.data.store.image_cache import DecodedImages
+from oxherd.data.store.image_cache import ImageCache
 print({cache}.decode(SimpleNamespace(row=5)).sum())"""
     assert int(subprocess.check_output([sys.executable, "-c", code])) == record.decode_shrunk(128).sum()
 
@@ -66,27 +65,17 @@ def test_a_large_png_is_kept_shrunk_and_apart_for_each_image_size_and_pixel_rang
     dataset = prepared(write_coco(tmp_path / "source", {"train": [photo("a.png", 0)], "val": [photo("b.png", 1)]}))
     record = dataset.split("train")[0]
     for image_size in (64, 128):
-        cache = DecodedImages.if_it_fits(dataset, image_size, 0.25)
+        cache = ImageCache.if_it_fits(dataset, image_size, 0.25)
         for _ in range(2):
             np.testing.assert_array_equal(cache.decode(record), record.decode_shrunk(image_size))
         assert 0 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 3 * image_size**2
     other_range = Dataset.open(dataset.location, DatasetConfig(pixel_range=(0, 4095)))
-    assert DecodedImages.if_it_fits(other_range, 128, 0.25).name != cache.name
+    assert ImageCache.if_it_fits(other_range, 128, 0.25).name != cache.name
 
 
 def test_it_is_off_unless_the_dataset_fits_and_never_passes_its_limit(shapes):
-    assert DecodedImages.if_it_fits(shapes, 64, 0.25) is not None
-    assert DecodedImages.if_it_fits(shapes, 64, 0) is DecodedImages.if_it_fits(shapes, 4096, 0.001) is None
+    assert ImageCache.if_it_fits(shapes, 64, 0.25) is not None
+    assert ImageCache.if_it_fits(shapes, 64, 0) is ImageCache.if_it_fits(shapes, 4096, 0.001) is None
     cache = new_cache(limit=300_000)
     torch.testing.assert_close(batches(shapes, cache), batches(shapes, None), rtol=0, atol=0)
     assert 200_000 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 300_000 + 4096
-
-
-@pytest.mark.parametrize(
-    ("line", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")]
-)
-def test_the_memory_limit_of_a_job_or_container_counts(tmp_path, line, file):
-    locations.write(tmp_path / "proc/self/cgroup", line.encode())
-    locations.write(tmp_path / "sys/fs/cgroup/job/step/memory.max", b"max\n")
-    locations.write(tmp_path / "sys/fs/cgroup" / file, b"1000\n")
-    assert decoded._memory(tmp_path) == 1000

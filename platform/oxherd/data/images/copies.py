@@ -14,6 +14,7 @@ Pairs = NDArray[np.int64]  # [pairs, 2], of indices
 # size moves the sketch by up to 2, and other photos are 25 or more away.
 SKETCH_WITH_SAME_BOXES, SKETCH_WITH_OTHER_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE = 7, 3, 2, 1
 NEIGHBOURS = 16  # looked at for each image
+LARGEST_EXACT_SEARCH = 4096  # points
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 
@@ -60,17 +61,37 @@ def sharing_a_key(first: Sequence[Hashable], second: Sequence[Hashable]) -> Pair
 
 
 def neighbours(first: np.ndarray, second: np.ndarray) -> Pairs:
-    """Each point of `first`, with the nearest of `second` that differ from it by less than 1 in every coordinate."""
+    """Each point of `first`, with the nearest of `second` that differ from it by less than 1 in every coordinate.
+
+    Finding the very nearest in a dense cluster, such as a fixed camera's frames, means comparing with all of it. So in
+    a large set, a point that has enough neighbours in a thin sample of `second` takes those.
+    """
     if not len(first) or not len(second):
         return np.empty((0, 2), int)
+    found, pending = np.empty((len(first), NEIGHBOURS), int), np.arange(len(first))
+    for stride in _sample_strides(len(second)):
+        found[pending] = stride * _nearest(first[pending], second[::stride], len(second) <= LARGEST_EXACT_SEARCH)
+        pending = pending[found[pending, -1] >= len(second)]
+    rows, ranks = np.nonzero(found < len(second))
+    return np.column_stack([rows, found[rows, ranks]])
+
+
+def _sample_strides(count: int) -> list[int]:
+    """From the thinnest sample to the whole set."""
+    if count <= LARGEST_EXACT_SEARCH:
+        return [1]
+    return [*(stride for stride in (4096, 1024, 256, 64, 16) if count // stride >= 4 * NEIGHBOURS), 1]
+
+
+def _nearest(first: np.ndarray, second: np.ndarray, is_small: bool) -> NDArray[np.int64]:
+    """[first, NEIGHBOURS]: indices into `second`, or its length where there are no more."""
     from scipy.spatial import KDTree  # slow to import, and prediction does without it
 
     # Equal points are looked up once. A tree cannot divide them, so each would be compared with all the others.
-    as_bytes = np.ascontiguousarray(first).view(f"V{first[0].nbytes}").ravel()
+    as_bytes = np.ascontiguousarray(first).view(f"V{second[0].nbytes}").ravel()
     _, distinct, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
-    found = KDTree(second).query(first[distinct], NEIGHBOURS, p=np.inf, distance_upper_bound=1)[1][inverse]
-    rows, ranks = np.nonzero(found < len(second))
-    return np.column_stack([rows, found[rows, ranks]])
+    tree = KDTree(second, balanced_tree=is_small)  # medians divide a fixed camera's frames badly: most are alike
+    return np.asarray(tree.query(first[distinct], NEIGHBOURS, p=np.inf, distance_upper_bound=1)[1][inverse])
 
 
 def groups_of(count: int, pairs: Pairs) -> NDArray[np.int64]:

@@ -44,7 +44,7 @@ def prepare(
         destination.require_same_source(out, _source_key(files))
     source_format, annotations = read_source(files, settings)
     with destination.locked(out):
-        earlier = partial(_earlier_splits, open_each([out]), settings)
+        earlier = partial(_earlier_splits, open_prepared([out]), settings)
         Build(source_format, _source_key(files), annotations, out, earlier, progress, parallel).run()
     return Dataset.open(out, settings)
 
@@ -89,10 +89,10 @@ def ensure_prepared(
 
 
 def prepared_under(cache_root: str) -> Iterator[Dataset]:
-    yield from open_each(f"{cache_root}/{name}" for name in locations.contents_of(cache_root))
+    yield from open_prepared(f"{cache_root}/{name}" for name in locations.contents_of(cache_root))
 
 
-def open_each(folders: Iterable[str]) -> Iterator[Dataset]:
+def open_prepared(folders: Iterable[str]) -> Iterator[Dataset]:
     """Those that are whole prepared datasets."""
     for folder in folders:
         try:

@@ -18,7 +18,7 @@ from oxherd.data.images.decoding import GREY
 from oxherd.data.images.resizing import fitted_size
 from oxherd.data.sampling.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
 from oxherd.data.sampling.order import SampleOrder
-from oxherd.data.store.image_cache import DecodedImages
+from oxherd.data.store.image_cache import ImageCache
 from oxherd_models.boxes import IGNORED
 
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
@@ -43,7 +43,7 @@ class Augmenter:
     settings: AugmentConfig
     seed: int
     image_size: int  # the nominal one: large images are shrunk to it, whatever the size of the step
-    decoded: DecodedImages | None = None
+    decoded: ImageCache | None = None
 
     def canvas_shape(self, side: int) -> tuple[int, int]:
         return trimmed_shape(self.order.split.frame, side) if self.settings.trim else (side, side)

@@ -11,11 +11,10 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
-from pathlib import Path
 
 import numpy as np
-import psutil
 
+from oxherd import machine
 from oxherd.data.dataset import Dataset
 from oxherd.data.store.memory_file import shared_memory_file
 from oxherd.data.store.shards import Record
@@ -25,14 +24,14 @@ HEADER = struct.Struct("<?3xII4x")  # ready, height, width
 
 
 @dataclass(frozen=True)
-class DecodedImages:
+class ImageCache:
     name: str
     image_size: int  # larger images are shrunk to it
     limit: int  # bytes. Once it is reached, further images are decoded each time
 
     @classmethod
-    def if_it_fits(cls, dataset: Dataset, image_size: int, share_of_memory: float) -> "DecodedImages | None":
-        limit = int(share_of_memory * _memory()) if sys.platform == "linux" else 0
+    def if_it_fits(cls, dataset: Dataset, image_size: int, share_of_memory: float) -> "ImageCache | None":
+        limit = int(share_of_memory * machine.memory()) if sys.platform == "linux" else 0
         if len(dataset.split("train")) * 3 * image_size**2 > limit:
             return None
         cache = cls(f"oxherd-{dataset.fingerprint}-{image_size}-{dataset.settings.pixel_range}", image_size, limit)
@@ -60,15 +59,3 @@ class DecodedImages:
 @functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
 def _open(name: str) -> FileIO:
     return shared_memory_file(name)
-
-
-def _memory(root: Path = Path("/")) -> int:
-    """The machine's, or less under a container, Slurm or systemd: the limit of this control group or one above it."""
-    limits = [psutil.virtual_memory().total]
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        for folder in (Path(group), *Path(group).parents):
-            for file in ("memory.max", "memory.limit_in_bytes"):  # versions 2 and 1
-                with suppress(OSError, ValueError):  # "max" is no limit
-                    limits.append(int(Path(f"{root}/sys/fs/cgroup/{controllers}{folder}", file).read_bytes()))
-    return min(limits)
