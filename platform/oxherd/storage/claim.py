@@ -12,7 +12,7 @@ from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
 HEARTBEAT_SECONDS = 2.0
-SILENT_BEATS = 8  # after which a lease's holder counts as dead
+SILENT_BEATS = 8  # with no answer to a knock, after which a lease's holder counts as dead
 
 StillHeld = Callable[[], None]  # raises if another driver has taken the folder over
 
@@ -39,25 +39,28 @@ def _in_use(folder: str) -> OxherdError:
 
 
 class _Lease:
-    """S3 has no locks. The holder keeps changing a file, and a newcomer watches it, so no two clocks are compared.
+    """S3 has no locks. A newcomer writes a knock, and a live holder answers by changing the lease, so no two clocks
+    are compared. Otherwise the holder only reads, as a versioned bucket keeps every write.
 
     Of two that start together, the last to write keeps the folder, and the other sees that at its next beat.
     """
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._file, self._token = folder, f"{folder}/.lease", uuid.uuid4().hex
+        self._folder, self._token = folder, uuid.uuid4().hex
+        self._file, self._knock_file = f"{folder}/.lease", f"{folder}/.knock"
         self._released, self._lost = threading.Event(), False
         self._heart = threading.Thread(target=self._keep, daemon=True)
 
     def __enter__(self) -> "_Lease":
-        if seen := self._read():
+        if seen := _read(self._file):
+            locations.write(self._knock_file, self._token.encode())
             for _ in range(SILENT_BEATS):
                 time.sleep(HEARTBEAT_SECONDS)
-                if not (now := self._read()):
+                if not (now := _read(self._file)):
                     break
                 if now != seen:
                     raise _in_use(self._folder)
-        self._beat()
+        self._renew()
         self._heart.start()
         return self
 
@@ -70,19 +73,25 @@ class _Lease:
             raise _in_use(self._folder)
 
     def _keep(self) -> None:
+        answered = self._token  # the last knock; its own needs no answer
         while not self._lost:
             released = self._released.wait(HEARTBEAT_SECONDS)
             with suppress(OxherdError):  # during an outage, nobody else can take the lease either
-                self._lost = not (self._read() or self._token).startswith(self._token)
-                if released and not self._lost:
+                lease, knock = _read(self._file), _read(self._knock_file)
+                if lease and not lease.startswith(self._token):
+                    self._lost = True
+                elif released:
+                    locations.remove(self._knock_file)
                     locations.remove(self._file)
-                elif not self._lost:
-                    self._beat()
+                elif not lease or knock not in ("", answered):
+                    self._renew()
+                    answered = knock
             if released:
                 return
 
-    def _beat(self) -> None:
+    def _renew(self) -> None:
         locations.write(self._file, f"{self._token} {time.time()}".encode())
 
-    def _read(self) -> str:
-        return next(locations.read_each([self._file])).decode()
+
+def _read(file: str) -> str:
+    return next(locations.read_each([file])).decode()

@@ -13,7 +13,7 @@ from typing import Any
 
 from oxherd.errors import OxherdError, StorageFailure, Unavailable
 from oxherd.storage.retries import retried
-from oxherd.storage.transient import may_pass
+from oxherd.storage.transient import is_storage_error, may_pass
 
 S3 = "s3://"
 ADVICE: dict[int | None, str] = {
@@ -72,7 +72,7 @@ def explained(action: str, location: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aiohttp")):
+        if not is_storage_error(error):
             raise
         cause = (
             "it does not exist" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error

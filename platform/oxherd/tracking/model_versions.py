@@ -5,9 +5,12 @@ import io
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import mlflow
+from mlflow.entities.model_registry import ModelVersionSearch
+from mlflow.exceptions import MlflowException
 
 from oxherd.errors import OxherdError
 from oxherd.tracking.store import Store, all_pages
@@ -34,33 +37,46 @@ class Version:
         return f"models:/{self.name}/{self.version}"
 
 
+def require_registry(store: Store, name: str) -> None:
+    """Refuses before training what `register_model` could not do after it."""
+    with store.as_default():
+        scheme = mlflow.get_registry_uri().partition(":")[0]
+    if scheme == "uc":
+        raise OxherdError(
+            "The open-source Unity Catalog has no aliases. Unset MLFLOW_REGISTRY_URI, or drop --register."
+        )
+    if scheme == "databricks-uc" and name.count(".") != 2:
+        raise OxherdError(f"Unity Catalog needs a name in three parts. Pass --register CATALOG.SCHEMA.{name}.")
+
+
 def register_model(store: Store, run_id: str, model_uri: str, name: str, info: "ModelInfo") -> str:
     """Returns the version's URI. A run is registered once under a name, however often this is called."""
     client = store.client
     with store.errors(f"register {name}"), store.as_default():
-        versions = [found for found in client.search_model_versions(f"run_id = '{run_id}'") if found.name == name]
+        versions = [found for found in _search(store, name) if found.run_id == run_id]
         with contextlib.redirect_stderr(io.StringIO()):  # it announces itself there, whatever the log level
-            registered = versions[0] if versions else mlflow.register_model(model_uri, name)
+            registered = _with_tags(store, versions[0]) if versions else mlflow.register_model(model_uri, name)
         number = str(registered.version)
         if not registered.tags:  # they come after the alias, which a repeated call must leave where users have put it
             champion = _aliases(store, name).get(CHAMPION, number)
             client.set_registered_model_alias(name, CHAMPION if champion == number else CHALLENGER, number)
-            metrics = {key: info.metrics[key] for key in TAGGED_METRICS if key in info.metrics}
-            for key, value in (info.lineage | metrics).items():
+        metrics = {key: info.metrics[key] for key in TAGGED_METRICS if key in info.metrics}
+        for key, value in (info.lineage | metrics).items():
+            if key not in registered.tags:
                 client.set_model_version_tag(name, number, key, value)
         return f"models:/{name}/{number}"
 
 
 def list_versions(store: Store, name: str | None = None) -> list[Version]:
     with store.errors("list the registered models"):
-        # A name is the user's text, so it is never put into a filter.
-        everything = list(all_pages(store.client.search_model_versions))
-        found = [version for version in everything if name in (None, version.name)]
-        if name and not found:
-            known = ", ".join(sorted({version.name for version in everything})[:10]) or "none"
+        versions = []
+        for each in [name] if name else _names(store):
+            if found := _search(store, each):
+                aliases = _aliases(store, each)
+                versions += [_version(_with_tags(store, version), aliases) for version in found]
+        if name and not versions:
+            known = ", ".join(_names(store)[:10]) or "none"
             raise OxherdError(f"No model is registered as {name} in {store.shown_uri}. Registered: {known}.")
-        aliases = {each: _aliases(store, each) for each in {version.name for version in found}}
-    versions = [_version(version, aliases[version.name]) for version in found]
     return sorted(versions, key=lambda version: (version.name, version.version))
 
 
@@ -91,6 +107,27 @@ def make_champion(store: Store, version: Version) -> None:
 def training_settings(store: Store, version: Version) -> dict[str, str]:
     with store.errors(f"find the run of {version.uri}"):
         return dict(store.client.get_run(version.run_id).data.params) if version.run_id else {}
+
+
+def _names(store: Store) -> list[str]:
+    return sorted(model.name for model in all_pages(store.client.search_registered_models))
+
+
+def _search(store: Store, name: str) -> list[Any]:
+    """By name alone, which is all that Unity Catalog accepts."""
+    if "'" in name or "\\" in name:  # MLflow's filters have no way to escape these
+        return [version for version in all_pages(store.client.search_model_versions) if version.name == name]
+    try:
+        return list(all_pages(partial(store.client.search_model_versions, f"name = '{name}'")))
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
+            raise
+        return []
+
+
+def _with_tags(store: Store, found: Any) -> Any:
+    """Unity Catalog's search results have none."""
+    return store.client.get_model_version(found.name, found.version) if isinstance(found, ModelVersionSearch) else found
 
 
 def _aliases(store: Store, name: str) -> dict[str, str]:

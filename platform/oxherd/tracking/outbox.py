@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from oxherd.errors import OxherdError, Unavailable
+from oxherd.tracking.store import AccessDenied
 
 T = TypeVar("T")
 
@@ -25,7 +26,9 @@ class Outbox:
         threading.Thread(target=self._send, daemon=True).start()  # an executor's thread would delay the exit
 
     def put(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
-        """The call must be safe to repeat."""
+        """The call must be safe to repeat. Raises if access was denied, which would lose all the rest."""
+        if isinstance(self._refusal, AccessDenied):
+            self._raise_refusal()
         result: Future[T] = Future()
         self._calls.put((partial(call, *arguments), result))
         return result
@@ -46,13 +49,16 @@ class Outbox:
                     f"{self.outage or 'MLflow is slow to answer.'} The results are safe in the storage: repeat the "
                     "command, with the same --name, to send them."
                 )
-        refusal, self._refusal = self._refusal, None
-        if refusal:
-            raise refusal
+        self._raise_refusal()
 
     def close(self) -> None:
         self._closed.set()
         self._calls.put(None)
+
+    def _raise_refusal(self) -> None:
+        refusal, self._refusal = self._refusal, None
+        if refusal:
+            raise refusal
 
     def _send(self) -> None:
         for call, result in iter(self._calls.get, None):
@@ -68,7 +74,7 @@ class Outbox:
             self.outage = error
             self._closed.wait(SECONDS_BETWEEN_TRIES)
         except Exception as error:
-            self._refusal = self._refusal or error
+            self._refusal = error if isinstance(error, AccessDenied) else self._refusal or error
             result.set_exception(error)
         else:
             if self.outage:

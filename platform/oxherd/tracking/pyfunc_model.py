@@ -13,8 +13,6 @@ from oxherd.model.folder import read_model_folder
 
 
 class DetectorModel(PythonModel):
-    _skip_type_hint_validation = True  # the signature is logged explicitly
-
     def load_context(self, context: PythonModelContext) -> None:
         self._detector = Detector(read_model_folder(context.artifacts["model"]), pick_device("auto"))
 

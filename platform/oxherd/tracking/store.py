@@ -12,20 +12,30 @@ from urllib.parse import quote, unquote
 
 import mlflow
 import requests
+import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.exceptions import RestException
+from mlflow.exceptions import MlflowException, RestException
 
 from oxherd.config.keys import without_secrets
-from oxherd.errors import OxherdError, Unavailable
+from oxherd.errors import OxherdError, StorageFailure, Unavailable
 from oxherd.notices import is_verbose
 from oxherd.storage.folders import Storage, require_lasting
-from oxherd.storage.transient import may_pass
+from oxherd.storage.retries import retried
+from oxherd.storage.transient import http_reply, is_storage_error, may_pass, untrusted_certificate
 from oxherd.tracking.relocation import relocate_artifacts
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
-LIBRARIES = ("mlflow", "boto3", "botocore", "sqlalchemy", "sqlite3", "urllib3")  # whose errors are the store's
+DRIVER_PACKAGES: dict[str | None, str] = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary"}
+DENIALS = {
+    401: "Check the credentials: MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+    403: "Check the credentials and their permissions, and the server's --allowed-hosts",
+}
+
+
+class AccessDenied(StorageFailure):
+    """MLflow, or a gateway in front of it, will take nothing more with these credentials."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Store:
     def database_file(self) -> Path | None:
         return _sqlite_file(self.uri)
 
+    @retried
     def experiment_id(self, name: str) -> str:
         with self.errors(f"open the experiment {name}"), _local_lock(self.storage):
             if experiment := self.client.get_experiment_by_name(name):
@@ -96,10 +107,27 @@ def open_store(storage: Storage, create: bool = False) -> Store:
     # Processes that meet a fresh database together crash in its migrations.
     may_migrate = create or (not users_uri() and os.access(storage.local, os.W_OK))
     with _errors(uri, "open"), _local_lock(storage) if may_migrate else nullcontext(), quiet():
+        if uri.startswith("postgresql"):  # MLflow would try a wrong password for 100 s
+            sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
         client = MlflowClient(uri)
+        if create and uri.startswith(("http:", "https:")):
+            _require_logged_models(client, uri)
         if owner := _owner_of_database(uri, storage):
             relocate_artifacts(owner)
     return Store(storage, uri, client)
+
+
+def _require_logged_models(client: MlflowClient, uri: str) -> None:
+    try:
+        client.search_logged_models(["0"], max_results=1)
+    except MlflowException as error:
+        if error.error_code == "ENDPOINT_NOT_FOUND":
+            raise OxherdError(
+                f"{without_secrets(uri)} cannot store models: it is an MLflow 2 server, or not MLflow's address. "
+                "Upgrade the server to MLflow 3, or correct MLFLOW_TRACKING_URI."
+            ) from None
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":  # a server need not have the default experiment
+            raise
 
 
 def _owner_of_database(uri: str, storage: Storage) -> Storage | None:
@@ -128,16 +156,28 @@ def _errors(uri: str, attempt: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        library = type(error).__module__.partition(".")[0]
-        if library not in LIBRARIES and not isinstance(error, OSError):
+        if not is_storage_error(error) and not isinstance(error, ModuleNotFoundError):
             raise
-        # A server's own answer has a status. MLflow gives one of 500 to its other errors too, whatever their cause.
-        status = error.get_http_status_code() if isinstance(error, RestException) else 0
-        reason = without_secrets(str(error).partition("\n")[0])[:300].rstrip(".")
-        if isinstance(error.__context__, requests.ConnectionError | requests.Timeout):
-            reason = "it does not answer"
-        kind = Unavailable if status >= 500 or may_pass(error) else OxherdError
-        raise kind(f"MLflow at {without_secrets(uri)} could not {attempt}: {reason}.") from None
+        problem = f"MLflow at {without_secrets(uri)} could not {attempt}: {_reason(error)}."
+        if advice := DENIALS.get(getattr(http_reply(error), "status_code", 0)):
+            raise AccessDenied(f"{problem} {advice}.") from None
+        raise (Unavailable if may_pass(error) else OxherdError)(problem) from None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        package = DRIVER_PACKAGES.get(error.name, error.name)
+        return f"its driver, {error.name}, is missing. Install the Python package {package}"
+    if untrusted_certificate(error):
+        return "its TLS certificate is not trusted. Name the authority's file in MLFLOW_TRACKING_SERVER_CERT_PATH"
+    if isinstance(error.__context__, requests.ConnectionError | requests.Timeout):
+        return "it does not answer"
+    if isinstance(error.__context__, requests.exceptions.RetryError):
+        return f"it sent {error.__context__.args[0].reason}"  # "too many 502 error responses"
+    is_mlflows_own = isinstance(error, RestException) and "error_code" in error.json
+    if (reply := http_reply(error)) is not None and not is_mlflows_own:
+        return "it sent a web page, such as a login" if reply.ok else f"it answered {reply.status_code} {reply.reason}"
+    return str(without_secrets(str(error).partition("\n")[0]))[:300].rstrip(".")
 
 
 @contextmanager
