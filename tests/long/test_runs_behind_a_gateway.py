@@ -10,26 +10,19 @@ import oxherd
 from tests.commands import logged_steps
 from tests.gateway import gateway_to, in_json, page
 from tests.long.conftest import every_logged_step
-from tests.servers import mlflow_server
+from tests.tracking.conftest import server  # noqa: F401
 
 pytestmark = pytest.mark.long
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mlflow")
-    with mlflow_server(folder, f"sqlite:///{folder}/server.db", str(folder / "artifacts")) as server:
-        yield server
-
-
 @pytest.fixture
-def gateway(server, monkeypatch):
+def gateway(server, monkeypatch):  # noqa: F811
     with gateway_to(server.address) as gateway:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", gateway.uri)
         yield gateway
 
 
-def test_half_a_minute_of_outage_in_training_and_again_in_publishing_loses_nothing(server, gateway, small, tmp_path):
+def test_half_a_minute_of_outage_in_training_and_again_in_publishing_loses_nothing(gateway, small, tmp_path):
     replies = itertools.cycle([page(502), page(503), in_json(429)])
     starts, ends_at = ["metrics/get-history", "artifacts/MLmodel"], 0
 
@@ -43,7 +36,7 @@ def test_half_a_minute_of_outage_in_training_and_again_in_publishing_loses_nothi
     gateway.refuse = refuse
     run = oxherd.train(**small, epochs=10, storage=tmp_path, register="shapes")
 
-    client = MlflowClient(server.uri)
+    client = MlflowClient(gateway.uri)
     assert not starts and client.get_run(run.run_id).info.status == "FINISHED"
     assert logged_steps(client, run.run_id) == every_logged_step(10)
     assert [version.run_id for version in client.search_model_versions("name = 'shapes'")] == [run.run_id]

@@ -1,9 +1,10 @@
-"""What is waited for and what is not, on a real S3 server."""
+"""Failures and leases on a real S3 server."""
 
 import logging
 import subprocess
 import sys
 
+import boto3
 import pytest
 import torch
 
@@ -13,12 +14,12 @@ from oxherd.data.ingest.preparation import prepare
 from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import BatchRequest, load_batches
 from oxherd.data.sampling.order import SampleOrder
-from oxherd.errors import StorageFailure, Unavailable
+from oxherd.errors import OxherdError, StorageFailure, Unavailable
 from oxherd.notices import LOGGER
-from oxherd.storage import locations
+from oxherd.storage import claim, locations
 from oxherd.storage.retries import waiting_out_outages
 from tests.gateway import gateway_to, page, self_signed
-from tests.s3_server import s3_bucket, s3_server  # noqa: F401
+from tests.s3_server import new_bucket, s3_bucket, s3_server  # noqa: F401
 from tests.servers import free_ports, wait_until
 
 pytestmark = pytest.mark.slow
@@ -58,6 +59,30 @@ def test_a_wrong_key_is_no_outage(bucket, s3_server, monkeypatch):  # noqa: F811
 def test_an_untrusted_certificate_is_no_outage(bucket, s3_server, tmp_path, monkeypatch):  # noqa: F811
     with gateway_to(s3_server.address, self_signed(tmp_path / "gateway.pem")) as gateway:
         assert kind_of_failure(bucket, gateway.uri, monkeypatch) is StorageFailure
+
+
+def test_on_a_versioned_bucket_the_holder_writes_only_to_answer_a_newcomer(s3_server, monkeypatch):  # noqa: F811
+    bucket = new_bucket()
+    monkeypatch.setattr(claim, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(claim, "SILENT_BEATS", 1000)
+    s3, name, folder = boto3.client("s3"), locations.name_of(bucket), f"{bucket}/train/a"
+    s3.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+    reads, read_each = [], locations.read_each
+    monkeypatch.setattr(locations, "read_each", lambda files: reads.append(files) or read_each(files))
+
+    def versions_after_some_beats():
+        reads.clear()
+        wait_until(lambda: len(reads) > 10)
+        return len(s3.list_object_versions(Bucket=name)["Versions"])
+
+    with claim.claim(folder) as still_held:
+        assert versions_after_some_beats() == 1
+        for versions in (3, 5):  # a knock and its answer each time
+            with pytest.raises(OxherdError, match="another process"), claim.claim(folder):
+                pass
+            assert versions_after_some_beats() == versions
+        still_held()
+    assert not locations.exists(f"{folder}/.lease") and not locations.exists(f"{folder}/.knock")
 
 
 def test_the_loaders_processes_wait_out_an_outage(bucket, s3_server, shapes_source, make_job, tmp_path, monkeypatch):  # noqa: F811
