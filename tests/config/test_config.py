@@ -2,7 +2,6 @@ import pytest
 
 from docs.settings import PAGE, settings_page
 from oxherd import OxherdError
-from oxherd.api.destinations import local_path
 from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import make_parser
 from oxherd.config.keys import as_settings, fields, settings_yaml
@@ -10,6 +9,7 @@ from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings, resolve
 from oxherd.config.schema import Config
 from oxherd.storage.folders import Storage
+from oxherd.storage.result_paths import local_path
 from oxherd.tracking.store import open_store
 
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
-from tests.long.two_nodes import HEAD, TwoNodes, make_network, postgres
+from tests.long.two_nodes import HEAD, TwoNodes, make_network
 from tests.s3_server import new_bucket, running_s3
-from tests.servers import mlflow_server
+from tests.servers import mlflow_server, postgres_server
 
 MLFLOW_PASSWORD = "an-mlflow-password"  # the server ignores it; it is in the URI to show that it never leaks
 
@@ -15,9 +15,9 @@ MLFLOW_PASSWORD = "an-mlflow-password"  # the server ignores it; it is in the UR
 def services(tmp_path_factory):
     """S3, and an MLflow server on Postgres with its artifacts there."""
     make_network()
-    with running_s3(HEAD) as s3, postgres() as database:
+    with running_s3(HEAD) as s3, postgres_server() as database:
         bucket = new_bucket()
-        with mlflow_server(tmp_path_factory.mktemp("mlflow"), database, f"{bucket}/mlflow") as mlflow:
+        with mlflow_server(tmp_path_factory.mktemp("mlflow"), database.uri, f"{bucket}/mlflow") as mlflow:
             uri = mlflow.uri.replace("://", f"://someone:{MLFLOW_PASSWORD}@")
             variables = {"MLFLOW_TRACKING_URI": uri, "OXHERD_STORAGE": f"{bucket}/runs"}
             yield SimpleNamespace(

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,7 +19,7 @@ import psutil
 import requests
 
 from tests.commands import Command, flags, training_workers
-from tests.servers import Server, free_ports, wait_until
+from tests.servers import wait_until
 
 HEAD, SECOND = "10.99.0.1", "10.99.0.2"
 DASHBOARD = "http://127.0.0.1:8265"
@@ -48,32 +48,6 @@ def make_network():
     ip("link add cluster type bridge")
     ip(f"address add {HEAD}/24 dev cluster")
     ip("link set cluster up")
-
-
-@contextmanager
-def postgres():
-    """Gives a database's URI. Postgres refuses to run as root."""
-    programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
-    (port,), password = free_ports(1), secrets.token_hex(8)
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name)).chmod(0o777)
-        (folder / "password").write_text(password)
-        create = [
-            programs / "initdb",
-            "-D",
-            "data",
-            "-U",
-            "mlflow",
-            "-A",
-            "scram-sha-256",
-            "--pwfile",
-            "password",
-            "-N",
-        ]
-        subprocess.run(create, cwd=folder, user="nobody", check=True, capture_output=True)
-        serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with Server(serve, ("127.0.0.1", port), folder, user="nobody"):
-            yield f"postgresql+psycopg2://mlflow:{password}@127.0.0.1:{port}/postgres"
 
 
 class TwoNodes:

@@ -11,10 +11,10 @@ from mlflow import MlflowClient
 
 import oxherd
 from oxherd.cluster.connect import connect
+from oxherd.code_version import code_version
 from oxherd.sweep.code_history import code_history, record_start
 from oxherd.sweep.study import Study, Trial
 from oxherd.sweep.summary import leaderboard_csv, other_code_lines
-from oxherd.tracking.code_version import code_version
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from scipy import stats
 
 from oxherd import OxherdError
 from oxherd.config.space import Range
+from oxherd.evaluation.gains import paired_gain
 from oxherd.sweep import plots
-from oxherd.sweep.gains import paired_gain
 from oxherd.sweep.study import Trial
 from oxherd.sweep.summary import leaderboard_csv, summary_lines, winner
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.destinations import local_path, require_free
 from oxherd.api.load import runnable_model
 from oxherd.api.prepare import open_data
 from oxherd.config.command_options import EvaluateOptions
@@ -22,6 +21,7 @@ from oxherd.model.folder import Model
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
+from oxherd.storage.result_paths import local_path, require_free
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
 from oxherd.training.unseen import trained_on, without_seen

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.destinations import local_path, require_free
 from oxherd.api.load import adjusted_model
 from oxherd.config.command_options import ExportOptions
 from oxherd.config.keys import build, flatten
 from oxherd.errors import OxherdError
 from oxherd.model.exporting import to_exported_program, to_megvii, to_onnx, with_nms
 from oxherd.storage import locations
+from oxherd.storage.result_paths import local_path, require_free
 
 SUFFIXES = {"onnx": ".onnx", "pt2": ".pt2", "megvii": ".pth"}
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oxherd.api.destinations import local_path, require_free
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError
 from oxherd.evaluation.metrics import Scores
 from oxherd.storage.folders import Storage
+from oxherd.storage.result_paths import local_path, require_free
 from oxherd.tracking import model_versions as registry
 from oxherd.tracking.model_versions import CHALLENGER, CHAMPION, Version
 from oxherd.tracking.store import Store, open_store

@@ -8,7 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.destinations import local_path, require_free
 from oxherd.api.load import runnable_model
 from oxherd.cluster import has_own_cluster
 from oxherd.config.command_options import PredictOptions
@@ -24,6 +23,7 @@ from oxherd.prediction.media import Media, find_media
 from oxherd.prediction.outputs import COCO_RESULTS, DETECTIONS, SUMMARY, Prediction, counted_into, write_detections
 from oxherd.prediction.predictor import Failure, Found, Predictor
 from oxherd.storage import locations
+from oxherd.storage.result_paths import local_path, require_free
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import printable
 

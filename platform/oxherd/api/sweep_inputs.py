@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from oxherd.api.inputs import Inputs, open_inputs
+from oxherd.api.inputs import gpus_for, open_inputs
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, wants_auto_batch
 from oxherd.config.schema import Config
@@ -15,6 +15,7 @@ from oxherd.config.space import Space, built_in_space, check_space, read_space
 from oxherd.config.sweep_options import SweepOptions
 from oxherd.storage.folders import Storage
 from oxherd.training.job import Job
+from oxherd.training.job_inputs import JobInputs
 from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, read_record, records_in
 
 START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
@@ -25,7 +26,7 @@ class SweepInputs:
     chosen: Settings
     baseline: Job  # its folder is the sweep's
     space: Space
-    starts: dict[tuple[object, ...], Inputs]  # for each model that trials start from
+    starts: dict[tuple[object, ...], JobInputs]  # for each model that trials start from
     identity: Settings  # what must stay the same for the sweep to continue
 
     def job(self, changes: Settings) -> Job:
@@ -68,7 +69,7 @@ def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, na
     # Trials can only be compared on the same images.
     first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
     starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
-    chosen = first.with_batch(chosen, options.gpus_per_trial, workers=1)
+    chosen = first.with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
     baseline = first.job(chosen | {"name": name}, storage.sweep(name))
     inputs = SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
     if given_space:

@@ -14,13 +14,13 @@ from oxherd.cluster.readiness import ready_hardware
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import checked, chosen_for_a_sweep
 from oxherd.config.sweep_options import LASTING_OPTIONS, SweepOptions
+from oxherd.evaluation.gains import Gain
 from oxherd.lifecycle.interrupts import interrupt_as_request
 from oxherd.lifecycle.publish import publish
 from oxherd.lifecycle.session import open_session
 from oxherd.sweep.code_history import recover_history, trials_with_code
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.gains import Gain
 from oxherd.sweep.search import Search, unfinished_trials
 from oxherd.sweep.study import Study, Trial
 from oxherd.sweep.summary import summary_lines, winner

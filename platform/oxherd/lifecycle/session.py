@@ -10,6 +10,7 @@ from oxherd.storage import locations
 from oxherd.storage.claim import StillHeld, claim
 from oxherd.storage.folders import Storage
 from oxherd.storage.retries import waiting_out_outages
+from oxherd.tracking.model_versions import require_registry
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store, open_store
 from oxherd.tracking.tracked_run import create_run, find_run
@@ -43,6 +44,8 @@ class Session:
 def open_session(job: Job, identity: Settings) -> Iterator[Session]:
     """`identity` is what must be the same for the folder's run to continue."""
     store, minutes = open_store(Storage.at(job.config.storage), create=True), job.config.outage_minutes
+    if job.config.register_as:
+        require_registry(store, job.config.register_as)
     with claim(job.folder) as still_held, waiting_out_outages(minutes), closing(Outbox(minutes, notify)) as outbox:
         record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent)
         experiment_id = store.experiment_id(job.config.experiment)

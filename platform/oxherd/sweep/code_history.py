@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from oxherd.code_version import code_version
 from oxherd.storage import locations
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.study import Trial
-from oxherd.tracking.code_version import code_version
 from oxherd.training.job import Job
 
 UNKNOWN_CODE = "unknown"

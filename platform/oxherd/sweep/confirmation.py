@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+from oxherd.code_version import code_version
+from oxherd.evaluation.gains import Gain, paired_gain
 from oxherd.evaluation.metrics import Scores
 from oxherd.sweep.code_history import UNKNOWN_CODE, code_history
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.gains import Gain, paired_gain
 from oxherd.sweep.study import BASELINE
 from oxherd.sweep.trial_run import RunQueue, SweepRun, Turn
-from oxherd.tracking.code_version import code_version
 from oxherd.training.ending import Ending
 
 SPLITS = ("val", "test")

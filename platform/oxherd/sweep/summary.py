@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
+from oxherd.code_version import code_version
 from oxherd.errors import OxherdError
-from oxherd.sweep.gains import CONFIDENCE, Gain
+from oxherd.evaluation.gains import CONFIDENCE, Gain
 from oxherd.sweep.study import BASELINE, Trial
 from oxherd.text import counted
-from oxherd.tracking.code_version import code_version
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from oxherd.config.keys import Settings, settings_yaml
+from oxherd.evaluation.gains import Gain
 from oxherd.storage import locations
 from oxherd.sweep import plots
 from oxherd.sweep.context import Sweep
-from oxherd.sweep.gains import Gain
 from oxherd.sweep.study import BASELINE, Trial
 from oxherd.sweep.summary import leaderboard_csv
 from oxherd.tracking.child_runs import log_results

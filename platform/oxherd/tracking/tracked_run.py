@@ -11,9 +11,10 @@ from mlflow.entities import Dataset as LoggedDataset
 from mlflow.entities import DatasetInput, LifecycleStage, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from oxherd.code_version import code_version, git_commit
 from oxherd.config.keys import Settings, as_settings, settings_yaml, without_secrets
 from oxherd.errors import OxherdError
-from oxherd.tracking.code_version import code_version, git_commit
+from oxherd.storage.retries import retried
 from oxherd.tracking.metric_log import MetricLog
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
@@ -64,8 +65,8 @@ class TrackedRun:
         try:
             yield
         except BaseException as error:
-            self.close("failed" if isinstance(error, Exception) else "paused")
             with suppress(OxherdError):  # it must not hide the error that ended the run
+                self.close("failed" if isinstance(error, Exception) else "paused")
                 self._outbox.drain(SECONDS_FOR_LAST_WORDS)
             raise
         self.close("finished")
@@ -75,6 +76,7 @@ class TrackedRun:
         self._outbox.put(lambda: call(self._store, self._run_id.result(), *arguments))
 
 
+@retried
 def find_run(store: Store, run_ids: Sequence[str]) -> tuple[str | None, bool]:
     """The one of them that this store has, and whether it is finished there."""
     with store.errors("find the run"):
@@ -88,6 +90,7 @@ def find_run(store: Store, run_ids: Sequence[str]) -> tuple[str | None, bool]:
     return None, False
 
 
+@retried
 def create_run(store: Store, experiment_id: str, name: str) -> str:
     with store.errors("start a run"):
         return str(store.client.create_run(experiment_id, run_name=name).info.run_id)
