@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
+.PHONY: demo test test-quick test-cluster test-faults test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-verbs pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train
@@ -22,6 +22,15 @@ test-cluster: $(INSTALLED)
 
 test-faults: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long --ignore tests/long/test_jobs.py $(FLAGS)
+
+# On the path ahead of .venv, the oldest Ray is also the one that the `ray` command and Ray's own processes import.
+test-oldest-ray: OLDEST_RAY = $(shell sed -nE 's/^ *"ray\[.*\]>=([0-9.]+),.*/\1/p' pyproject.toml)
+test-oldest-ray: $(INSTALLED)
+	rm -rf .venv-oldest-ray
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv-oldest-ray ray==$(OLDEST_RAY)
+	OLDEST_RAY=$(OLDEST_RAY) PYTHONPATH="$(CURDIR)/.venv-oldest-ray$${PYTHONPATH:+:$$PYTHONPATH}" $(ISOLATED) $(BIN)/pytest -m "" \
+		tests/cluster/test_ray_version.py tests/end_to_end/test_train.py tests/end_to_end/test_tune.py \
+		tests/long/test_joining.py tests/long/test_jobs.py $(FLAGS)
 
 test-first-hour: $(INSTALLED)
 	$(BIN)/pytest -m long tests/first_hour $(FLAGS)

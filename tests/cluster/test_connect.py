@@ -1,30 +1,20 @@
 import atexit
 import os
+import select
+import socket
 import time
 from contextlib import suppress
 
 import psutil
 import pytest
 import ray
-from ray.train import RunConfig
-from ray.train.torch import TorchTrainer
+import ray.util.state
 
 from oxherd import OxherdError
-from oxherd.cluster.connect import Cluster, connect, spare_idle_helpers
+from oxherd.cluster.connect import connect
 from oxherd.cluster.nodes import ask_nodes, live_nodes
 from tests.commands import assert_all_end
 from tests.servers import wait_until
-
-
-def test_ray_train_starts_only_the_helpers_that_have_work(tmp_path):
-    def left_out(cluster):
-        trainer = TorchTrainer(lambda: None, run_config=RunConfig(storage_path=str(tmp_path)))
-        usual = set(map(type, trainer._create_default_callbacks()))
-        spare_idle_helpers(trainer, cluster)
-        return {kind.__name__ for kind in usual - set(map(type, trainer._create_default_callbacks()))}
-
-    assert left_out(Cluster(None)) == {"DatasetsCallback"}
-    assert left_out(Cluster(tmp_path)) == {"DatasetsCallback", "PlacementGroupCleanerCallback"}
 
 
 @pytest.mark.slow
@@ -48,3 +38,20 @@ def test_a_worker_that_hangs_does_not_outlive_the_embedded_cluster(tmp_path):
     finally:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+@pytest.mark.slow
+def test_the_embedded_cluster_is_out_of_reach_of_our_signals_and_ignores_the_users_api_server(monkeypatch):
+    @ray.remote
+    def ask_api_server():
+        """As Ray Train's placement-group cleaner does."""
+        with suppress(RuntimeError):
+            ray.util.state.list_actors(timeout=1)
+
+    with socket.create_server(("127.0.0.1", 0)) as users_server:
+        monkeypatch.setenv("RAY_API_SERVER_ADDRESS", f"http://127.0.0.1:{users_server.getsockname()[1]}")
+        with connect():
+            ray.get(ask_api_server.remote())
+            (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
+            assert os.getpgid(raylet.pid) != os.getpgid(0)
+        assert select.select([users_server], [], [], 0)[0] == []
