@@ -7,7 +7,7 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2 # EDIT: the region of the bucket and of infra/aws.yaml's stack
-  cache_stopped_nodes: true # `ray down` then stops the head and keeps its disk, which holds MLflow's database
+  cache_stopped_nodes: true # `ray down` then stops the head and keeps its disk
 
 setup_commands:
   # EDIT: the bucket. To use a team's MLflow server, also change its address; the head then starts none.
@@ -16,6 +16,7 @@ setup_commands:
     export OXHERD_STORAGE=s3://YOUR-BUCKET/oxherd
     export MLFLOW_TRACKING_URI=http://127.0.0.1:5000
 
+    export OXHERD_DEVICE=cuda # the default of --device, so that a run waits for a GPU node
     export RAY_JOB_STOP_WAIT_TIME_S=60 # time to save a checkpoint between `ray job stop` and SIGKILL
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
     export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI=
@@ -59,6 +60,7 @@ file_mounts:
   ~/oxherd/models: models
   ~/oxherd/pipelines: pipelines
   ~/oxherd/platform: platform
+  ~/mlflow_backup.py: infra/mlflow_backup.py
   ~/start-mlflow.sh: infra/start-mlflow.sh
 rsync_exclude: [__pycache__]
 head_setup_commands: [] # the default installs boto3 into the system's Python

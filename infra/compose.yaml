@@ -60,10 +60,14 @@ services:
       - python
       - -c
       - |
-        import boto3
+        import boto3, json
         s3 = boto3.resource("s3")
         if s3.Bucket("oxherd") not in s3.buckets.all():
             s3.create_bucket(Bucket="oxherd")
+        lifecycle = json.load(open("lifecycle.json"))
+        lifecycle["Rules"][0]["Filter"] = {"Prefix": ""}  # this whole bucket is Oxherd's
+        s3.BucketLifecycleConfiguration("oxherd").put(LifecycleConfiguration=lifecycle)
+    volumes: ["./lifecycle.json:/app/lifecycle.json:ro"]
     environment: *s3-client
     depends_on:
       s3: { condition: service_healthy }

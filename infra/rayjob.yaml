@@ -27,12 +27,15 @@ spec:
           restartPolicy: Never # the autoscaler expects a pod to be one Ray node for life
           securityContext: &pod-security
             runAsNonRoot: true
+            fsGroup: 1000 # lets the image's user write to the cache's disk
             seccompProfile: { type: RuntimeDefault }
           containers:
             - name: ray
               image: &image registry.example.com/oxherd:YOUR-TAG # EDIT: built from infra/Dockerfile
               envFrom: &environment
                 - secretRef: { name: oxherd } # OXHERD_STORAGE, MLFLOW_TRACKING_URI and the AWS keys
+              env: &variables
+                - { name: OXHERD_DEVICE, value: cuda } # the default of --device, so that a run waits for a GPU node
               securityContext: &container-security
                 allowPrivilegeEscalation: false
                 capabilities: { drop: [ALL] }
@@ -41,9 +44,19 @@ spec:
                 limits: { cpu: "2", memory: 12Gi }
               volumeMounts: &mounts
                 - { name: shared-memory, mountPath: /dev/shm }
+                - { name: cache, mountPath: /home/oxherd/.cache }
           volumes:
             - name: shared-memory
               emptyDir: { medium: Memory, sizeLimit: 4Gi }
+            # Cached shards take up to 50 GB (--dataset.cache-gb), more than a node's own disk. It goes with the pod.
+            - &cache
+              name: cache
+              ephemeral:
+                volumeClaimTemplate:
+                  spec:
+                    storageClassName: gp2 # EDIT: outside EKS
+                    accessModes: [ReadWriteOnce]
+                    resources: { requests: { storage: 64Gi } }
 
     workerGroupSpecs:
       - groupName: gpu
@@ -62,6 +75,7 @@ spec:
               - name: ray
                 image: *image
                 envFrom: *environment
+                env: *variables
                 securityContext: *container-security
                 resources:
                   requests: { cpu: "7", memory: 26Gi, nvidia.com/gpu: "1" }
@@ -71,3 +85,4 @@ spec:
               # Ray's object store takes 30% of the memory here. The loaders' batches and NCCL need room beside it.
               - name: shared-memory
                 emptyDir: { medium: Memory, sizeLimit: 12Gi }
+              - *cache

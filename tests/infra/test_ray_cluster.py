@@ -26,7 +26,7 @@ def resources():
 
 
 class Node:
-    """A home folder with the file mounts and the environment file, in which `ray` and `mlflow` only take notes."""
+    """A home folder with the file mounts and the environment file, in which the programs only take notes."""
 
     def __init__(self, home, cluster):
         self.home = home
@@ -36,6 +36,7 @@ class Node:
             mount.symlink_to((ROOT / local).resolve(strict=True))
         (home / "venv/bin").mkdir(parents=True)
         programs = {"ray": RECORDER, "mlflow": RECORDER, "setsid": '#!/bin/sh\nshift; exec "$@"\n'}
+        programs["python"] = '#!/bin/sh\necho "$2, MLflow $(curl && echo up || echo down)" >> "$HOME/backup.calls"\n'
         programs["curl"] = '#!/bin/sh\ntest -e "$HOME/mlflow.call"\n'
         for name, text in programs.items():
             (home / "venv/bin" / name).write_text(text)
@@ -95,6 +96,7 @@ def test_ray_starts_in_the_checkout_with_what_a_plain_job_needs(cluster, tmp_pat
         assert (tmp_path / ray["FOLDER"] / name).exists(), name
     assert ray["OXHERD_STORAGE"].startswith("s3://")
     assert ray["MLFLOW_TRACKING_URI"].startswith("http")
+    assert ray["OXHERD_DEVICE"] == "cuda"
     assert int(ray["RAY_JOB_STOP_WAIT_TIME_S"]) >= 60
     assert ray["RAY_USAGE_STATS_ENABLED"] == "0"
 
@@ -107,6 +109,14 @@ def test_the_head_serves_the_dashboard_and_mlflow_on_loopback(cluster, tmp_path)
     assert "--host 127.0.0.1 " in mlflow["ARGUMENTS"]
     assert f"--artifacts-destination {mlflow['OXHERD_STORAGE']}/" in mlflow["ARGUMENTS"]
     assert mlflow["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+def test_the_head_restores_mlflows_database_before_it_starts_and_never_under_it(cluster, tmp_path):
+    node = Node(tmp_path, cluster)
+    node.run(cluster["head_start_ray_commands"] * 2)
+    calls = (tmp_path / "backup.calls").read_text().splitlines()
+    assert calls == ["restore, MLflow down", "follow, MLflow up", "follow, MLflow up"]
+    assert (tmp_path / "mlflow_backup.py").is_file()
 
 
 def test_the_head_starts_no_mlflow_when_given_a_teams_server(cluster, tmp_path):

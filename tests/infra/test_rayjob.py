@@ -9,6 +9,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
+from oxherd.config.schema import Config
 from tests.infra.files import ROOT, load
 
 KUBERNETES = "1.33"
@@ -100,6 +101,22 @@ def test_shared_memory_holds_rays_object_store(pods):
         memory = container["resources"]["limits"]["memory"]
         assert folder["medium"] == "Memory"
         assert int(folder["sizeLimit"].removesuffix("Gi")) > 0.3 * int(memory.removesuffix("Gi"))
+
+
+def test_every_pod_has_a_disk_that_holds_the_default_shard_cache(pods):
+    assert "useradd --create-home --uid 1000 oxherd" in (ROOT / "infra/Dockerfile").read_text()
+    for pod in pods:
+        (container,) = pod["containers"]
+        (name,) = [mount["name"] for mount in container["volumeMounts"] if mount["mountPath"] == "/home/oxherd/.cache"]
+        (disk,) = [volume["ephemeral"]["volumeClaimTemplate"] for volume in pod["volumes"] if volume["name"] == name]
+        gibibytes = int(disk["spec"]["resources"]["requests"]["storage"].removesuffix("Gi"))
+        assert gibibytes > Config.model_fields["dataset"].annotation().cache_gb
+        assert pod["securityContext"]["fsGroup"] == 1000
+
+
+def test_a_run_without_flags_asks_for_a_gpu(pods):
+    for pod in pods:
+        assert {"name": "OXHERD_DEVICE", "value": "cuda"} in pod["containers"][0]["env"]
 
 
 def test_a_retry_continues_the_same_run(job):
