@@ -6,7 +6,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -25,6 +25,15 @@ test-faults: $(INSTALLED)
 
 test-autoscaler: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_autoscaler.py $(FLAGS)
+
+# On the path ahead of .venv, the oldest Ray is also the one that the `ray` command and Ray's own processes import.
+test-oldest-ray: OLDEST_RAY = $(shell sed -nE 's/^ *"ray\[.*\]>=([0-9.]+),.*/\1/p' pyproject.toml)
+test-oldest-ray: $(INSTALLED)
+	rm -rf .venv-oldest-ray
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv-oldest-ray ray==$(OLDEST_RAY)
+	OLDEST_RAY=$(OLDEST_RAY) PYTHONPATH="$(CURDIR)/.venv-oldest-ray$${PYTHONPATH:+:$$PYTHONPATH}" $(ISOLATED) $(BIN)/pytest -m "" \
+		tests/cluster/test_ray_version.py tests/end_to_end/test_train.py tests/end_to_end/test_tune.py \
+		tests/long/test_joining.py tests/long/test_jobs.py $(FLAGS)
 
 test-first-hour: $(INSTALLED)
 	$(BIN)/pytest -m long tests/first_hour $(FLAGS)
@@ -69,7 +78,7 @@ pin: $(INSTALLED)
 	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Oxherd needs Python 3.11 or newer: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Oxherd needs Python 3.11 to 3.14: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

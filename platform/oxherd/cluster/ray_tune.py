@@ -11,9 +11,10 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
-from oxherd.cluster.connect import Cluster, environment
+from oxherd.cluster.connect import Cluster
 from oxherd.cluster.mailbox import open_mailbox
 from oxherd.cluster.trial_actor import Report, TrialActor, TrialSpec
+from oxherd.environment import environment
 from oxherd.notices import is_verbose
 from oxherd.training.events import Started
 from oxherd.training.job import Job
