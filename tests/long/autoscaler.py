@@ -18,7 +18,7 @@ from tests.servers import wait_until
 
 SHIPPED = (CHECKOUT / "ray_cluster.yaml").read_text()
 HEAD_ID = "f" * 51 + "0" * 5  # the one that Ray's local provider expects
-ADDRESS, DASHBOARD = "127.0.0.1:6390", "http://127.0.0.1:8290"
+ADDRESS, DASHBOARD = "127.0.0.1:6379", "http://127.0.0.1:8290"  # the local provider knows no other port
 
 
 def shipped_device():
@@ -97,7 +97,7 @@ def autoscaled(worker_resources, most_workers, variables=None, head_cpus=None):
         environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"} | (variables or {})
         autoscaling = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         autoscaling |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), HEAD_ID)
-        start = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--port=6390", "--dashboard-port=8290"]
+        start = ["ray", "start", "--head", "--block", "--disable-usage-stats", "--dashboard-port=8290"]
         start += [f"--num-cpus={cpus}", f"--object-store-memory={2**27}", f"--autoscaling-config={name}/cluster.yaml"]
         with (folder / "head.log").open("w") as log:
             isolated = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *start]
