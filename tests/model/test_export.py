@@ -13,9 +13,10 @@ import torch
 import oxherd
 from oxherd import OxherdError
 from oxherd.api.load import read_model
-from oxherd.model.folder import Model, save_model
+from oxherd.model.folder import Model, ModelInfo, save_model
 from oxherd.model.onnx_model import open_session
 from oxherd.storage import locations
+from oxherd_models.yolox import YOLOX
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -119,6 +120,18 @@ def test_an_export_that_differs_from_its_source_is_not_written(folder, tmp_path,
     with pytest.raises(OxherdError, match=f"its {how} differ"):
         oxherd.export(folder, tmp_path / "m.pth")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_network_that_has_seen_only_faint_grey_images_is_exported(tmp_path):
+    torch.manual_seed(0)
+    network = YOLOX("nano", 1).train()
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    network(114 + 8 * torch.rand(4, 1, 64, 64).expand(-1, 3, -1, -1))
+    info = ModelInfo(size="nano", classes=("deer",), category_ids=(1,), image_size=64)
+    save_model(Model(info, network.state_dict()), tmp_path / "model")
+    assert oxherd.load(oxherd.export(tmp_path / "model", tmp_path / "m.pth").path).info.classes == ("deer",)
 
 
 def test_an_export_with_its_classes_in_another_order_is_not_written(folder, tmp_path, monkeypatch):

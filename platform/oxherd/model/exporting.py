@@ -13,12 +13,13 @@ from oxherd.model.backends import onnx_backend
 from oxherd.model.detector import apply_nms
 from oxherd.model.folder import INFO_FILE, INFO_KEY, Model
 from oxherd.model.onnx_model import IMAGE_INDICES, OnnxModel, require_onnx
-from oxherd_models.decode import Decoded, decode
+from oxherd_models.decode import Decoded, Predictions, decode
 from oxherd_models.grid import make_grid
 
 OPSET = 18
 CHECKED_IMAGES = 3  # not the number that is traced, so that a fixed batch size would show
 TOLERANCE = 2e-3  # of a score, and of a box's longer side
+ROUNDING_MARGIN = 10  # times the distance between the network's own outputs in single and in double precision
 
 # Each cell enters NMS under its best class alone, as it does in `apply_nms`.
 NMS_GRAPH = """
@@ -137,17 +138,28 @@ def _check(model: Model, run: Callable[[Tensor], Sequence[Decoded]]) -> None:
     """Every cell's answer, against the network as it was trained."""
     side = model.info.image_size
     images = _probe(side)
-    predictions = model.network().eval()(images)
-    expected = decode(predictions, make_grid(side, side).cells)
-    found = Decoded(*map(torch.stack, zip(*run(images), strict=True)))
+    network, cells = model.network().eval(), make_grid(side, side).cells
+    predictions, found = network(images), Decoded(*map(torch.stack, zip(*run(images), strict=True)))
+    if not _difference(found, predictions, cells, TOLERANCE):
+        return
+    # A network that has seen only faint or grey images magnifies the probe, and with it its own rounding.
+    exact = network.double()(images.double())
+    rounding = max(float((ours - theirs).abs().max()) for ours, theirs in zip(predictions, exact, strict=True))
+    if how := _difference(found, predictions, cells, max(TOLERANCE, ROUNDING_MARGIN * rounding)):
+        raise _mismatch(how)
+
+
+def _difference(found: Decoded, predictions: Predictions, cells: Tensor, tolerance: float) -> str | None:
+    expected = decode(predictions, cells)
     sizes = (expected.boxes[..., 2:] - expected.boxes[..., :2]).amax(2, keepdim=True)
-    if not ((found.boxes - expected.boxes).abs() <= TOLERANCE * sizes.clamp(min=8)).all():
-        raise _mismatch("its boxes differ")
-    if not torch.allclose(found.scores, expected.scores, rtol=TOLERANCE, atol=1e-6):
-        raise _mismatch("its scores differ")
+    if not ((found.boxes - expected.boxes).abs() <= tolerance * sizes.clamp(min=8)).all():
+        return "its boxes differ"
+    if not torch.allclose(found.scores, expected.scores, rtol=tolerance, atol=1e-6):
+        return "its scores differ"
     chosen = predictions.classes.gather(2, found.classes[..., None])[..., 0]
-    if not (predictions.classes.amax(2) - chosen <= TOLERANCE).all():  # rounding decides between two equal classes
-        raise _mismatch("its classes differ")
+    if not (predictions.classes.amax(2) - chosen <= tolerance).all():  # rounding decides between two equal classes
+        return "its classes differ"
+    return None
 
 
 def _mismatch(how: str) -> OxherdError:
