@@ -3,6 +3,7 @@
 import io
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -58,6 +59,37 @@ def test_hot_pixels_parts_without_data_and_one_faulty_frame_do_not_widen_the_ran
     assert problems(dataset)["flat_image"] == 1 and dataset.manifest.problems["flat_image"].examples[0].startswith(
         "val2017/4"
     )
+
+
+def with_a_gap(values, marker):
+    values[:, 50:] = marker
+    return values
+
+
+def naming_no_data(values, marker):
+    return tiff(with_a_gap(values, marker), extratags=[("GDAL_NODATA", "s", 0, str(marker), True)])
+
+
+GREY_16, COLOUR_16 = frame(3000, 3500, ">u2"), np.dstack([frame(3000, 3500, "u2")] * 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "pixel_range"),
+    [
+        (naming_no_data(frame(3000, 3500, "u2"), 65535), (3000, 3500)),
+        (naming_no_data(frame(290, 300, "f4"), -999), (290, 300)),
+        (tiff(with_a_gap(frame(290, 300, "f4"), 3.4e38)), (290, 300)),
+        (tiff(with_a_gap(frame(-20000, -19000, "i2"), -32768)), (-20000, -19000)),
+        (tiff(GREY_16, photometric="miniswhite", byteorder=">"), (3000, 3500)),
+        (b"P5 64 48 4095\n" + GREY_16.tobytes(), (3000, 3500)),
+        (b"P6\n# a comment\n64 48\n65535\n" + COLOUR_16.astype(">u2").tobytes(), (3000, 3500)),
+        (cv2.imencode(".jp2", COLOUR_16, [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000])[1].tobytes(), (3000, 3500)),
+    ],
+    ids=["named gap", "named float gap", "largest float", "signed", "white is zero", "PGM", "PPM", "JPEG 2000"],
+)
+def test_the_range_is_that_of_the_values_which_the_file_measures(tmp_path, content, pixel_range):
+    dataset = dataset_of(tmp_path, [content])
+    assert (dataset.pixel_range, greys(dataset, GROUND), greys(dataset, OBJECT)) == (pixel_range, [0], [255])
 
 
 def test_the_setting_overrides_the_range_even_of_a_prepared_dataset(tmp_path):

@@ -8,7 +8,9 @@ import numpy as np
 Range = tuple[float, float]
 
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
-NO_DATA_BELOW = -9998  # maps mark their empty parts with -9999, or with the lowest number that the type holds
+# Maps mark their empty parts with -9999, or with a number at an end of what the type holds.
+NO_DATA_BELOW, NO_DATA_ABOVE = -9998, 1e30
+NO_DATA_IN_16_BITS = (-32768, -32767, -9999)  # the numbers between these are a third of the type's, and are in use
 OUTLIER_SPANS = 3
 """A frame whose values reach this many usual spans beyond the others', as in a sensor's fault, sets no range."""
 VALUES_IN_A_BLOCK = 2**18  # converted at a time, so that no float copy of a whole image is made
@@ -28,11 +30,16 @@ def to_8_bits(values: np.ndarray, pixel_range: Range | None) -> np.ndarray:
     return pixels
 
 
-def span_of(values: np.ndarray) -> Range:
+def span_of(values: np.ndarray, no_data: float | None = None) -> Range:
     """The lowest and highest value, without single hot or dead pixels, and without the parts that hold no data."""
     with np.errstate(over="ignore"):
         filled = values.astype(np.float32)
-    has_data = np.isfinite(filled) & (filled > NO_DATA_BELOW)
+    if values.dtype == np.int16:
+        has_data = np.isin(values, NO_DATA_IN_16_BITS, invert=True)
+    else:
+        has_data = (filled > NO_DATA_BELOW) & (filled < NO_DATA_ABOVE)
+    if no_data is not None:
+        has_data &= values != no_data
     if np.count_nonzero(filled) > filled.size / 2:  # then zeros are a border, and not the background
         has_data &= filled != 0
     if not has_data.any():

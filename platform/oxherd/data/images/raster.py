@@ -15,7 +15,8 @@ MAX_PIXELS = 2**28
 MAX_VALUES = 4 * MAX_PIXELS  # over all bands
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 DAMAGED = "the image is damaged or cut short"
-_DEEP_PPM = re.compile(rb"P6\s+\d+\s+\d+\s+\d{4,}\s")  # by its largest value
+_PNM_LARGEST_VALUE = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*[\r\n])+(\d+)){3}")  # after the width and the height
+_JPEG_2000_DEPTH = re.compile(rb"\xff\x4f\xff\x51.{38}(.)", re.DOTALL)  # the first band's bits, less one
 
 # EXIF orientation -> (swap the axes, then flip with this code)
 ORIENTATIONS = {
@@ -39,6 +40,7 @@ class Raster:
     colour: np.ndarray  # [height, width] grey or [height, width, 3] BGR, of any type
     alpha: np.ndarray | None = None  # [height, width]
     left_out: str | None = None  # the file's other bands, pages or frames
+    no_data: float | None = None  # the value that the file names for its empty parts
 
     @property
     def is_deep(self) -> bool:
@@ -83,8 +85,11 @@ def read_raster(image: Image.Image, content: bytes) -> Raster:
 
 
 def has_deep_colour(image: Image.Image, content: bytes) -> bool:
+    """Also true of deep grey PNM, whose values Pillow would stretch by the largest that each file declares."""
     if image.format == "PPM":
-        return image.mode == "RGB" and bool(_DEEP_PPM.match(content))
+        return bool((largest := _PNM_LARGEST_VALUE.match(content)) and int(largest[1]) > 255)
+    if image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"):
+        return bool((depth := _JPEG_2000_DEPTH.search(content)) and 8 <= depth[1][0] < 16)
     return image.format == "PNG" and image.mode in ("RGB", "RGBA", "LA") and content[24] == 16
 
 
@@ -102,6 +107,8 @@ def read_tiff(content: bytes) -> Raster:
             pages = sum(not (other.aspage().is_reduced or other.aspage().is_mask) for other in file.pages)
             left_out = [f"all but the first of {pages} pages"] if pages > 1 else []
             is_measured = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+            if page.samplesperpixel == 1 and page.bitspersample > 8 and page.colormap is None:
+                is_measured = True  # Pillow reads few of these
             if not is_measured or page.bitspersample < 8 or page.compression == tifffile.COMPRESSION.OJPEG:
                 shown = read_raster(Image.open(io.BytesIO(content), formats=["TIFF"]), content)  # a palette, or CMYK
                 return Raster(shown.colour, shown.alpha, "".join(left_out) or None)
@@ -109,6 +116,7 @@ def read_tiff(content: bytes) -> Raster:
             values = page.asarray(squeeze=False, maxworkers=1)[:, 0].transpose(1, 2, 0, 3)
             values = values.reshape(height, width, planes * samples)
             orientation = int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+            no_data = float(page.nodata) if "GDAL_NODATA" in page.tags else None
             first_extra = values.shape[2] - len(page.extrasamples)
             alpha_bands = [first_extra + index for index, kind in enumerate(page.extrasamples) if kind]
     except OxherdError:
@@ -130,6 +138,7 @@ def read_tiff(content: bytes) -> Raster:
         _upright(colour, orientation),
         None if alpha is None else _upright(alpha, orientation),
         " and ".join(left_out) or None,
+        no_data,
     )
 
 
