@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.images.copies import has_copy
 from oxherd.data.ingest.data_report import notices
 from oxherd.data.ingest.preparation import ensure_prepared, prepare
 from oxherd.errors import OxherdError
@@ -88,6 +89,47 @@ def test_near_identical_frames_and_copies_stay_on_one_side(tmp_path, seed):
     assert 0.1 <= len(dataset.split("val")) / len(items) <= 0.3
 
 
+@pytest.mark.parametrize("kind", ["pan", "objects come and go"])
+def test_the_frames_of_a_clip_stay_together_when_their_boxes_change(tmp_path, kind):
+    items = []
+    for number in range(15):
+        ground = landscape(number)
+        boxes = [
+            ("cat", 10 + 18 * n, 10 + (17 * n * number) % 90, 18 + 18 * n, 18 + (17 * n * number) % 90)
+            for n in range(6)
+        ]
+        for frame in range(6):
+            shown, shake = (boxes, (5 * frame, 0)) if kind == "pan" else (boxes[:frame] + boxes[frame + 1 :], (0, 0))
+            items.append(shot(f"{number}_{frame}.jpg", ground, shown, shake, noise_seed=frame))
+    dataset = prepared(write_coco(tmp_path / "source", {"train": items}))
+    assert numbers(dataset, "val") and not numbers(dataset, "train") & numbers(dataset, "val")
+
+
+def test_with_one_clip_for_each_class_train_keeps_every_class(tmp_path):
+    names = ("fist", "palm", "thumb")
+    frames = [replace(f, boxes=[(name, *f.boxes[0][1:])]) for n, name in enumerate(names) for f in clip(n, 12)]
+    dataset = prepared(write_coco(tmp_path / "source", {"train": frames}, names))
+    assert numbers(dataset, "train") == {0, 1, 2} and 4 <= len(dataset.split("val")) <= 14
+
+
+def test_train_keeps_the_greater_part_of_three_photos(tmp_path):
+    source = write_coco(tmp_path / "source", {"train": PHOTOS[:3]})
+    assert {len(prepared(source, split_seed=seed).split("train")) for seed in range(3)} == {2}
+
+
+def test_frames_whose_boxes_never_move_are_copies_only_if_the_objects_are_the_same(tmp_path):
+    def lamp(number):
+        ground = landscape(0, (480, 360))
+        ground[150:174, 200:224] = [40 * (number // 4**band % 4) for band in range(3)]
+        return shot(f"{number}.jpg", ground, [("cat", 200, 150, 224, 174)], noise_seed=number)
+
+    val = [lamp(number) for number in range(0, 40, 5)]
+    train = [*(lamp(number) for number in range(40) if number % 5), saved_again(val[3], "99.jpg")]
+    dataset = prepared(write_coco(tmp_path / "source", {"train": train, "val": val}))
+    assert numbers(dataset, "val") == set(range(0, 40, 5)) and problems(dataset)["train_val_leakage"] == 1
+    assert not has_copy(dataset.identities("val"), dataset.identities("train")).any()
+
+
 @pytest.mark.parametrize(("side", "size", "cameras"), [(30, (160, 120), 1), (8, (480, 360), 1), (12, (160, 120), 3)])
 def test_a_fixed_camera_whose_frames_differ_only_in_their_objects_gets_a_split_of_the_usual_size(
     tmp_path, side, size, cameras
@@ -134,6 +176,23 @@ def test_copies_of_val_and_test_images_leave_train_and_are_counted(tmp_path):
     assert (len(dataset.split("val")), len(dataset.split("test"))) == (4, 6)
     assert problems(dataset) == {"train_val_leakage": 3, "train_test_leakage": 2}
     assert dataset.manifest.problems["train_val_leakage"].examples[0].endswith("100.jpg, a copy of images/val/0.jpg")
+
+
+def test_a_train_split_of_nothing_but_copies_is_refused(tmp_path):
+    source = write_coco(tmp_path / "source", {"train": PHOTOS[:6], "val": PHOTOS[:3], "test": PHOTOS[3:6]})
+    with pytest.raises(OxherdError, match=r"also in val or test .* none is left to train on"):
+        prepared(source)
+
+
+def test_photos_of_other_classes_that_roboflow_got_under_one_name_are_no_copies(tmp_path):
+    def uploads(label, items):
+        return [
+            replace(item, name=f"{n}_jpg.rf.{item.stem:0>32}.jpg", boxes=[(label, *item.boxes[0][1:])])
+            for n, item in enumerate(items)
+        ]
+
+    splits = {"train": uploads("cat", PHOTOS[:8]), "val": uploads("dog", PHOTOS[8:12])}
+    assert len(prepared(write_coco(tmp_path / "source", splits)).split("train")) == 8
 
 
 def test_photos_that_differ_only_in_their_tint_are_no_copies(tmp_path):

@@ -6,13 +6,15 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.images.identity import BOX_COUNT, COLOUR, HASH, LAYOUT, SKETCH, Identities, is_blank
+from oxherd.data.images.identity import BOX_COUNT, COLOUR, HASH, LAYOUT, OBJECT_COLOUR, SKETCH, Identities, is_blank
 
 Pairs = NDArray[np.int64]  # [pairs, 2], of indices
 
 # The largest differences between copies, in the units of an identity. On real photos, strong compression or half the
 # size moves the sketch by up to 2, and other photos are 25 or more away.
 SKETCH_WITH_SAME_BOXES, SKETCH_WITH_OTHER_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE = 7, 3, 2, 1
+SKETCH_WITH_OTHER_OBJECTS, OBJECT_COLOUR_TOLERANCE = 14, 2
+MOST_COPIES = 5  # more images than this with one picture and one layout are frames
 NEIGHBOURS = 16  # looked at for each image
 LARGEST_EXACT_SEARCH = 4096  # points
 
@@ -23,20 +25,32 @@ def copies_between(first: Identities, second: Identities) -> Pairs:
     """Rows of `first`, each with rows of `second` that show the same photo.
 
     A fixed camera's frames may differ less than a compressed copy does from its original. So where several pictures
-    are alike, their boxes must agree too. Elsewhere a copy is found even if it was labelled again.
+    are alike, their boxes must agree too. Elsewhere a copy is found even if it was labelled again. Where the boxes
+    never move, as on parking spaces, what is in them must agree.
     """
-    same_file = sharing_a_key(file_keys(first), file_keys(second))
-    same_boxes = neighbours(_points(first, with_layout=True), _points(second, with_layout=True))
+    everything = first if first is second else np.concatenate([first, second])
+    likely = np.concatenate([_alike(first, second, LAYOUT), _labelled_again(first, second, everything)])
+    rows = np.unique(likely[(first[likely[:, 0]] != second[likely[:, 1]]).any(1), 0])
+    lookalikes = _alike(first[rows], everything, LAYOUT, SKETCH_WITH_OTHER_OBJECTS)
+    is_crowded = np.bincount(lookalikes[:, 0], minlength=len(rows)) > MOST_COPIES
+    with_fixed_boxes = rows[is_crowded & (first[rows, BOX_COUNT] > 0)]
+    same_objects = _alike(first[with_fixed_boxes], second, OBJECT_COLOUR)
+    same_objects[:, 0] = with_fixed_boxes[same_objects[:, 0]]
 
-    alike = neighbours(_points(first), _points(second))
-    distances = _distance(first[alike[:, 0], SKETCH], second[alike[:, 1], SKETCH])
-    close = alike[distances <= SKETCH_WITH_OTHER_BOXES]
-    rows, everything = np.unique(close[:, 0]), np.concatenate([first, second])
-    around = neighbours(_points(first[rows]), _points(everything))
+    same_file = sharing_a_key(file_keys(first), file_keys(second))
+    pairs = np.concatenate([same_file, same_objects, likely[~np.isin(likely[:, 0], with_fixed_boxes)]])
+    return pairs[~is_blank(first)[pairs[:, 0]]]
+
+
+def _labelled_again(first: Identities, second: Identities, everything: Identities) -> Pairs:
+    """Those whose pictures are very close, whatever their boxes, unless they are a fixed camera's."""
+    alike = _alike(first, second, COLOUR)
+    close = alike[_distance(first[alike[:, 0], SKETCH], second[alike[:, 1], SKETCH]) <= SKETCH_WITH_OTHER_BOXES]
+    rows = np.unique(close[:, 0])
+    around = _alike(first[rows], everything, COLOUR)
     layouts = np.unique(np.column_stack([rows[around[:, 0]], everything[around[:, 1], LAYOUT]]), axis=0)
     is_fixed_camera = np.bincount(layouts[:, 0], minlength=len(first)) > 2  # the image's own labels, and one other set
-    pairs = np.concatenate([same_file, same_boxes, close[~is_fixed_camera[close[:, 0]]]])
-    return pairs[~is_blank(first)[pairs[:, 0]]]
+    return close[~is_fixed_camera[close[:, 0]]]
 
 
 def has_copy(images: Identities, among: Identities) -> NDArray[np.bool_]:
@@ -103,12 +117,13 @@ def groups_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
     return np.asarray(connected_components(links, directed=False)[1], np.int64)
 
 
-def _points(identities: Identities, with_layout: bool = False) -> np.ndarray:
-    limits = np.empty(LAYOUT.stop)
-    limits[SKETCH], limits[COLOUR], limits[LAYOUT] = SKETCH_WITH_SAME_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE
-    limits[BOX_COUNT] = 0
-    columns = slice(LAYOUT.stop if with_layout else COLOUR.stop)
-    return identities[:, columns] / (limits[columns] + 0.5)
+def _alike(first: Identities, second: Identities, last_part: slice, sketch: int = SKETCH_WITH_SAME_BOXES) -> Pairs:
+    """By the parts of an identity up to that one."""
+    limits = np.empty(OBJECT_COLOUR.stop)
+    limits[SKETCH], limits[COLOUR], limits[LAYOUT] = sketch, COLOUR_TOLERANCE, LAYOUT_TOLERANCE
+    limits[BOX_COUNT], limits[OBJECT_COLOUR] = 0, OBJECT_COLOUR_TOLERANCE
+    units = limits[: last_part.stop] + 0.5
+    return neighbours(first[:, : last_part.stop] / units, second[:, : last_part.stop] / units)
 
 
 def _distance(first: Identities, second: Identities) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Knowing a photo by what it shows, whatever its name, format, quality or size.
 
-An identity is a row of 46 bytes: a sketch of the picture, its mean colour, the layout of its boxes, and a file hash.
-Datasets and models store them, so the constants here belong to both formats.
+An identity is a row of 49 bytes: a sketch of the picture, its mean colour, the layout of its boxes, the colour in them,
+and a file hash. Datasets and models store them, so the constants here belong to both formats.
 """
 
 import hashlib
@@ -15,8 +15,8 @@ from oxherd.data.images.pixel_range import Range
 
 Identities = NDArray[np.uint8]  # [images, BYTES]
 
-BYTES = 46
-SKETCH, COLOUR, LAYOUT, HASH = slice(0, 32), slice(32, 35), slice(35, 42), slice(42, 46)
+BYTES = 49
+SKETCH, COLOUR, LAYOUT, OBJECT_COLOUR, HASH = slice(0, 32), slice(32, 35), slice(35, 42), slice(42, 45), slice(45, 49)
 BOX_COUNT = LAYOUT.start
 THUMBNAIL = 32  # pixels a side
 SKETCH_STEP = 4  # grey levels
@@ -46,14 +46,17 @@ def identity_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, content: byte
     """`boxes` is [n, 4], in shares of the image's width and height."""
     luma = (thumbnail @ LUMA).ravel()
     sketch = ((luma - luma.mean()) * _SIGNS)[_SCATTER].reshape(SKETCH.stop, -1).sum(1) / SKETCH_STEP + 128
-    layout = np.zeros(6)
+    objects = np.zeros(9)  # their extent, centre and colour
     if len(boxes):
-        centre = (boxes[:, :2] + boxes[:, 2:]).mean(0) / 2
-        layout = 255 * np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0), centre])
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        places = (THUMBNAIL * centres[None] - 0.5).astype(np.float32)
+        colours = cv2.remap(thumbnail, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
+        layout = 255 * np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0), centres.mean(0)])
+        objects = np.concatenate([layout, colours.mean(0)])
     planes = thumbnail.reshape(-1, 3).T.copy()  # [colour, pixels]: reducing along rows is ten times faster
     if np.ptp(planes, axis=1).max() < 0.001:
         sketch[:] = 0  # marks a blank picture. No real one has this sketch
-    numbers = np.concatenate([sketch, thumbnail.mean((0, 1)), [len(boxes)], layout, list(file_hash(content))])
+    numbers = np.concatenate([sketch, thumbnail.mean((0, 1)), [len(boxes)], objects, list(file_hash(content))])
     return numbers.round().clip(0, 255).astype(np.uint8)
 
 

@@ -94,13 +94,13 @@ def _period(vignettes: np.ndarray) -> float:
 
 
 def _with_plausible_size(ranked: list[_Group], inside: int, fraction: float) -> list[_Group]:
-    """The first `inside` groups, unless chance cannot explain how many images those hold."""
+    """The first `inside` groups, unless chance cannot explain their size, or a side gets under half of its share."""
     total = sum(group.labelled for group in ranked)
     wanted = max(fraction * total, 1)
     slack = max(3 * math.sqrt(wanted * (1 - fraction)), wanted / 4)
     chosen = _take_keeping_classes(ranked, ranked[:inside], math.inf)
     count = sum(group.labelled for group in chosen)
-    if max(wanted - slack, wanted / 2) <= count <= wanted + slack:
+    if max(wanted - slack, wanted / 2) <= count <= min(wanted + slack, (1 + fraction) * total / 2):
         return chosen
     untrained = [group for group in ranked if group.earlier != TRAINED_ON]
     return (

@@ -11,6 +11,7 @@ from oxherd.data.ingest.annotations import Annotations
 from oxherd.data.ingest.frames import group_images
 from oxherd.data.ingest.hold_out import HELD_OUT, TRAINED_ON, UNASSIGNED, hold_out
 from oxherd.data.ingest.survey import UsableImage
+from oxherd.errors import OxherdError
 
 Splits = dict[str, list[UsableImage]]
 EarlierSplit = Callable[[], dict[str, Identities]]
@@ -35,6 +36,11 @@ def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit
             place = f"{splits['train'][index].labels.name}, a copy of {splits[name][original].labels.name}"
             annotations.problems.add(f"train_{name}_leakage", place)
         splits["train"] = [image for index, image in enumerate(splits["train"]) if index not in copies]
+        if copies and not any(len(image.labels.rows) for image in splits["train"]):
+            raise OxherdError(
+                f"Every training image with boxes in {annotations.source.location} is also in val or test ({place}), "
+                "so none is left to train on. Give the splits different images, or give train alone."
+            )
     if "val" in splits:
         return splits, False
     train, val = _held_out(splits.pop("train"), annotations, earlier())
@@ -48,8 +54,15 @@ def identities_of(images: list[UsableImage]) -> Identities:
 def _copies_among(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
     """For each of the images that has one, the index of a copy among the others."""
     by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
+    by_name = by_name[[_may_show_one_photo(images[index], others[other]) for index, other in by_name]]
     by_content = copies_between(identities_of(images), identities_of(others))
     return dict(np.concatenate([by_name, by_content[::-1]]).tolist())  # the last entry stands, which is the surest
+
+
+def _may_show_one_photo(image: UsableImage, other: UsableImage) -> bool:
+    """Photos that were uploaded class by class often share their names, such as 1.jpg."""
+    first, second = image.trainable_classes, other.trainable_classes
+    return bool(first & second or not first or not second)
 
 
 def _not_in(images: list[UsableImage], others: list[UsableImage]) -> list[UsableImage]:
@@ -61,20 +74,21 @@ def _held_out(
     images: list[UsableImage], annotations: Annotations, earlier: dict[str, Identities]
 ) -> tuple[list[UsableImage], list[UsableImage]]:
     settings, identities = annotations.settings, identities_of(images)
-    scenes = np.array([image.scene for image in images])
-    groups, was_cut = group_images([image.labels.name for image in images], identities, scenes)
+    scenes, classes = np.array([image.scene for image in images]), [image.trainable_classes for image in images]
+    names, boxes = [image.labels.name for image in images], [image.box_shares for image in images]
+    groups, was_cut = group_images(names, identities, scenes, boxes, classes)
     earlier_splits = np.full(len(images), UNASSIGNED)
     for split, mark in (("val", HELD_OUT), ("train", TRAINED_ON)):
         if split in earlier:
             earlier_splits[has_copy(identities, earlier[split])] = mark
-    vignettes, classes = np.array([image.vignette for image in images]), [i.trainable_classes for i in images]
+    vignettes = np.array([image.vignette for image in images])
     held = hold_out(groups, vignettes, classes, earlier_splits, settings.val_fraction, settings.split_seed)
     if not held.any():
         annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []
     together = (
-        "Most of them are one unbroken sequence of near-identical frames, of which whole stretches were held out. "
-        "Label other scenes to learn how the model does there."
+        "Most of them, or those of each class, are one unbroken sequence of near-identical frames, of which whole "
+        "stretches were held out. Label other scenes to learn how the model does there."
         if was_cut
         else "Copies of a photo and near-identical frames stay together."
     )

@@ -31,6 +31,10 @@ class UsableImage:
     vignette: float
 
     @property
+    def box_shares(self) -> np.ndarray:
+        return np.asarray(self.labels.rows[:, :4] / (self.size * 2))
+
+    @property
     def trainable_classes(self) -> frozenset[int]:
         rows = self.labels.rows
         return frozenset(rows[(rows[:, CROWD] == 0) & (rows[:, DIFFICULT] == 0), LABEL].astype(int).tolist())
@@ -84,7 +88,7 @@ def box_areas(rows: np.ndarray) -> np.ndarray:
 def _decode(labels: LabelledImage, content: bytes, settings: DatasetConfig, result: Survey) -> _Decoded | None:
     image, noted = open_image(content), Problems()
     as_labelled = replace(image, orientation=labels_orientation(labels, image, settings, noted))
-    span = span_of(image.raster.colour) if image.raster and image.raster.is_deep else None
+    span = span_of(image.raster.colour, image.raster.no_data) if image.raster and image.raster.is_deep else None
     # In a range of its own, so that an image's identity does not depend on the others.
     thumbnail = thumbnail_of(as_labelled, span and common_range([span]))
     size = as_labelled.displayed_size

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import platformdirs
 
-from oxherd.data.images.identity import Identities, as_identities, identity_of, thumbnail_of
+from oxherd.data.images.identity import BYTES, Identities, as_identities, identity_of, thumbnail_of
 from oxherd.data.ingest.parallel import thread_map
 from oxherd.data.store.shards import Record
 from oxherd.errors import OxherdError
@@ -34,7 +34,7 @@ def read_identities(folder: str, split: str, name: str) -> Identities:
 def identify(split: "Split") -> Identities:
     """From the pixels, as format 1 needs, which stores none. The result is kept in the user's cache folder."""
     key = hashlib.sha256(" ".join(shard.sha256 for shard in split.shards).encode()).hexdigest()
-    cached = platformdirs.user_cache_path("oxherd") / "identities" / key
+    cached = platformdirs.user_cache_path("oxherd") / f"identities-{BYTES}" / key
     with suppress(OSError):
         return as_identities(cached.read_bytes())
     shards = map(range, split.starts[:-1], split.starts[1:])
