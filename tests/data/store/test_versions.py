@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from oxherd.cluster.visibility import require_visible, sights_of
+from oxherd.cluster.visibility import _require_visible, _shared_files
 from oxherd.data.ingest import destination
 from oxherd.data.ingest.preparation import prepare
 from oxherd.data.store import dataset_versions as versions
@@ -96,11 +96,11 @@ def test_a_prepare_that_fails_leaves_the_replaced_version_too(version, tmp_path)
 def test_a_worker_that_starts_late_sees_the_replaced_version_unless_it_is_gone(version, monkeypatch):
     monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
     first = version(0)
-    sights = sights_of(first, f"{version(1).location}/{MANIFEST}")
-    require_visible(sights)
+    files = _shared_files(first, f"{version(1).location}/{MANIFEST}")
+    _require_visible(files)
     Path(first.location, first.split("train").shards[0].name).unlink()
     with pytest.raises(OxherdError, match="cannot see the dataset"):
-        require_visible(sights)
+        _require_visible(files)
 
 
 def test_on_nfs_a_shard_is_evicted_once_it_is_not_in_use(nfs_locks, tmp_path):
