@@ -52,7 +52,7 @@ def test_a_submitted_sweep_uses_both_nodes_and_registers_its_winner(cluster, ser
     job = cluster.submit("tune", small | {"epochs": 3, "trials": 4, "register": "tuned"}, edited_checkout)
     result = job.result()
 
-    assert "2 at a time" in job.output and result["registered"] == "models:/tuned/1"
+    assert "2 or more at a time" in job.output and result["registered"] == "models:/tuned/1"
     assert len(result["trials"]) == 4 and {trial["state"] for trial in result["trials"]} <= {"finished", "pruned"}
     assert all("train/edited" in services.client.get_run(trial["run_id"]).data.metrics for trial in result["trials"])
     assert services.client.get_model_version("tuned", "1").run_id == result["best"]["run_id"]

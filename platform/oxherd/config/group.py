@@ -16,7 +16,10 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def _as_pair(value: Any) -> Any:
-    return value.strip("[]() ").replace(",", ":").split(":") if isinstance(value, str) else value
+    pair = value.strip("[]() ").replace(",", ":").split(":") if isinstance(value, str) else value
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise ValueError("give LOW:HIGH, such as 0:4095")
+    return pair
 
 
 def _as_rising(pair: tuple[float, float]) -> tuple[float, float]:
