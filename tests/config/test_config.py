@@ -145,6 +145,7 @@ def test_a_misspelt_key_is_an_error_with_a_suggestion_wherever_it_is_given(from_
         (["--epochs", "1.5"], "epochs cannot be '1.5'"),
         (["--optim.lr", "nan"], "optim.lr cannot be 'nan'"),
         (["--augment.mixup-prob", "False"], "augment.mixup_prob cannot be 'False'.*number"),
+        (["--dataset.pixel-range", "0-4095"], "pixel_range cannot be '0-4095'.*LOW:HIGH"),
         (["--name", "../elsewhere"], "name cannot be"),
         (["--register", "a/b"], "register cannot be"),
         (["--batch-size", "8", "--workers", "3"], "multiple of 3"),

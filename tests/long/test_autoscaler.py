@@ -26,9 +26,9 @@ def test_where_nodes_have_a_gpu_the_run_asks_for_one(small, head_cpus):
     variables = {"OXHERD_DEVICE": shipped_device()} if head_cpus else {}
     with autoscaled({"CPU": 2, "GPU": 1}, 1, variables, head_cpus) as cluster:
         job = cluster.submit("train", small | {"epochs": 1})
-        assert job.result()["steps"] == 3 and "1 x cuda" in job.output
+        job.wait_for("Error: .*torch finds no GPU")  # the node only claims to have one
+        assert job.status() != 0 and "1 x cuda" in job.output and "Traceback" not in job.output
         assert cluster.reservations()[-1]["GPU"] == 1
-        assert "torch finds no GPU on the worker's node" in job.output  # which only claims to have one
 
 
 def test_more_workers_than_are_up_are_waited_for_and_an_elastic_run_grows(small):

@@ -13,6 +13,7 @@ from oxherd.cluster.nodes import DRAINED
 from oxherd.cluster.rendezvous import join_process_group
 from oxherd.cluster.visibility import require_job_visible
 from oxherd.errors import OxherdError
+from oxherd.model.devices import pick_device
 from oxherd.training.events import Event, Notice, Stepped
 from oxherd.training.job import Job
 from oxherd.training.process import train_as
@@ -37,15 +38,12 @@ def run_worker(arguments: dict[str, Any]) -> None:
 
 
 def _train(job: Job, sender: "_Sender", rendezvous: str | None) -> None:
+    pick_device(job.placement.device)  # Ray trusts a node that claims a GPU, although its driver may be broken
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     world = World(context.get_world_rank(), context.get_world_size(), device)
     require_job_visible(job)
     if world.size > 1:
         world = join_process_group(world, rendezvous, job.config.outage_minutes)
-    if job.placement.device != device.type:
-        sender.send(
-            Notice("Ray gave the worker a GPU, but torch finds no GPU on the worker's node, so it uses the CPU.")
-        )
     poll_every, asked_at = GPU_STEPS_BETWEEN_POLLS if device.type == "cuda" else 1, time.monotonic()
 
     def stops_after(event: Event) -> bool:
