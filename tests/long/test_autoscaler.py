@@ -34,7 +34,7 @@ def test_where_nodes_have_a_gpu_the_run_asks_for_one(small, head_cpus):
 def test_more_workers_than_are_up_are_waited_for_and_an_elastic_run_grows(small):
     with autoscaled({"CPU": 1}, 3) as cluster:
         blocker = cluster.submit("train", small | {"epochs": 150, "workers": 2, "evaluate.every": 50})
-        blocker.wait_for("epoch")
+        blocker.wait_for("images/s")
         job = cluster.submit("train", small | {"epochs": 3000, "workers": "1:2", "evaluate.every": 10})
         job.wait_for("Training on 1 of up to 2")
         assert blocker.result()["steps"] == 450
