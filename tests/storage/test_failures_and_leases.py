@@ -56,6 +56,17 @@ def test_a_wrong_key_is_no_outage(bucket, s3_server, monkeypatch):  # noqa: F811
         assert kind_of_failure(bucket, gateway.uri, monkeypatch) is StorageFailure
 
 
+def test_a_missing_object_reads_as_empty_and_a_forbidden_one_is_an_error(bucket, s3_server, monkeypatch):  # noqa: F811
+    locations.write(f"{bucket}/labels.txt", b"content")
+    files = [f"{bucket}/gone.txt", f"{bucket}/labels.txt"]
+    assert list(locations.read_each(files)) == [b"", b"content"]
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with gateway_to(s3_server.address) as gateway:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", gateway.uri)
+        with pytest.raises(StorageFailure, match=r"labels\.txt"):
+            list(locations.read_each(files[1:]))
+
+
 def test_an_untrusted_certificate_is_no_outage(bucket, s3_server, tmp_path, monkeypatch):  # noqa: F811
     with gateway_to(s3_server.address, self_signed(tmp_path / "gateway.pem")) as gateway:
         assert kind_of_failure(bucket, gateway.uri, monkeypatch) is StorageFailure

@@ -9,7 +9,6 @@ import pickle
 import shutil
 import signal
 import tracemalloc
-from types import SimpleNamespace
 
 import pytest
 
@@ -117,19 +116,6 @@ def test_an_image_that_the_disk_does_not_give_stops_prepare(tmp_path, source, mo
     with pytest.raises(StorageFailure, match=rf"img0\.jpg: {os.strerror(code)}"):
         prepare(str(source), str(tmp_path / "out"))
     assert not (tmp_path / "out" / MANIFEST).exists()
-
-
-def test_a_missing_object_reads_as_empty_and_a_forbidden_one_is_an_error(monkeypatch):
-    def cat_file(location):
-        raise PermissionError("The provided token has expired.")
-
-    answers = [FileNotFoundError(), PermissionError()]
-    s3 = SimpleNamespace(cat_ranges=lambda *_, **__: answers, cat_file=cat_file)
-    monkeypatch.setattr(locations, "filesystem", lambda location: s3)
-    contents = locations.read_each(["s3://bucket/gone", "s3://bucket/forbidden"])
-    assert next(contents) == b""
-    with pytest.raises(StorageFailure, match="forbidden: The provided token has expired"):
-        next(contents)
 
 
 def test_what_an_earlier_reader_prepared_is_not_reused(tmp_path, source, monkeypatch):
