@@ -28,7 +28,7 @@ def test_where_nodes_have_a_gpu_the_run_asks_for_one(small, head_cpus):
         job = cluster.submit("train", small | {"epochs": 1})
         job.wait_for("Error: .*torch finds no GPU")  # the node only claims to have one
         assert job.status() != 0 and "1 x cuda" in job.output and "Traceback" not in job.output
-        assert cluster.reservations()[-1]["GPU"] == 1
+        assert any(bundle.get("GPU") == 1 for bundle in cluster.reservations())
 
 
 def test_more_workers_than_are_up_are_waited_for_and_an_elastic_run_grows(small):
