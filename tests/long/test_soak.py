@@ -52,7 +52,7 @@ def test_twenty_kills_at_random_times_change_no_bit(make_job, shapes, small, tmp
 
 
 def test_a_worker_that_is_always_killed_ends_the_run_after_its_restarts(small, tmp_path):
-    driver = Command.oxherd("train", small | {"max_restarts": 1, "storage": tmp_path, "name": "x"})
+    driver = Command.oxherd("train", small | {"workers": 2, "max_restarts": 1, "storage": tmp_path, "name": "x"})
     while driver.process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             for worker in driver.workers():
