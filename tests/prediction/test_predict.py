@@ -194,8 +194,8 @@ def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, pho
 @pytest.mark.slow
 def test_an_outage_stops_the_job_instead_of_failing_every_file(reference_weights, s3_server, s3_bucket):  # noqa: F811
     predictor, image = Predictor(oxherd.load(reference_weights, **SMALL), None, None), [f"{s3_bucket}/a.jpg"]
-    on_ray = predict_on_cluster(read_model(reference_weights, None), image, PredictOptions(out="unused"))
-    with s3_server.down(), connect():
+    with s3_server.down(), connect() as cluster:
+        on_ray = predict_on_cluster(read_model(reference_weights, None), image, PredictOptions(out="unused"), cluster)
         for outcomes in (predictor.images(image, False), predict_video(predictor, f"{s3_bucket}/a.mp4", None), on_ray):
             with pytest.raises(Unavailable, match=r"^Cannot read"):
                 list(outcomes)

@@ -25,7 +25,7 @@ def test_metrics_wait_out_an_outage_and_are_never_doubled(tmp_path, monkeypatch)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri.replace("://", "://me:hunter2@") + "/")
         store, notices = open_store(Storage.at(tmp_path)), []
         run_id = create_run(store, store.experiment_id("oxherd"), "run")
-        assert find_run(store, ["0" * 32, run_id]) == run_id
+        assert find_run(store, ["0" * 32, run_id]) == (run_id, False)
 
         with closing(Outbox(0, notices.append)) as outbox:
             log = MetricLog(store, outbox, lambda: run_id, [])
@@ -53,4 +53,4 @@ def test_metrics_wait_out_an_outage_and_are_never_doubled(tmp_path, monkeypatch)
             resumed.flush()
             with pytest.raises(OxherdError, match="could not take the run's metrics") as refused:
                 outbox.drain()
-            assert not isinstance(refused.value, Unavailable) and find_run(store, [run_id]) is None
+            assert not isinstance(refused.value, Unavailable) and find_run(store, [run_id]) == (None, False)
