@@ -29,3 +29,8 @@ def counted(count: int, thing: str) -> str:
         return f"1 {thing}"
     ending = "es" if thing.endswith("s") else "s"
     return f"{count:,} {thing}{ending}"
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to stand inside one of our sentences."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(". ")

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.images.decoding import open_image
 from oxherd.data.ingest.preparation import prepare
 
 CLASSES = ("cat", "dog")
@@ -177,3 +178,7 @@ def edit_json(path, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
+
+
+def decode_image(content, pixel_range=None):
+    return open_image(content).decode(pixel_range)

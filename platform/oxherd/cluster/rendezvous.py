@@ -9,6 +9,7 @@ import torch
 from ray.train.collective import broadcast_from_rank_zero
 from torch import distributed
 
+from oxherd.text import first_line
 from oxherd.training.outcome import WorkerLost
 from oxherd.training.world import World
 
@@ -24,7 +25,7 @@ def join_process_group(world: World, file: str | None, outage_minutes: float) ->
         distributed.init_process_group(backend, store=store, rank=world.rank, world_size=world.size, timeout=timeout)
         return world.with_lifeline()
     except RuntimeError as error:
-        raise WorkerLost(f"The workers could not reach each other: {str(error).splitlines()[0][:300]}") from error
+        raise WorkerLost(f"The workers could not reach each other: {first_line(error)}.") from error
 
 
 def _tcp_store(world: World) -> distributed.Store:

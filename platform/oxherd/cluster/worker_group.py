@@ -18,6 +18,7 @@ from oxherd.cluster.mailbox import open_mailbox
 from oxherd.cluster.reservation import POLL_SECONDS
 from oxherd.cluster.worker import WorkerCrashed, run_worker
 from oxherd.errors import OxherdError
+from oxherd.text import first_line
 from oxherd.training.events import Event
 from oxherd.training.job import Job
 from oxherd.training.outcome import WORKER_DIED, WorkerLost
@@ -62,8 +63,7 @@ class WorkerGroup:
         except WorkerGroupError as error:
             raise _cause(list(error.worker_failures.values())) from None
         except ControllerError as error:
-            cause = str(error.controller_failure).strip().partition("\n")[0].rstrip(".")
-            raise NotStarted(f"Ray could not start the workers: {cause}.") from None
+            raise NotStarted(f"Ray could not start the workers: {first_line(error.controller_failure)}.") from None
         except ray.exceptions.RayActorError as error:
             raise OxherdError("One of Ray's processes on the driver's node was killed.") from error
         return events

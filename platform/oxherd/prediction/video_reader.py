@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import av
-import cv2
 from av.video.reformatter import VideoReformatter
 
+from oxherd.data.images.raster import apply_orientation
 from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.prediction.video_truncation import is_truncated
@@ -30,22 +30,13 @@ class Frame(NamedTuple):
     pixel_aspect: Fraction  # a pixel's width over its height
 
 
-class _Orientation(NamedTuple):
-    transpose: bool = False
-    flip: int | None = None  # OpenCV's code, for after the transposition
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Orientation":
-        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-            return cls()
-        a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))  # x, y is shown at a x + c y, b x + d y
-        transpose = abs(b) > abs(a)
-        mirrored = (c < 0, b < 0) if transpose else (a < 0, d < 0)
-        return cls(transpose, {(True, False): 1, (False, True): 0, (True, True): -1}.get(mirrored))
-
-    def apply(self, pixels: Pixels) -> Pixels:
-        turned = cv2.transpose(pixels) if self.transpose else pixels
-        return turned if self.flip is None else cv2.flip(turned, self.flip)  # type: ignore[return-value]
+def _orientation_of(frame: av.VideoFrame) -> int:
+    """As EXIF numbers it. From 5 on, the axes are swapped."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    a, b, _, c, d, *_ = struct.unpack("9i", bytes(matrix))  # x, y is shown at a x + c y, b x + d y
+    upright, mirrored = (5, (c < 0, b < 0)) if abs(b) > abs(a) else (1, (a < 0, d < 0))
+    return upright + [(False, False), (True, False), (True, True), (False, True)].index(mirrored)
 
 
 class VideoReader:
@@ -82,10 +73,10 @@ class VideoReader:
 
     def frames(self) -> Iterator[Frame]:
         reformatter, aspect = VideoReformatter(), self._stream.sample_aspect_ratio or Fraction(1)
-        time, orientation, rotation = None, _Orientation(), None
+        time, orientation, rotation = None, 1, None
         for frame in self._decoded():
             if frame.rotation != rotation:  # reading a frame's side data keeps it alive until garbage is collected
-                orientation, rotation = _Orientation.of(frame), frame.rotation
+                orientation, rotation = _orientation_of(frame), frame.rotation
             time = self._time_of(frame, time)
             try:
                 pixels: Pixels = reformatter.reformat(frame, format="bgr24").to_ndarray()  # type: ignore[assignment]
@@ -94,7 +85,7 @@ class VideoReader:
                 return
             if frame.format.name == "bgr24":  # still the decoder's, which builds the next frame on it
                 pixels = pixels.copy()
-            yield Frame(orientation.apply(pixels), time, 1 / aspect if orientation.transpose else aspect)
+            yield Frame(apply_orientation(pixels, orientation), time, 1 / aspect if orientation >= 5 else aspect)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Errors before the first whole frame are no damage: a recording of a live stream begins anywhere."""

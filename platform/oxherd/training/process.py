@@ -11,6 +11,7 @@ import torch
 
 from oxherd.errors import OxherdError
 from oxherd.model.devices import keep_freed_memory, pick_device
+from oxherd.text import first_line
 from oxherd.training.events import Event, Started
 from oxherd.training.job import Job
 from oxherd.training.loop import train
@@ -44,11 +45,11 @@ def train_as(job: Job, world: World, stops_after: Callable[[Event], bool]) -> Ge
             "needs and keeps the batch; a smaller --image-size also helps."
         ) from error
     except torch.AcceleratorError as error:
-        raise WorkerLost(f"A GPU failed: {_first_line(error)}.") from error
+        raise WorkerLost(f"A GPU failed: {first_line(error)}.") from error
     except (RuntimeError, OSError, EOFError) as error:  # torch has no type for a dead loader, or for a dead Gloo peer
         is_lost = isinstance(error, torch.distributed.DistError) or any(loader.exitcode for loader in loaders)
         if is_lost or world.has_lost_a_peer():
-            raise WorkerLost(f"{WORKER_DIED} Another saw: {_first_line(error)}.") from error
+            raise WorkerLost(f"{WORKER_DIED} Another saw: {first_line(error)}.") from error
         raise
 
 
@@ -68,7 +69,3 @@ def tuned_process(threads: int, device: torch.device) -> Iterator[None]:
         torch.set_num_threads(before[0])
         cv2.setNumThreads(before[1])
         torch.backends.cudnn.benchmark = before[2]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:300].rstrip(". ")

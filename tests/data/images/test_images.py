@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oxherd.data.images.decoding import decode_image
 from oxherd.errors import OxherdError
-from tests.data.builders import WRITERS, Photo, encode, noise, prepared, problems, write_coco, write_voc
+from tests.data.builders import WRITERS, Photo, decode_image, encode, noise, prepared, problems, write_coco, write_voc
 
 BOX = (8, 16, 32, 24)
 RGB = np.full((48, 64, 3), 255, np.uint8)

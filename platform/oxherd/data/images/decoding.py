@@ -107,10 +107,6 @@ def open_image(content: bytes) -> ImageFile:
     )
 
 
-def decode_image(content: bytes, pixel_range: Range | None = None) -> np.ndarray:
-    return open_image(content).decode(pixel_range)
-
-
 def open_stored(content: np.ndarray, size: tuple[int, int], orientation: int) -> ImageFile:
     """From a shard. `size` is that of the pixels once they are turned."""
     head = content[:32].tobytes()
