@@ -3,7 +3,7 @@
 import multiprocessing
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.process import BaseProcess
 
 import cv2
@@ -18,6 +18,8 @@ from oxherd.training.loop import train
 from oxherd.training.outcome import WORKER_DIED, Attempt, WorkerLost
 from oxherd.training.state import State
 from oxherd.training.world import World
+
+SECONDS_FOR_AN_EXIT_CODE = 0.5
 
 
 def train_alone(job: Job, stop: threading.Event) -> Attempt:
@@ -47,10 +49,18 @@ def train_as(job: Job, world: World, stops_after: Callable[[Event], bool]) -> Ge
     except torch.AcceleratorError as error:
         raise WorkerLost(f"A GPU failed: {first_line(error)}.") from error
     except (RuntimeError, OSError, EOFError) as error:  # torch has no type for a dead loader, or for a dead Gloo peer
-        is_lost = isinstance(error, torch.distributed.DistError) or any(loader.exitcode for loader in loaders)
+        is_lost = isinstance(error, torch.distributed.DistError) or _a_loader_died(loaders)
         if is_lost or world.has_lost_a_peer():
             raise WorkerLost(f"{WORKER_DIED} Another saw: {first_line(error)}.") from error
         raise
+
+
+def _a_loader_died(loaders: set[BaseProcess]) -> bool:
+    """Its sockets close a moment before it has an exit code."""
+    with suppress(RuntimeError):  # torch's handler of SIGCHLD raises one in the middle of the wait
+        for loader in loaders:
+            loader.join(SECONDS_FOR_AN_EXIT_CODE)
+    return any(loader.exitcode for loader in loaders)
 
 
 @contextmanager
