@@ -252,3 +252,11 @@ def test_what_the_network_did_not_see_is_told_once_and_recorded(reference_weight
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["left_out"] == {"2 of 5 bands": {"files": 2, "example": str(tmp_path / "a.png")}}
     assert capsys.readouterr().err.splitlines()[1:] == [f"Left out 2 of 5 bands in 2 files, such as {tmp_path}/a.png."]
+
+
+def test_a_hidden_photo_is_named_and_a_macs_attribute_file_is_not(reference_weights, photos, tmp_path, capsys):
+    (folder := tmp_path / "phone").mkdir()
+    for name in ("a.jpg", ".trashed-a.jpg", "._a.jpg"):
+        (folder / name).write_bytes((photos / "a.jpg").read_bytes())
+    assert oxherd.predict(reference_weights, folder, tmp_path / "out", **SMALL).images == 1
+    assert f"Left out 1 hidden photo or video file, such as {folder}/.trashed-a.jpg." in capsys.readouterr().err

@@ -19,8 +19,9 @@ from oxherd.data.images.suffixes import (
 )
 from oxherd.data.store.manifest import MANIFEST, UNFINISHED
 from oxherd.errors import OxherdError
+from oxherd.notices import notify
 from oxherd.storage import locations
-from oxherd.text import valid_utf8
+from oxherd.text import counted, valid_utf8
 
 LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
 MAX_IMAGE_LABEL_BYTES = 16 * 2**20
@@ -190,8 +191,19 @@ def list_files(folder: str, suffixes: Suffixes, ignore: Set[str] = frozenset()) 
     """At any depth and through links, without hidden files, prepared datasets or the folders to `ignore`."""
     with locations.explained("list", folder):
         if locations.is_remote(folder):
-            return dict(_list_remote(folder, suffixes, ignore))
-        return dict(_list_local(folder, suffixes, ignore, ()))
+            found = dict(_list_remote(folder, suffixes, ignore))
+        else:
+            found = dict(_list_local(folder, suffixes, ignore, ()))
+    hidden = {path for path in found if posixpath.basename(path).startswith(".")}
+    if media := sorted(filter(_may_be_media, hidden)):
+        notify(f"Left out {counted(len(media), 'hidden photo or video file')}, such as {media[0]}.")
+    return {path: file for path, file in found.items() if path not in hidden}
+
+
+def _may_be_media(path: str) -> bool:
+    """What macOS writes as ._photo.jpg holds only the photo's attributes."""
+    name = posixpath.basename(path).lower()
+    return name.endswith(MEDIA_SUFFIXES) and not name.startswith("._") and not is_typescript(path)
 
 
 def _list_local(
@@ -203,7 +215,7 @@ def _list_local(
     if above and folder in ignore:
         return
     try:
-        entries = [entry for entry in os.scandir(folder) if not _is_clutter(entry.name)]
+        entries = [entry for entry in os.scandir(folder) if not _is_clutter(entry.name) or entry.is_file()]
     except PermissionError:
         if above and posixpath.basename(folder) == "lost+found":
             return
@@ -224,7 +236,7 @@ def _list_remote(folder: str, suffixes: Suffixes, ignore: Set[str]) -> Iterator[
     ours = {posixpath.dirname(path) for path in found if posixpath.basename(path) in (MANIFEST, UNFINISHED)}
     skipped = tuple(path + "/" for path in ours | ignore if not is_within(folder, path))
     for path, info in found.items():
-        cluttered = any(_is_clutter(part) for part in path[len(folder) :].split("/"))
+        cluttered = any(_is_clutter(part) for part in path[len(folder) :].split("/")[:-1])
         if path.lower().endswith(suffixes) and not cluttered and not path.startswith(skipped):
             yield path, File(info["size"], info.get("ETag", ""))
 
