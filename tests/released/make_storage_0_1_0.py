@@ -11,9 +11,10 @@ import threading
 import time
 from pathlib import Path
 
+from oxherd.tracking.code_version import code_version
+
 import oxherd
 from oxherd.cluster.connect import connect
-from oxherd.tracking.code_version import code_version
 
 
 def train_until_a_checkpoint(settings, checkpoints):
@@ -46,6 +47,7 @@ def main(folder):
         stopped_at = train_until_a_checkpoint(unfinished, storage / "train" / "unfinished" / "checkpoints")
         sweep = common | {"weights": run.registered, "epochs": 1, "reduction": 1, "concurrency": 1}
         swept = oxherd.tune(**sweep, trials=2)
+        child = oxherd.train(**common | {"data": shards, "weights": run.model, "epochs": 1, "batch_size": 4})
 
     (prepared,) = (manifest.parent for manifest in storage.glob("datasets/*/oxherd-dataset.json"))
     onnx = oxherd.export(run.model, storage / "blocks.onnx").path
@@ -59,6 +61,7 @@ def main(folder):
         "fingerprint": oxherd.models.versions("blocks", storage=storage)[0].dataset_fingerprint,
         "shards": shards,
         "models": models,
+        "child": child.model,
         "AP": {
             form: oxherd.evaluate(model, shards, storage=storage, report="none").metrics["AP"]
             for form, model in models.items()

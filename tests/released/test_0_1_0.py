@@ -160,3 +160,19 @@ def test_without_its_prepared_dataset_what_the_model_trained_on_cannot_be_told(o
     shutil.rmtree(copy / "datasets")
     assert not evaluate(copy / "train" / "finished" / "best", old.source, copy).left_out
     assert "cannot be told" in capsys.readouterr().err
+
+
+def test_what_a_models_parent_was_trained_on_is_left_out_too(old, capsys):
+    by_parent = evaluate(old.models["folder"], old.source, old.storage).left_out
+    assert evaluate(old.child, old.source, old.storage).left_out == by_parent > 0
+    assert evaluate(old.models["trial"], old.source, old.storage).left_out == by_parent
+    assert "cannot be told" not in capsys.readouterr().err
+
+
+def test_without_its_parent_what_a_model_inherited_cannot_be_told(old, tmp_path, capsys):
+    away = Path(old.models["folder"]).rename(tmp_path / "away")
+    try:
+        assert not evaluate(old.child, old.source, old.storage).left_out
+    finally:
+        away.rename(old.models["folder"])
+    assert "cannot be told which images all the ancestors" in capsys.readouterr().err

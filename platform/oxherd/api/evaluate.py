@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from oxherd.api.load import runnable_model
+from oxherd.api.load import read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
 from oxherd.config.command_options import EvaluateOptions
 from oxherd.config.keys import build, flatten
@@ -24,7 +24,8 @@ from oxherd.storage.folders import Storage
 from oxherd.storage.result_paths import local_path, require_free
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
-from oxherd.training.unseen import trained_on, without_seen
+from oxherd.training.seen_images import trained_on
+from oxherd.training.unseen import without_seen
 
 SCORE_OTHER_IMAGES = "Give other images with --data or --split. --split train scores images whether or not it saw them."
 
@@ -37,7 +38,7 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
         options = options.model_copy(update={"pixel_range": options.dataset.pixel_range})
     loaded = runnable_model(model, options)
     dataset = open_data(options.data, storage, options.dataset)
-    seen = trained_on(loaded.info, str(model), storage, dataset)
+    seen = trained_on(loaded.info, str(model), storage, dataset, read_pinned_info)
     dataset = without_seen(dataset, options.split, seen, str(model), SCORE_OTHER_IMAGES)
     analysis = analyse_with_progress(loaded, str(model), dataset, options)
     if page is None:

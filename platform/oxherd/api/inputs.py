@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime
 
 from oxherd import machine
+from oxherd.api.load import read_pinned_info
 from oxherd.api.prepare import open_data, require_source
 from oxherd.api.weights import open_parent
 from oxherd.cluster import has_own_cluster
@@ -20,7 +21,7 @@ from oxherd.training.job import Job
 from oxherd.training.job_inputs import JobInputs
 from oxherd.training.placement import Hardware
 from oxherd.training.run_record import RunRecord, read_record
-from oxherd.training.unseen import trained_on
+from oxherd.training.seen_images import trained_on
 
 
 def open_job(chosen: Settings) -> Job:
@@ -45,7 +46,7 @@ def open_inputs(chosen: Settings, folder: str | None, dataset: Dataset | None = 
         if record and record.parent and record.parent.sha256 == parent.sha256:
             parent = record.parent
         else:
-            seen = trained_on(pretrained.info, parent.reference, storage, dataset)
+            seen = trained_on(pretrained.info, parent.reference, storage, dataset, read_pinned_info)
             parent = parent.model_copy(update={"trained_on": seen})
         pretrained = with_classes_of(pretrained, parent.reference, dataset.classes)
     own = TrainedOn.of(dataset.identities("train"))

@@ -9,7 +9,7 @@ from oxherd.errors import OxherdError
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.exporting import to_onnx
-from oxherd.model.folder import Model
+from oxherd.model.folder import Model, ModelInfo
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.model.reading import adjusted, read_export, read_weights
 from oxherd.storage.folders import Storage
@@ -50,6 +50,12 @@ def pinned(reference: str, storage: str | Path | None) -> str:
     from oxherd.tracking.store import open_store
 
     return pin(open_store(Storage.at(storage)), reference)
+
+
+def read_pinned_info(reference: str, storage: Storage) -> ModelInfo:
+    if pinned(reference, storage.root) != reference:
+        raise OxherdError(f"{reference} is an alias, and may have moved to another version.")
+    return read_model(reference, storage.root).info
 
 
 def read_model(reference: str | Path, storage: str | Path | None) -> Model:

@@ -61,11 +61,13 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
 def promote(model: str, **settings: Any) -> Promotion:
     """Make a version champion if it scores higher. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
     from oxherd.api.evaluate import analyse_with_progress
+    from oxherd.api.load import read_pinned_info
     from oxherd.api.prepare import open_data
     from oxherd.data.class_names import match_classes
     from oxherd.model.trained_on import TrainedOn
     from oxherd.tracking.logged_model import download_model
-    from oxherd.training.unseen import trained_on, without_seen
+    from oxherd.training.seen_images import trained_on
+    from oxherd.training.unseen import without_seen
 
     given = flatten(settings)
     options = build(PromoteOptions, given)
@@ -91,7 +93,9 @@ def promote(model: str, **settings: Any) -> Promotion:
     else:
         scoring, dataset = _training_data(store, candidate, chosen)
     both = [(champion, reigning), (candidate, rising)]
-    seen = TrainedOn.union(trained_on(model.info, version.uri, store.storage, dataset) for version, model in both)
+    seen = TrainedOn.union(
+        trained_on(model.info, version.uri, store.storage, dataset, read_pinned_info) for version, model in both
+    )
     who = f"{champion.uri} or {candidate.uri}"
     dataset = without_seen(
         dataset, scoring.split, seen, who, "Give other images with --data or --split, or use --force."

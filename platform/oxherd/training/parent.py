@@ -36,9 +36,14 @@ class Parent(BaseModel):
             sha256=None,
             size=settings["model"],
             image_size=settings["image_size"],
-            trained_on=TrainedOn(is_complete=reference == "coco" or reference.endswith(".pth")),
+            trained_on=TrainedOn(is_complete=has_no_record(reference)),
         )
 
     def lineage(self) -> dict[str, str]:
         facts = {"parent": self.reference, "parent_sha256": self.sha256, "parent_run_id": self.run_id}
         return {key: value for key, value in facts.items() if value}
+
+
+def has_no_record(weights: str) -> bool:
+    """Random weights and Megvii's checkpoints come from no run of Oxherd's."""
+    return weights in ("none", "coco") or weights.endswith(".pth")

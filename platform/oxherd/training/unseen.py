@@ -8,34 +8,13 @@ from oxherd.data.dataset import Dataset
 from oxherd.data.images.copies import has_copy
 from oxherd.data.images.identity import BOX_COUNT
 from oxherd.errors import OxherdError
-from oxherd.model.folder import ModelInfo
 from oxherd.model.trained_on import TrainedOn
 from oxherd.notices import notify
-from oxherd.storage import locations
-from oxherd.storage.folders import Storage
 from oxherd.text import counted
-from oxherd.training.earlier_data import find_prepared
 from oxherd.training.parent import Parent
 
 FEWEST_LEFT = 5  # images with boxes; or half of them, in a split that is small to begin with
 TOO_FEW_TO_VALIDATE = "Add new images to the validation split, or start from weights that have not seen these."
-
-
-def trained_on(info: ModelInfo, reference: str, storage: Storage, at_hand: Dataset) -> TrainedOn:
-    """A model in format 1 records only its dataset's fingerprint. Megvii's checkpoints record nothing."""
-    record, fingerprint = info.trained_on, info.lineage.get("dataset_fingerprint")
-    if record is None and fingerprint:
-        found = (find_prepared(place, fingerprint) for place in [storage, *_storages_around(reference)])
-        if dataset := at_hand if at_hand.fingerprint == fingerprint else next(filter(None, found), None):
-            return TrainedOn.of(dataset.identities("train"))
-        notify(
-            f"It cannot be told which images {reference} was trained on: it is from Oxherd 0.1.0, and its prepared "
-            f"dataset ({fingerprint[:12]}) is not in {storage.root}. Its score is too high if any of them is scored."
-        )
-        return TrainedOn(is_complete=False)
-    if record and not record.is_complete:
-        notify(f"{reference} descends from a model of Oxherd 0.1.0, and it cannot be told which images that one saw.")
-    return record or TrainedOn()
 
 
 def without_seen(dataset: Dataset, split: str, seen: TrainedOn, who: str, advice: str | None) -> Dataset:
@@ -68,13 +47,3 @@ def unseen_by(parents: Sequence[Parent], dataset: Dataset, splits: Sequence[str]
     for split in (split for split in splits if split in dataset.manifest.splits):
         dataset = without_seen(dataset, split, seen, who, TOO_FEW_TO_VALIDATE if split == "val" else None)
     return dataset
-
-
-def _storages_around(reference: str) -> Sequence[Storage]:
-    """For a model folder such as STORAGE/train/NAME/best, given without its --storage."""
-    if reference.startswith(("models:/", "runs:/")):
-        return []
-    parts = locations.absolute(reference).split("/")
-    return [
-        Storage("/".join(parts[:index])) for index, part in enumerate(parts) if part in ("train", "tune") and index > 1
-    ]
