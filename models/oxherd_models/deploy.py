@@ -18,7 +18,7 @@ class Deployed(nn.Module):
         super().__init__()
         _simplify(network)
         self.network = network
-        self.register_buffer("cells", make_grid(image_size, image_size).cells)
+        self.register_buffer("cells", make_grid(image_size, image_size, next(network.parameters()).device).cells)
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -13,7 +13,8 @@ from oxherd.api.load import read_model
 from oxherd.model import tiles
 from oxherd.model.box_overlap import ious
 from oxherd.model.detections import Detections
-from oxherd.model.detector import apply_nms
+from oxherd.model.device_nms import suppress_on_device
+from oxherd.model.nms import apply_nms
 from oxherd_models.decode import Decoded, decode
 from oxherd_models.grid import make_grid
 
@@ -54,6 +55,21 @@ def test_nms_keeps_the_boxes_that_torchvisions_does(threshold, nms_iou):
     sure = [field[scores > threshold] for field in decoded]
     kept = batched_nms(*sure, nms_iou)
     torch.testing.assert_close(apply_nms(decoded, threshold, nms_iou), [field[kept] for field in sure], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5, 1])
+def test_the_nms_for_gpus_keeps_the_same_boxes_also_outside_the_image_and_among_equal_scores(threshold):
+    generator = torch.Generator().manual_seed(0)
+    corners = 90 * torch.rand(3, 200, 2, generator=generator) - 80
+    boxes = torch.cat([corners, corners + 30 + 9 * torch.rand(3, 200, 2, generator=generator)], 2)
+    scores, classes = (
+        torch.randint(20, (3, 200), generator=generator) / 20,
+        torch.randint(4, (3, 200), generator=generator),
+    )
+    scores[1] /= 2
+    expected = [apply_nms(image, threshold, 0.5) for image in map(Decoded, boxes, scores, classes)]
+    actual = suppress_on_device(Decoded(boxes, scores, classes), threshold, 0.5)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 def test_a_pil_image_is_read_as_its_file_is_whatever_its_mode_or_rotation(detector, photo, shared_data, tmp_path):

@@ -34,7 +34,7 @@ def fed(monkeypatch):
 
     def watched(model, device):
         run = backend(model, device)
-        return lambda batch: batches.append(batch) or run(batch)
+        return lambda batch, threshold: batches.append(batch) or run(batch, threshold)
 
     monkeypatch.setattr(detecting, "torch_backend", watched)
     return batches

@@ -11,6 +11,7 @@ from oxherd.data.images.decoding import Shrunk
 from oxherd.errors import OxherdError
 from oxherd.evaluation.metrics import ScoredImage
 from oxherd.model.detector import Detector
+from oxherd.read_ahead import read_ahead
 from oxherd.text import printable
 
 
@@ -35,9 +36,8 @@ def detect_in_split(
             return image.decode_shrunk(side, preprocessing.resize, preprocessing.deep_range)
 
     records, to_decode = tee(split[row] for row in rows)
-    for record, found in zip(
-        records, detector.detect_shrunk(map(as_deployed, to_decode), score_threshold), strict=True
-    ):
+    images = read_ahead(as_deployed, to_decode, detector.decoding_threads, most=2 * detector.batch_size)
+    for record, found in zip(records, detector.detect_shrunk(images, score_threshold), strict=True):
         labels = dataset_labels[found.class_indices]
         known = labels >= 0
         # Copies, because a view would keep the whole shard mapped.

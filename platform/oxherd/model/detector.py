@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-import cv2
 import numpy as np
 import torch
 
+from oxherd import machine
 from oxherd.data.images.decoding import Shrunk
 from oxherd.data.images.resizing import box_scale, fitted_size, resized
 from oxherd.drawing import Pixels
@@ -17,7 +17,8 @@ from oxherd.model.detections import Detections
 from oxherd.model.folder import Model
 from oxherd.model.image_sources import ImageSource, as_pixels, as_shrunk, is_one_image
 from oxherd.model.onnx_model import OnnxModel
-from oxherd_models.decode import Decoded
+
+MOST_DECODING_THREADS = 8
 
 
 class Detector:
@@ -28,7 +29,9 @@ class Detector:
         self._lowest_threshold = model.info.score_threshold if isinstance(model, OnnxModel) and model.has_nms else 0
         # A CPU is fastest while the activations stay in its cache; a GPU needs a batch to be busy at all.
         pixels_in_a_batch = 640 * 640 * (1 if self.device.type == "cpu" else 16)
-        self._batch_size = max(pixels_in_a_batch // self.info.image_size**2, 1)
+        self.batch_size = max(pixels_in_a_batch // self.info.image_size**2, 1)
+        # On a CPU the network already has the cores.
+        self.decoding_threads = 0 if self.device.type == "cpu" else min(machine.cores(), MOST_DECODING_THREADS)
 
     def predict(
         self, images: ImageSource | Iterable[ImageSource], score_threshold: float | None = None, tile: int | None = None
@@ -60,7 +63,7 @@ class Detector:
 
     def detect_shrunk(self, images: Iterable[Shrunk], score_threshold: float | None = None) -> Iterator[Detections]:
         threshold, remaining = self.threshold(score_threshold), iter(images)
-        while batch := list(islice(remaining, self._batch_size)):
+        while batch := list(islice(remaining, self.batch_size)):
             yield from self._detect_batch(batch, threshold)
 
     def network_input(self, images: Sequence[Shrunk]) -> Pixels:
@@ -88,23 +91,10 @@ class Detector:
     @torch.inference_mode()
     def _detect_batch(self, images: Sequence[Shrunk], threshold: float) -> list[Detections]:
         info, results = self.info, []
-        for (_, width, height), decoded in zip(images, self._backend(self.network_input(images)), strict=True):
-            boxes, scores, classes = (field.numpy() for field in apply_nms(decoded, threshold, info.nms_iou))
+        found = self._backend(self.network_input(images), threshold)
+        for (_, width, height), decoded in zip(images, found, strict=True):
+            boxes, scores, classes = (field.numpy() for field in decoded)
             scale = box_scale(width, height, info.image_size, info.preprocessing.resize)
             in_original = (boxes / scale).clip(0, (width, height, width, height)).astype(np.float32)
             results.append(Detections(in_original, scores, classes, info.classes, info.preprocessing.deep_range))
         return results
-
-
-def apply_nms(decoded: Decoded, threshold: float, nms_iou: float) -> Decoded:
-    """One image's boxes that score above the threshold and survive NMS within their class, the surest first."""
-    # OpenCV's NMS is as fast as torchvision's, whose import alone doubles the time that a command takes to start.
-    boxes, scores, classes = (field.numpy() for field in decoded)
-    is_candidate, survives = scores > threshold, np.zeros(len(scores), bool)
-    for members in (np.flatnonzero(is_candidate & (classes == index)) for index in np.unique(classes[is_candidate])):
-        low, high = np.hsplit(boxes[members].astype(np.float64), 2)
-        chosen = cv2.dnn.NMSBoxes(np.hstack([low, high - low]), scores[members], 0, nms_iou)  # type: ignore[arg-type]
-        survives[members[chosen]] = True
-    kept = np.flatnonzero(survives)
-    surest_first = torch.from_numpy(kept[np.argsort(-scores[kept], kind="stable")])
-    return Decoded(*(field[surest_first] for field in decoded))

@@ -1,5 +1,9 @@
 """Choosing a device in this process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -10,6 +14,18 @@ def pick_device(wanted: str) -> torch.device:
     if wanted == "cuda" and not torch.cuda.is_available():
         raise OxherdError("device is cuda, but torch finds no GPU here. Check the driver, or pass --device cpu.")
     return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def cudnn_settings(allow_tf32: bool, search: bool) -> Iterator[None]:
+    """TF32, which recent GPUs use for float32 by default, keeps 10 bits. A search times the kernels for each shape."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.benchmark
+    cudnn.conv.fp32_precision, cudnn.benchmark = "tf32" if allow_tf32 else "ieee", search
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.benchmark = before
 
 
 def keep_freed_memory() -> None:

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from oxherd.errors import OxherdError
 from oxherd.model.backends import onnx_backend
-from oxherd.model.detector import apply_nms
 from oxherd.model.folder import INFO_FILE, INFO_KEY, Model
+from oxherd.model.nms import apply_nms
 from oxherd.model.onnx_model import IMAGE_INDICES, OnnxModel, require_onnx
 from oxherd_models.decode import Decoded, Predictions, decode
 from oxherd_models.grid import make_grid

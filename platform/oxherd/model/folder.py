@@ -81,16 +81,16 @@ class Model:
     def sha256(self) -> str:
         return hashlib.sha256(to_safetensors(self.tensors)).hexdigest()
 
-    def network(self) -> YOLOX:
+    def network(self, device: torch.device | str = "cpu") -> YOLOX:
         with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
             network = YOLOX(self.info.size, len(self.info.classes))
         types = {key: tensor.dtype for key, tensor in network.state_dict().items()}
-        copies = {key: tensor.to("cpu", types[key], copy=True).contiguous() for key, tensor in self.tensors.items()}
+        copies = {key: tensor.to(device, types[key], copy=True).contiguous() for key, tensor in self.tensors.items()}
         network.load_state_dict(copies, assign=True)  # `to_empty` would spend a second importing sympy
         return network
 
-    def deployed(self) -> Deployed:
-        return Deployed(self.network(), self.info.image_size)
+    def deployed(self, device: torch.device | str = "cpu") -> Deployed:
+        return Deployed(self.network(device), self.info.image_size)
 
 
 def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from oxherd.drawing import Pixels, as_jpeg
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.model.detections import Detections
 from oxherd.model.detector import Detector
+from oxherd.read_ahead import read_ahead
 from oxherd.storage import locations
 
 READERS = 4  # images being read and decoded while the network runs
@@ -45,7 +45,8 @@ class Predictor:
 
     def images(self, sources: Iterable[str], annotate: bool) -> Iterator[Found | Failure]:
         """In order. Tiles and annotated copies need the whole image, so those are not gathered into batches."""
-        outcomes = _read_ahead(sources, partial(self._read, whole=annotate or self.tile is not None))
+        read = partial(self._read, whole=annotate or self.tile is not None)
+        outcomes = _read_all(sources, read, max(READERS, self.detector.decoding_threads))
         if annotate or self.tile is not None:
             yield from (item if isinstance(item, Failure) else self._predict_whole(item, annotate) for item in outcomes)
             return
@@ -80,7 +81,9 @@ class Predictor:
         return Found(image.location, detections, annotated=annotated, left_out=image.left_out)
 
 
-def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _LoadedImage]) -> Iterator[_LoadedImage | Failure]:
+def _read_all(
+    sources: Iterable[str], read_one: Callable[[str], _LoadedImage], threads: int
+) -> Iterator[_LoadedImage | Failure]:
     def read(location: str) -> _LoadedImage | Failure:
         try:
             return read_one(location)
@@ -89,10 +92,4 @@ def _read_ahead(sources: Iterable[str], read_one: Callable[[str], _LoadedImage])
         except OxherdError as error:
             return Failure(location, str(error))
 
-    reading: deque[Future[_LoadedImage | Failure]] = deque()
-    with ThreadPoolExecutor(READERS, "oxherd-read") as pool:
-        for location in sources:
-            reading.append(pool.submit(read, location))
-            if len(reading) > READERS:
-                yield reading.popleft().result()
-        yield from (future.result() for future in reading)
+    return read_ahead(read, sources, threads, most=threads)
