@@ -20,7 +20,7 @@ _ONE_GPU_BATCH = threading.Lock()  # cuDNN's settings are shared by all threads
 
 
 def torch_backend(model: Model, device: torch.device) -> Backend:
-    network = model.deployed(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = model.deployed(device).to(memory_format=torch.channels_last)
     keep_freed_memory()
 
     def run(batch: NDArray[np.uint8], threshold: float) -> list[Decoded]:
@@ -35,9 +35,14 @@ def torch_backend(model: Model, device: torch.device) -> Backend:
 
 
 def onnx_backend(model: OnnxModel) -> Backend:
+    run = onnx_outputs(model)
+    return lambda batch, threshold: [apply_nms(image, threshold, model.info.nms_iou) for image in run(batch)]
+
+
+def onnx_outputs(model: OnnxModel) -> Callable[[NDArray[np.uint8]], list[Decoded]]:
     session = open_session(model.content)
 
-    def before_nms(batch: NDArray[np.uint8]) -> list[Decoded]:
+    def run(batch: NDArray[np.uint8]) -> list[Decoded]:
         images = np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)
         outputs = [torch.from_numpy(output) for output in session.run(None, {"images": images})]
         if not model.has_nms:
@@ -45,4 +50,4 @@ def onnx_backend(model: OnnxModel) -> Backend:
         *flat, image_indices = outputs
         return [Decoded(*(output[image_indices == index] for output in flat)) for index in range(len(batch))]
 
-    return lambda batch, threshold: [apply_nms(image, threshold, model.info.nms_iou) for image in before_nms(batch)]
+    return run

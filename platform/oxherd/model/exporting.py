@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from oxherd.errors import OxherdError
-from oxherd.model.backends import onnx_backend
+from oxherd.model.backends import onnx_outputs
 from oxherd.model.folder import INFO_FILE, INFO_KEY, Model
 from oxherd.model.nms import apply_nms
 from oxherd.model.onnx_model import IMAGE_INDICES, OnnxModel, require_onnx
@@ -123,7 +123,7 @@ def _append_nms(model: OnnxModel, threshold: float, cells: int) -> OnnxModel:
 
 
 def _run(model: OnnxModel, images: Tensor) -> list[Decoded]:
-    return onnx_backend(model)(images.permute(0, 2, 3, 1).byte().numpy())
+    return onnx_outputs(model)(images.permute(0, 2, 3, 1).byte().numpy())
 
 
 def _probe(side: int) -> Tensor:
