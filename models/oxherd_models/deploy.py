@@ -10,19 +10,19 @@ from oxherd_models.yolox import YOLOX
 
 
 class Deployed(nn.Module):
-    """For one input size. It takes the network over, and leaves it unfit for training."""
+    """For one input shape. It takes the network over, and leaves it unfit for training."""
 
     cells: Tensor
 
-    def __init__(self, network: YOLOX, image_size: int) -> None:
+    def __init__(self, network: YOLOX, width: int, height: int) -> None:
         super().__init__()
         _simplify(network)
         self.network = network
-        self.register_buffer("cells", make_grid(image_size, image_size, next(network.parameters()).device).cells)
+        self.register_buffer("cells", make_grid(height, width, next(network.parameters()).device).cells)
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        """float32 [batch, 3, side, side] -> `Decoded`, as a plain tuple, which loads without this package."""
+        """float32 [batch, 3, height, width] -> `Decoded`, as a plain tuple, which loads without this package."""
         return tuple(decode(self.network(images), self.cells))
 
 

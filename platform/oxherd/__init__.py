@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from oxherd.errors import OxherdError
 from oxherd.stored_imports import StoredImports
+from oxherd_runtime import __version__ as __version__
 
 if TYPE_CHECKING:
     from oxherd.api import models
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from oxherd.api.train import train
     from oxherd.api.tune import tune
 
-__version__ = "0.1.0"
 __all__ = ["OxherdError", "evaluate", "export", "load", "models", "predict", "prepare", "train", "tune"]
 
 sys.meta_path.append(StoredImports())

@@ -1,13 +1,8 @@
 """The errors that users are meant to read."""
 
-from oxherd.text import printable_lines
+from oxherd_runtime.errors import OxherdError
 
-
-class OxherdError(Exception):
-    """A problem that the user can fix. Its message names the cause and the fix, and is shown without a traceback."""
-
-    def __str__(self) -> str:
-        return printable_lines(super().__str__())
+__all__ = ["OxherdError", "StorageFailure", "Unavailable"]
 
 
 class StorageFailure(OxherdError):

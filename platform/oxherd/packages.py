@@ -4,5 +4,6 @@ from pathlib import Path
 
 import oxherd
 import oxherd_models
+import oxherd_runtime
 
-PACKAGES = [Path(package.__file__ or "").parent for package in (oxherd, oxherd_models)]
+PACKAGES = [Path(package.__file__ or "").parent for package in (oxherd, oxherd_models, oxherd_runtime)]

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.decoding import open_image
 from oxherd.data.ingest.preparation import prepare
+from oxherd_runtime.images.decoding import open_image
 
 CLASSES = ("cat", "dog")
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from oxherd import drawing
+from oxherd_runtime import drawing
 
 
 def test_captions_are_written_where_matplotlib_is_not_installed(monkeypatch):

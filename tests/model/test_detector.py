@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, nms
 
 import oxherd
 from oxherd import OxherdError
 from oxherd.api.load import read_model
-from oxherd.model import tiles
-from oxherd.model.box_overlap import ious
-from oxherd.model.detections import Detections
 from oxherd.model.device_nms import suppress_on_device
-from oxherd.model.nms import apply_nms
 from oxherd_models.decode import Decoded, decode
 from oxherd_models.grid import make_grid
+from oxherd_runtime import tiles
+from oxherd_runtime.box_overlap import ious
+from oxherd_runtime.detections import Detections
+from oxherd_runtime.nms import Candidates, apply_nms
 
 
 @pytest.fixture(scope="module")
@@ -46,19 +46,22 @@ def test_the_folded_network_gives_what_the_trained_one_does(reference_weights):
 
 @pytest.mark.parametrize("threshold", [0, 0.5, 1])
 @pytest.mark.parametrize("nms_iou", [0, 0.65, 1])
-def test_nms_keeps_the_boxes_that_torchvisions_does(threshold, nms_iou):
+@pytest.mark.parametrize("across_classes", [False, True])
+def test_nms_keeps_the_boxes_that_torchvisions_does(threshold, nms_iou, across_classes):
     generator = torch.Generator().manual_seed(0)
     corners, sizes = 60 * torch.rand(500, 2, generator=generator) - 20, 30 + 9 * torch.rand(500, 2, generator=generator)
     scores, classes = torch.rand(500, generator=generator), torch.randint(4, (500,), generator=generator)
     decoded = Decoded(torch.cat([corners, corners + sizes], 1), scores, classes)
 
     sure = [field[scores > threshold] for field in decoded]
-    kept = batched_nms(*sure, nms_iou)
-    torch.testing.assert_close(apply_nms(decoded, threshold, nms_iou), [field[kept] for field in sure], rtol=0, atol=0)
+    kept = nms(*sure[:2], nms_iou) if across_classes else batched_nms(*sure, nms_iou)
+    actual = apply_nms(Candidates(*(field.numpy() for field in decoded)), threshold, nms_iou, across_classes)
+    torch.testing.assert_close(actual, [field[kept].numpy() for field in sure], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("threshold", [0, 0.5, 1])
-def test_the_nms_for_gpus_keeps_the_same_boxes_also_outside_the_image_and_among_equal_scores(threshold):
+@pytest.mark.parametrize("across", [False, True])
+def test_the_nms_for_gpus_keeps_the_same_boxes_also_outside_the_image_and_among_equal_scores(threshold, across):
     generator = torch.Generator().manual_seed(0)
     corners = 90 * torch.rand(3, 200, 2, generator=generator) - 80
     boxes = torch.cat([corners, corners + 30 + 9 * torch.rand(3, 200, 2, generator=generator)], 2)
@@ -67,8 +70,9 @@ def test_the_nms_for_gpus_keeps_the_same_boxes_also_outside_the_image_and_among_
         torch.randint(4, (3, 200), generator=generator),
     )
     scores[1] /= 2
-    expected = [apply_nms(image, threshold, 0.5) for image in map(Decoded, boxes, scores, classes)]
-    actual = suppress_on_device(Decoded(boxes, scores, classes), threshold, 0.5)
+    images = map(Candidates, boxes.numpy(), scores.numpy(), classes.numpy())
+    expected = [apply_nms(image, threshold, 0.5, across) for image in images]
+    actual = suppress_on_device(Decoded(boxes, scores, classes), threshold, 0.5, across)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 

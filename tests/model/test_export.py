@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -14,7 +15,6 @@ import oxherd
 from oxherd import OxherdError
 from oxherd.api.load import read_model
 from oxherd.model.folder import Model, ModelInfo, save_model
-from oxherd.model.onnx_model import open_session
 from oxherd.storage import locations
 from oxherd_models.yolox import YOLOX
 from tests.s3_server import s3_bucket, s3_server  # noqa: F401
@@ -56,7 +56,7 @@ def assert_same(found, expected):
 
 def test_an_onnx_file_with_nms_gives_final_boxes_to_onnx_runtime_alone(with_nms, folder, photos, model):
     pixels = [cv2.resize(cv2.imread(str(path)), (SIDE, SIDE)) for path in photos]
-    session = open_session(content := Path(with_nms).read_bytes())
+    session = onnxruntime.InferenceSession(content := Path(with_nms).read_bytes())
     boxes, scores, classes, images = session.run(None, {"images": np.float32(pixels).transpose(0, 3, 1, 2)})
 
     names = json.loads(session.get_modelmeta().custom_metadata_map["oxherd"])["classes"]

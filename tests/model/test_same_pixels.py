@@ -14,12 +14,13 @@ from oxherd.data.sampling.order import SampleOrder
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model import detector as detecting
 from oxherd.model.detector import Detector
-from oxherd.model.folder import Preprocessing, read_model_folder, save_model
+from oxherd.model.folder import read_model_folder, save_model
 from oxherd.training.state import State
 from oxherd.training.world import World
+from oxherd_runtime.description import Preprocessing
 from tests.data.builders import Photo, encode, prepared, put, write_coco
 
-UNCHANGED = AugmentConfig(flip_prob=0, hue=0, saturation=0, value=0, trim=False)
+UNCHANGED = AugmentConfig(flip_prob=0, hue=0, saturation=0, value=0)
 BOX = [("cat", 100, 100, 900, 900)]
 
 
@@ -45,8 +46,9 @@ def untrained_model(make_job, dataset, side):
 
 
 def drawn_for_training(dataset, side):
-    canvas = np.empty((side, side, 3), np.uint8)
-    Augmenter(SampleOrder(dataset.split("train"), 0), UNCHANGED, 0, side).draw(0, True, canvas)
+    augmenter = Augmenter(SampleOrder(dataset.split("train"), 0), UNCHANGED, 0, side)
+    canvas = np.empty((*augmenter.canvas_shape(side), 3), np.uint8)
+    augmenter.draw(0, True, canvas)
     return canvas
 
 

@@ -45,7 +45,7 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
         return analysis.scores
 
     info = loaded.info
-    title = f"YOLOX-{info.size} at {info.image_size} px, on the {options.split} split of {Path(options.data).name}"
+    title = f"YOLOX-{info.size} at {info.shape} px, on the {options.split} split of {Path(options.data).name}"
     facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
     if analysis.scores.left_out:
         facts["left out"] = f"{counted(analysis.scores.left_out, 'image')} that the model was trained on"

@@ -18,8 +18,8 @@ from oxherd.storage.folders import Storage
 def load(model: str | Path, **settings: Any) -> Detector:
     """Load a model folder, a Megvii `.pth`, an exported `.onnx`, or a `models:/` or `runs:/` URI.
 
-    The settings are `storage`, `device`, `backend`, `image_size`, `nms_iou`, `pixel_range` and `class_names`, as in
-    `oxherd predict`.
+    The settings are `storage`, `device`, `backend`, `image_size`, `nms_iou`, `nms_across_classes`, `pixel_range` and
+    `class_names`, as in `oxherd predict`.
     """
     options = build(LoadOptions, flatten(settings))
     return Detector(runnable_model(model, options), pick_device(options.device))
@@ -27,15 +27,17 @@ def load(model: str | Path, **settings: Any) -> Detector:
 
 def runnable_model(reference: str | Path, options: LoadOptions) -> Model | OnnxModel:
     """In the form that its backend takes."""
-    is_onnx = str(reference).lower().endswith(".onnx") and not Path(reference).is_dir()
-    if options.device == "cuda" and (is_onnx or options.backend == "onnxruntime"):
-        raise OxherdError(
-            "ONNX Runtime is used on the CPU only. For --device cuda, use the model's weights with torch."
-        )
-    if is_onnx:
-        return read_export(reference, options)
+    needs_onnx = is_export(reference) or options.backend not in ("auto", "torch")
+    if options.device == "cuda" and needs_onnx:
+        raise OxherdError("An ONNX model runs on the CPU only. For --device cuda, use the model's weights with torch.")
+    if is_export(reference):
+        return read_export(reference, options).on(options.backend)
     model = adjusted_model(reference, options)
-    return to_onnx(model) if options.backend == "onnxruntime" else model
+    return to_onnx(model).on(options.backend) if needs_onnx else model
+
+
+def is_export(reference: str | Path) -> bool:
+    return str(reference).lower().endswith(".onnx") and not Path(reference).is_dir()
 
 
 def adjusted_model(reference: str | Path, options: ModelOptions) -> Model:

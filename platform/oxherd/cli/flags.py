@@ -60,9 +60,13 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
             metavar=value_hint(key, field),
             required=field.is_required(),
             help=_help(field),
-            nargs="?" if field.annotation is bool else None,
+            nargs="?" if is_switch(field) else None,
         )
     return sections["common flags"], sections["more flags"]
+
+
+def is_switch(field: FieldInfo) -> bool:
+    return field.annotation in (bool, bool | None)
 
 
 def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:

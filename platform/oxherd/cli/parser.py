@@ -6,7 +6,7 @@ from typing import Any
 
 import oxherd
 from oxherd.cli import commands
-from oxherd.cli.flags import Parser, add_settings
+from oxherd.cli.flags import Parser, add_settings, is_switch
 from oxherd.config import command_options as options
 from oxherd.config.group import Group
 from oxherd.config.keys import Settings, fields, flag_for
@@ -120,7 +120,7 @@ def make_parser() -> Parser:
     models.add_argument("-h", "--help", action="help", help="Show this.")
     _add_commands(models, MODELS_COMMANDS)
     schemas = {schema for command in (*COMMANDS.values(), *MODELS_COMMANDS.values()) for schema in command.schemas}
-    parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if info.annotation is bool}
+    parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if is_switch(info)}
     return parser
 
 

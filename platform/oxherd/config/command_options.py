@@ -1,12 +1,13 @@
 """The settings of the commands other than train."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
 from oxherd.config.group import Group, Location, PixelRange, Probability
-from oxherd.config.schema import Device, ImageSize, Scorer
+from oxherd.config.schema import LARGEST_IMAGE_SIZE, Device, ImageSize, Scorer
 from oxherd.storage.folders import default_storage
 
 Threshold = Annotated[float, Field(ge=0, lt=1)]
@@ -17,6 +18,22 @@ def _as_list(value: object) -> object:
 
 
 Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+
+
+def _as_width_and_height(value: object) -> object:
+    sides = (
+        re.split("[xX×]", value) if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    )
+    try:
+        return _WIDTH_AND_HEIGHT.validate_python([*sides, *sides] if len(sides) == 1 else sides)
+    except ValidationError:
+        raise ValueError(
+            f"give a side or WIDTHxHEIGHT, such as 320 or 320x224, in multiples of 32 up to {LARGEST_IMAGE_SIZE}"
+        ) from None
+
+
+_WIDTH_AND_HEIGHT = TypeAdapter(tuple[ImageSize, ImageSize])
+InputSize = Annotated[tuple[int, int], BeforeValidator(_as_width_and_height)]
 
 
 class StorageOptions(Group):
@@ -37,10 +54,12 @@ class WritingOptions(StorageOptions):
 
 
 class ModelOptions(StorageOptions):
-    image_size: ImageSize | None = None
-    """Side of the square input. By default, the one that the model was trained at."""
+    image_size: InputSize | None = None
+    """The input: 320x224 for width by height, or 320 for a square. By default the model's."""
     nms_iou: Probability | None = None
     """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
+    nms_across_classes: bool | None = None
+    """NMS also drops a weaker box of another class, so that an object gets one label. By default the model's: false."""
     pixel_range: PixelRange | None = None
     """The values in 16-bit and float images that become black and white. By default the model's."""
     class_names: Names | None = None
@@ -50,8 +69,8 @@ class ModelOptions(StorageOptions):
 class LoadOptions(ModelOptions):
     device: Device = "auto"
     """auto uses a GPU if there is one."""
-    backend: Literal["auto", "torch", "onnxruntime"] = "auto"
-    """auto is torch, except for an .onnx file. onnxruntime is faster on a CPU, after some seconds of exporting."""
+    backend: Literal["auto", "torch", "onnxruntime", "openvino"] = "auto"
+    """auto is torch for weights, onnxruntime for an .onnx file, and openvino, if installed, for an int8 one."""
 
 
 class EvaluateOptions(LoadOptions, WritingOptions):

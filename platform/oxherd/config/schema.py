@@ -71,7 +71,7 @@ class AugmentConfig(Group):
     min_visibility: Probability = 0.2
     """A box is dropped when the frame leaves less than this share of it."""
     trim: bool = True
-    """If every training image is wide, or every one tall, leave out the padding that would make them square."""
+    """If every training image is wide, or every one tall, leave the padding out of training and the model's input."""
     multiscale_down: NonNegativeInt = 0
     """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
     multiscale_up: NonNegativeInt = 0
@@ -134,7 +134,7 @@ class Config(Group):
     weights: Location = "coco"
     """Where to start: coco, none, a Megvii .pth, a model folder, or a models:/ or runs:/ URI."""
     image_size: ImageSize = 416
-    """Side of the square input, a multiple of 32. Follows the model: 416 for nano and tiny, 640 for the others."""
+    """The input's longer side, a multiple of 32. Follows the model: 416 for nano and tiny, 640 for the others."""
     epochs: PositiveInt = 30
     """Passes over the training split."""
     batch_size: PositiveInt = 16

@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.images.identity import Identities
-from oxherd.data.images.pixel_range import Range
 from oxherd.data.store.dataset_versions import VersionLock
 from oxherd.data.store.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
@@ -24,6 +23,7 @@ from oxherd.data.store.shards import Record, Shard
 from oxherd.data.store.stored_identities import identify, read_identities
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
+from oxherd_runtime.images.pixel_range import Range
 
 __all__ = ["Dataset", "Record", "Split"]
 

@@ -13,9 +13,9 @@ import jinja2
 import numpy as np
 
 from oxherd.data.dataset import Split
-from oxherd.drawing import as_jpeg, draw_boxes
 from oxherd.evaluation.analysis import LEVELS, NOTHING, Analysis, Mistake
 from oxherd.evaluation.metrics import MATCH_IOU
+from oxherd_runtime.drawing import as_jpeg, draw_boxes
 
 MOST_CURVES = 8
 MOST_CONFUSED = 20  # classes in the matrix

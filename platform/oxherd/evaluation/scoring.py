@@ -7,12 +7,13 @@ import numpy as np
 
 from oxherd.data.class_names import match_classes
 from oxherd.data.dataset import Record, Split
-from oxherd.data.images.decoding import Shrunk
 from oxherd.errors import OxherdError
 from oxherd.evaluation.metrics import ScoredImage
 from oxherd.model.detector import Detector
 from oxherd.read_ahead import read_ahead
 from oxherd.text import printable
+from oxherd_runtime.images.decoding import Shrunk
+from oxherd_runtime.images.sources import as_shrunk
 
 
 def require_common_classes(known: Sequence[str], classes: Sequence[str]) -> None:
@@ -29,11 +30,10 @@ def detect_in_split(
     """Detections of classes that the dataset does not label are left out."""
     matches = match_classes(detector.info.classes, classes)
     dataset_labels = np.array([matches.get(index, -1) for index in range(len(detector.info.classes))])
-    side, preprocessing = detector.info.image_size, detector.info.preprocessing
 
     def as_deployed(record: Record) -> Shrunk:
         with record.opened() as image:
-            return image.decode_shrunk(side, preprocessing.resize, preprocessing.deep_range)
+            return as_shrunk(image, detector.info)
 
     records, to_decode = tee(split[row] for row in rows)
     images = read_ahead(as_deployed, to_decode, detector.decoding_threads, most=2 * detector.batch_size)

@@ -34,6 +34,6 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
 def _report(job: Job, best: Model) -> dict[str, bytes]:
     analysis = read_analysis(job.best)
     facts = {"step": str(best.info.step), "dataset": job.dataset.fingerprint[:12]}
-    title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.image_size} px, on the val split"
+    title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.shape} px, on the val split"
     files = report_files(analysis, job.dataset.split("val"), title, facts)
     return {f"report{suffix}": content for suffix, content in files.items()}

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from oxherd.errors import OxherdError
+from oxherd_runtime.backend import keep_freed_memory
+
+__all__ = ["cudnn_settings", "keep_freed_memory", "pick_device"]
 
 
 def pick_device(wanted: str) -> torch.device:
@@ -26,11 +28,3 @@ def cudnn_settings(allow_tf32: bool, search: bool) -> Iterator[None]:
         yield
     finally:
         cudnn.conv.fp32_precision, cudnn.benchmark = before
-
-
-def keep_freed_memory() -> None:
-    """glibc keeps free memory up to twice the largest block that it has seen freed, if that was under 32 MiB.
-
-    Without this one, it hands the activations back after every batch, and faulting them in is a sixth of nano's time.
-    """
-    np.empty(31 * 2**20, np.uint8)

@@ -3,36 +3,46 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
 from oxherd.errors import OxherdError
-from oxherd.model.backends import onnx_outputs
-from oxherd.model.folder import INFO_FILE, INFO_KEY, Model
-from oxherd.model.nms import apply_nms
-from oxherd.model.onnx_model import IMAGE_INDICES, OnnxModel, require_onnx
+from oxherd.model.folder import INFO_FILE, Model, ModelInfo
+from oxherd.model.onnx_model import OnnxModel
 from oxherd_models.decode import Decoded, Predictions, decode
 from oxherd_models.grid import make_grid
+from oxherd_runtime.backend import as_planes
+from oxherd_runtime.description import INFO_KEY, Shape
+from oxherd_runtime.nms import Candidates, apply_nms
+from oxherd_runtime.onnx_file import IMAGE_INDICES
+from oxherd_runtime.timing import blotches
 
-OPSET = 18
+if TYPE_CHECKING:
+    import onnx
+
 CHECKED_IMAGES = 3  # not the number that is traced, so that a fixed batch size would show
 TOLERANCE = 2e-3  # of a score, and of a box's longer side
 ROUNDING_MARGIN = 10  # times the distance between the network's own outputs in single and in double precision
 
-# Each cell enters NMS under its best class alone, as it does in `apply_nms`.
+# As in `apply_nms`, a cell enters under its best class alone. Across classes there is one row, which holds them all.
 NMS_GRAPH = """
 nms (float[batch, cells, 4] cell_boxes, float[batch, cells] cell_scores, int64[batch, cells] cell_classes)
  => (float[found, 4] boxes, float[found] scores, int64[found] classes, int64[found] {image_indices})
 <int64[1] axis = {{1}}, int64[2] image_and_cell = {{0, 2}}, int64 zero = {{0}}, int64[1] no_limit = {{{cells}}},
- int64[1, {count}, 1] every_class = {{{classes}}}, float[1] iou = {{{iou:.9f}}},
+ int64[1, {count}, 1] first_class = {{{first}}}, int64[1, {count}, 1] last_class = {{{last}}},
+ float[1] iou = {{{iou:.9f}}},
  float[1] threshold = {{{threshold:.9f}}}, float never = {{-1.0}}>
 {{
     class_row = Unsqueeze(cell_classes, axis)
     score_row = Unsqueeze(cell_scores, axis)
-    is_best_class = Equal(class_row, every_class)
-    scores_by_class = Where(is_best_class, score_row, never)
+    from_first = GreaterOrEqual(class_row, first_class)
+    up_to_last = LessOrEqual(class_row, last_class)
+    is_in_row = And(from_first, up_to_last)
+    scores_by_class = Where(is_in_row, score_row, never)
     kept = NonMaxSuppression(cell_boxes, scores_by_class, no_limit, iou, threshold)
     places = Gather<axis = 1>(kept, image_and_cell)
     boxes = GatherND(cell_boxes, places)
@@ -43,38 +53,36 @@ nms (float[batch, cells, 4] cell_boxes, float[batch, cells] cell_scores, int64[b
 
 
 def to_onnx(model: Model) -> OnnxModel:
-    require_onnx("onnx", "onnxruntime", "onnxscript")
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            _trace(model),
-            dynamic_shapes=({0: "batch"},),
-            output_names=Decoded._fields,
-            opset_version=OPSET,
-            verbose=False,
-        )
-    assert program
-    proto = program.model_proto
-    for part in (proto.graph, *proto.graph.node):
-        del part.metadata_props[:]  # where in the Python source each came from
-    proto.metadata_props.add(key=INFO_KEY, value=model.info.model_dump_json())
-    exported = OnnxModel(model.info, proto.SerializeToString())
-    _check(model, lambda images: _run(exported, images))
+    exported = to_unchecked_onnx(model)
+    _check(model, lambda images: [torch.from_numpy(output) for output in _run(exported, images.numpy())])
     return exported
 
 
+def to_unchecked_onnx(model: Model) -> OnnxModel:
+    """For timing alone."""
+    from oxherd.model.onnx_graph import to_graph
+
+    return described(to_graph(model.deployed(), model.info.shape), model.info)
+
+
+def described(proto: "onnx.ModelProto", info: ModelInfo) -> OnnxModel:
+    del proto.metadata_props[:]
+    proto.metadata_props.add(key=INFO_KEY, value=info.model_dump_json())
+    return OnnxModel(info, proto.SerializeToString())
+
+
 def with_nms(model: OnnxModel) -> OnnxModel:
-    images = _probe(model.info.image_size)
-    decoded = _run(model, images)
+    info, images = model.info, _probe(model.info.shape)
+    boxes, scores, classes = _run(model, images)
     # The probe shows no objects, so the same graph is also tried at a threshold that lets many boxes through.
-    low = float(torch.cat([image.scores for image in decoded]).quantile(0.9))
-    for threshold in (round(low, 9), model.info.score_threshold):
-        exported = _append_nms(model, threshold, cells=len(decoded[0].scores))
-        for before, after in zip(decoded, _run(exported, images), strict=True):
-            expected = apply_nms(before, threshold, model.info.nms_iou)
+    for threshold in (round(float(np.quantile(scores, 0.9)), 9), info.score_threshold):
+        exported = _append_nms(model, threshold, cells=scores.shape[1])
+        _, kept_scores, _, image_indices = _run(exported, images)
+        for index, cells in enumerate(map(Candidates, boxes, scores, classes)):
+            expected = apply_nms(cells, threshold, info.nms_iou, info.nms_across_classes).scores
+            kept = kept_scores[image_indices == index]
             # Rounding decides a pair whose overlap is at the limit, and may decide it differently.
-            if abs(len(expected.scores) - len(after.scores)) > len(expected.scores) // 50 or (
-                torch.isin(after.scores, expected.scores, invert=True).sum() > len(expected.scores) // 50
-            ):
+            if max(abs(len(expected) - len(kept)), np.isin(kept, expected, invert=True).sum()) > len(expected) // 50:
                 raise _mismatch("NMS keeps other boxes")
     return exported
 
@@ -85,7 +93,7 @@ def to_exported_program(model: Model) -> bytes:
     torch.export.save(program, file := io.BytesIO(), extra_files={INFO_FILE: model.info.model_dump_json()})
     with warnings.catch_warnings(action="ignore"):
         loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
-    _check(model, lambda images: list(map(Decoded, *loaded(images))))
+    _check(model, loaded)
     return file.getvalue()
 
 
@@ -93,12 +101,12 @@ def to_megvii(model: Model) -> bytes:
     """Megvii's tools read `model` alone. The other entry lets Oxherd read its classes back."""
     torch.save({"model": model.network().state_dict(), INFO_KEY: model.info.model_dump_json()}, file := io.BytesIO())
     loaded = Model(model.info, torch.load(io.BytesIO(file.getvalue()), weights_only=True)["model"]).deployed()
-    _check(model, lambda images: list(map(Decoded, *loaded(images))))
+    _check(model, loaded)
     return file.getvalue()
 
 
 def _trace(model: Model) -> torch.export.ExportedProgram:
-    example = torch.zeros(2, 3, model.info.image_size, model.info.image_size)
+    example = torch.zeros(2, 3, model.info.shape.height, model.info.shape.width)
     program = torch.export.export(model.deployed(), (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # holds this machine's paths
@@ -108,9 +116,11 @@ def _trace(model: Model) -> torch.export.ExportedProgram:
 def _append_nms(model: OnnxModel, threshold: float, cells: int) -> OnnxModel:
     import onnx
 
-    count = len(model.info.classes)
-    numbers = {"count": count, "cells": cells, "iou": model.info.nms_iou, "threshold": threshold}
-    text = NMS_GRAPH.format(classes=", ".join(map(str, range(count))), image_indices=IMAGE_INDICES, **numbers)
+    classes = range(len(model.info.classes))
+    first, last = (classes[:1], classes[-1:]) if model.info.nms_across_classes else (classes, classes)
+    numbers = {"count": len(first), "cells": cells, "iou": model.info.nms_iou, "threshold": threshold}
+    rows = {"first": ", ".join(map(str, first)), "last": ", ".join(map(str, last))}
+    text = NMS_GRAPH.format(image_indices=IMAGE_INDICES, **rows, **numbers)
     proto = onnx.load_from_string(model.content)
     network = onnx.compose.add_prefix_graph(proto.graph, "cell_", rename_inputs=False)
     nms = onnx.parser.parse_graph(text)
@@ -122,24 +132,22 @@ def _append_nms(model: OnnxModel, threshold: float, cells: int) -> OnnxModel:
     return OnnxModel(model.info, proto.SerializeToString(), has_nms=True)
 
 
-def _run(model: OnnxModel, images: Tensor) -> list[Decoded]:
-    return onnx_outputs(model)(images.permute(0, 2, 3, 1).byte().numpy())
+def _run(model: OnnxModel, images: NDArray[np.float32]) -> list[NDArray[Any]]:
+    return model.on("onnxruntime").open(torch.get_num_threads())(images)
 
 
-def _probe(side: int) -> Tensor:
-    """Blotches with some grain, which give every cell a different answer."""
-    generator = torch.Generator().manual_seed(0)
-    blotches = F.interpolate(torch.rand(CHECKED_IMAGES, 3, 8, 8, generator=generator), (side, side), mode="bilinear")
-    return (224 * blotches + 31 * torch.rand(blotches.shape, generator=generator)).round()
+def _probe(shape: Shape) -> NDArray[np.float32]:
+    """Images that give every cell a different answer."""
+    return as_planes(np.stack([blotches(shape, seed) for seed in range(CHECKED_IMAGES)]))
 
 
 @torch.inference_mode()
-def _check(model: Model, run: Callable[[Tensor], Sequence[Decoded]]) -> None:
+def _check(model: Model, run: Callable[[Tensor], Sequence[Tensor]]) -> None:
     """Every cell's answer, against the network as it was trained."""
-    side = model.info.image_size
-    images = _probe(side)
-    network, cells = model.network().eval(), make_grid(side, side).cells
-    predictions, found = network(images), Decoded(*map(torch.stack, zip(*run(images), strict=True)))
+    shape = model.info.shape
+    images = torch.from_numpy(_probe(shape))
+    network, cells = model.network().eval(), make_grid(shape.height, shape.width).cells
+    predictions, found = network(images), Decoded(*run(images))
     if not _difference(found, predictions, cells, TOLERANCE):
         return
     # A network that has seen only faint or grey images magnifies the probe, and with it its own rounding.

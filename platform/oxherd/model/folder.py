@@ -1,59 +1,36 @@
 """A model is one folder: `model.safetensors`, and `model.json` with everything else that using it takes."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
-from oxherd.config.group import PixelRange
-from oxherd.data.images.decoding import GREY
-from oxherd.data.images.resizing import BILINEAR, Resize
 from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage import locations
 from oxherd.storage.locations import Location
-from oxherd.storage.versioned import parse_versioned
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
+from oxherd_runtime.description import Description
 
-FORMAT_VERSION = 2
 INFO_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
-INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
-DEFAULT_THRESHOLD = 0.3
 
 
-class Preprocessing(BaseModel):
-    """The defaults are Megvii's. It is all spelt out for those who run the weights without this package."""
+class ModelInfo(Description):
+    """What running a model needs, and where it came from."""
 
-    channels: Literal["BGR"] = "BGR"
-    pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
-    resize: Resize = BILINEAR
-    pad_value: Literal[114] = GREY
-    deep_range: PixelRange | None = None
-    """The values of a 16-bit or float image that become 0 and 255. Without it, each goes by its own bit depth."""
-
-
-class ModelInfo(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format_version: int = FORMAT_VERSION
     size: SizeName
-    classes: tuple[str, ...] = Field(min_length=1)
     category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
-    image_size: int = Field(gt=0, multiple_of=32)
-    preprocessing: Preprocessing = Preprocessing()
-    score_threshold: float = Field(default=DEFAULT_THRESHOLD, ge=0, le=1)  # after training, the one with the best F1
-    nms_iou: float = Field(default=0.65, ge=0, le=1)
     step: int = 0
-    metrics: dict[str, float] = {}  # on the validation split, at that step
-    lineage: dict[str, str] = {}
+    metrics: dict[str, float] = Field(default_factory=dict)  # on the validation split, at that step
+    lineage: dict[str, str] = Field(default_factory=dict)
     training_boxes: tuple[int, ...] | None = None  # for each class. Like the next, format 1 and Megvii's files lack it
     trained_on: TrainedOn | None = None
 
@@ -81,6 +58,9 @@ class Model:
     def sha256(self) -> str:
         return hashlib.sha256(to_safetensors(self.tensors)).hexdigest()
 
+    def changed(self, changes: dict[str, Any]) -> "Model":
+        return replace(self, info=self.info.model_copy(update=changes))
+
     def network(self, device: torch.device | str = "cpu") -> YOLOX:
         with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
             network = YOLOX(self.info.size, len(self.info.classes))
@@ -90,7 +70,7 @@ class Model:
         return network
 
     def deployed(self, device: torch.device | str = "cpu") -> Deployed:
-        return Deployed(self.network(device), self.info.image_size)
+        return Deployed(self.network(device), *self.info.shape)
 
 
 def to_safetensors(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
@@ -124,7 +104,7 @@ def checked_model(info: ModelInfo, tensors: dict[str, Tensor], source: Location)
 
 
 def read_model_info(folder: Location) -> ModelInfo:
-    return parse_info(_read_part(folder, INFO_FILE), folder)
+    return ModelInfo.parse(_read_part(folder, INFO_FILE), folder)
 
 
 def _read_part(folder: Location, name: str) -> bytes:
@@ -134,9 +114,3 @@ def _read_part(folder: Location, name: str) -> bytes:
             "A run keeps its model in best/, and a sweep in trials/NAME/best/."
         )
     return locations.read(f"{folder}/{name}")
-
-
-def parse_info(text: str | bytes, source: Location) -> ModelInfo:
-    """Format 1 lacks only fields that have defaults."""
-    info = parse_versioned(ModelInfo, text, source, "Copy the model again.")
-    return info.model_copy(update={"format_version": FORMAT_VERSION})

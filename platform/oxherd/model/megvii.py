@@ -13,8 +13,9 @@ import torch
 from oxherd.errors import OxherdError
 from oxherd.model.coco_classes import COCO_CATEGORY_IDS, COCO_CLASSES
 from oxherd.model.download import SHA256
-from oxherd.model.folder import INFO_KEY, Model, ModelInfo, checked_model, parse_info
+from oxherd.model.folder import Model, ModelInfo, checked_model
 from oxherd_models.sizes import SIZES
+from oxherd_runtime.description import INFO_KEY
 
 # Megvii's trainer stores `best_ap` as a NumPy scalar, whose constructor moved between NumPy 1 and 2.
 _make_scalar = np.float64().__reduce__()[0]
@@ -38,7 +39,7 @@ def read_megvii_checkpoint(path: Path) -> Model:
         raise OxherdError(f"{path} does not hold YOLOX weights under Megvii's names, in one of the six sizes.")
 
     if INFO_KEY in content:  # written by `oxherd export`
-        return checked_model(parse_info(content[INFO_KEY], path), tensors, path)
+        return checked_model(ModelInfo.parse(content[INFO_KEY], path), tensors, path)
     is_coco = class_count == len(COCO_CLASSES)
     info = ModelInfo(
         size=size,

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from oxherd.config.command_options import LoadOptions, ModelOptions
+from oxherd.config.command_options import ModelOptions
 from oxherd.errors import OxherdError
 from oxherd.model.class_naming import say_if_names_are_assumed
 from oxherd.model.folder import INFO_FILE, WEIGHTS_FILE, Model, ModelInfo, read_model_folder
 from oxherd.model.megvii import read_megvii_checkpoint
-from oxherd.model.onnx_model import OnnxModel, read_onnx
+from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.text import counted
 
@@ -30,25 +29,15 @@ def read_weights(reference: str | Path) -> Model:
         return read_megvii_checkpoint(path)
 
 
-def read_export(reference: str | Path, options: LoadOptions) -> OnnxModel:
-    with _local_file(reference) as path:
-        exported = read_onnx(path)
-    changes = _changes(exported.info, options)
-    built_in = ["image_size", "nms_iou"] if exported.has_nms else ["image_size"]
-    for key in built_in:
-        if changes.get(key, value := getattr(exported.info, key)) != value:
-            raise OxherdError(
-                f"{reference} has {key} {value} built in. Leave that setting out, or export again with it."
-            )
-    if options.backend == "torch":
-        raise OxherdError(f"{reference} runs on ONNX Runtime, not on torch. Leave --backend out.")
-    return replace(exported, info=exported.info.model_copy(update=changes))
+def read_export(reference: str | Path, options: ModelOptions) -> OnnxModel:
+    exported = OnnxModel.parse(locations.read(_existing(reference)), str(reference))
+    return exported.changed(_changes(exported.info, options))
 
 
 def adjusted(model: Model, reference: str, options: ModelOptions) -> Model:
     if not options.class_names:
         say_if_names_are_assumed(model, reference)
-    return replace(model, info=model.info.model_copy(update=_changes(model.info, options)))
+    return model.changed(_changes(model.info, options))
 
 
 def _existing(reference: str | Path) -> str:
@@ -68,9 +57,8 @@ def _local_file(reference: str | Path) -> Iterator[Path]:
 
 
 def _changes(info: ModelInfo, options: ModelOptions) -> dict[str, Any]:
-    changes = options.model_dump(include={"image_size", "nms_iou"}, exclude_none=True)
-    if options.pixel_range:
-        changes["preprocessing"] = info.preprocessing.model_copy(update={"deep_range": options.pixel_range})
+    nms = options.model_dump(include={"nms_iou", "nms_across_classes"})
+    changes = info.changes(options.image_size, options.pixel_range, **nms)
     if names := options.class_names:
         if len(set(names)) != len(names) or len(names) != len(info.classes):
             raise OxherdError(

@@ -79,7 +79,7 @@ def write_detections(
             coco.write("[")
             stack.callback(coco.write, "\n]\n")
         for found in everything:
-            frame = {} if found.frame is None else {"frame": found.frame}
+            frame = {} if found.seconds is None else {"frame": found.frame, "timestamp": round(found.seconds, 6)}
             print(json.dumps({"image": found.location, **frame, **found.detections.to_dict()}), file=lines)
             for result in ids.results(found) if ids else ():
                 coco.write(separator + json.dumps(result))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from oxherd.data.images.decoding import Shrunk, open_image
-from oxherd.drawing import Pixels, as_jpeg
 from oxherd.errors import OxherdError, Unavailable
-from oxherd.model.detections import Detections
 from oxherd.model.detector import Detector
 from oxherd.read_ahead import read_ahead
 from oxherd.storage import locations
+from oxherd_runtime.detections import Detections
+from oxherd_runtime.drawing import Pixels, as_jpeg
+from oxherd_runtime.images.decoding import Shrunk, open_image
+from oxherd_runtime.images.sources import as_shrunk
 
 READERS = 4  # images being read and decoded while the network runs
 
@@ -21,6 +22,7 @@ class Found(NamedTuple):
     location: str
     detections: Detections
     frame: int | None = None  # of a video, from 0
+    seconds: float | None = None  # of a video, since its first frame
     annotated: bytes | None = None  # a JPEG file
     left_out: str | None = None  # the bands, pages or frames of the file that the network did not see
 
@@ -66,7 +68,7 @@ class Predictor:
 
     def _read(self, location: str, whole: bool) -> _LoadedImage:
         image, info = open_image(locations.read(location)), self.detector.info
-        shrunk = image.decode_shrunk(info.image_size, info.preprocessing.resize, info.preprocessing.deep_range)
+        shrunk = as_shrunk(image, info)
         return _LoadedImage(
             location, shrunk, image.decode(info.preprocessing.deep_range) if whole else None, image.left_out
         )

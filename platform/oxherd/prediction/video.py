@@ -32,7 +32,7 @@ def predict_video(predictor: Predictor, location: str, annotated: Path | None) -
             for frame, detections in zip(frames, found, strict=True):
                 if writer:
                     writer.write(frame._replace(pixels=detections.draw_on(frame.pixels)))
-                yield Found(location, detections, frame=done)
+                yield Found(location, detections, frame=done, seconds=float(frame.time))
                 done += 1
         if writer:
             writer.finish(reader.seconds)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import av
 from av.video.reformatter import VideoReformatter
 
-from oxherd.data.images.raster import apply_orientation
-from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.prediction.video_truncation import is_truncated
 from oxherd.storage import locations
+from oxherd_runtime.drawing import Pixels
+from oxherd_runtime.images.raster import apply_orientation
 
 DEMUXERS = (
     "mov,matroska,avi,asf,flv,live_flv,mpegts,mpeg,ogg,mxf,rm,nut,wtv,dv,dhav,ivf,yuv4mpegpipe,gif,"

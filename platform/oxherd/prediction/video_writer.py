@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
-from oxherd.drawing import Pixels
 from oxherd.errors import OxherdError
 from oxherd.prediction.video_reader import Frame
+from oxherd_runtime.drawing import Pixels
 
 TICK = Fraction(1, 60000)  # seconds. The usual frame rates divide it, and MPEG-4 allows none much finer
 ENCODERS = {

@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
-from oxherd.data.images.resizing import AREA
-from oxherd.model.folder import Model, ModelInfo, Preprocessing
+from oxherd.data.sampling.augment import trimmed_shape
+from oxherd.model.folder import Model, ModelInfo
 from oxherd.model.trained_on import TrainedOn
 from oxherd.training.parent import Parent
 from oxherd.training.placement import Placement
 from oxherd.training.run_record import RECORD_FILE
 from oxherd.training.schedule import Schedule
+from oxherd_runtime.description import Preprocessing, Shape
+from oxherd_runtime.images.resizing import AREA
 
 BEST, LAST, CHECKPOINTS = "best", "last", "checkpoints"
 ENDING_FILE, ENDINGS = "ending.json", "ended"  # a run's own, and the folder of those of a sweep's runs
@@ -54,12 +56,24 @@ class Job:
         """The driver writes it before any worker starts."""
         return f"{self.sweep or self.folder}/{RECORD_FILE}"
 
+    @property
+    def input_shape(self) -> Shape:
+        """Of its models: the least that holds each training and validation image as large as a square would."""
+        side, splits = self.config.image_size, self.dataset.manifest.splits
+        if not self.config.augment.trim:
+            return Shape(side, side)
+        heights, widths = zip(
+            *(trimmed_shape(splits[name].frame, side) for name in splits if name != "test"), strict=True
+        )
+        return Shape(max(widths), max(heights))
+
     def model_info(self, step: int, metrics: dict[str, float]) -> ModelInfo:
         return ModelInfo(
             size=self.config.model,
             classes=self.dataset.classes,
             category_ids=self.dataset.category_ids,
             image_size=self.config.image_size,
+            input_size=self.input_shape,
             preprocessing=Preprocessing(resize=AREA, deep_range=self.dataset.pixel_range),
             nms_iou=self.config.evaluate.nms_iou,
             step=step,

@@ -10,12 +10,12 @@ from oxherd.data.dataset import Dataset
 from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import Batch, Batches, BatchRequest
 from oxherd.data.sampling.order import SampleOrder
-from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side
 from oxherd.model.folder import Model
 from oxherd.training.job import Job
 from oxherd_models.boxes import Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign
+from oxherd_runtime.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side
 
 AUGMENTED, AUGMENTED_SIDE = 12, 400
 ASSIGNED, ASSIGNED_SIDE = 2, 800  # few, because the network has to run on them

@@ -10,10 +10,10 @@ import tifffile
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.dataset import Dataset
-from oxherd.data.images.decoding import open_image
-from oxherd.data.images.resizing import AREA
 from oxherd.data.ingest.data_report import notices
 from oxherd.errors import OxherdError
+from oxherd_runtime.images.decoding import open_image
+from oxherd_runtime.images.resizing import AREA
 from tests.data.builders import Photo, decode_image, encode, prepared, problems, write_coco
 
 GROUND, OBJECT = (40, 8), (20, 20)  # a row and a column

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from oxherd.config.schema import AugmentConfig
-from oxherd.data.images.resizing import fitted_size, resized
 from oxherd.data.ingest.preparation import prepare
 from oxherd.data.sampling import augment
 from oxherd.data.sampling.augment import GREY, Augmenter
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.shards import Record
 from oxherd_models.boxes import IGNORED
+from oxherd_runtime.images.resizing import fitted_size, resized
 
 SIDE = 128
 NO_COLOUR = {"hue": 0, "saturation": 0, "value": 0}

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.images.decoding import ImageFile
-from oxherd.data.images.pixel_range import Range
+from oxherd_runtime.images.decoding import ImageFile
+from oxherd_runtime.images.pixel_range import Range
 
 Identities = NDArray[np.uint8]  # [images, BYTES]
 

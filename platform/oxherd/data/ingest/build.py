@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oxherd.data.images.pixel_range import Range, common_range
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.annotations import Annotations, LabelledImage
 from oxherd.data.ingest.convert import ShardJob, ShardResult, convert
@@ -24,6 +23,7 @@ from oxherd.data.ingest.survey import SurveyJob, survey
 from oxherd.data.store.manifest import REPORT_PICTURE, UNFINISHED, HoldOut, Manifest, ProblemInfo, SplitInfo
 from oxherd.data.store.stored_identities import write_identities
 from oxherd.storage import locations
+from oxherd_runtime.images.pixel_range import Range, common_range
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oxherd.data.images.decoding import open_image
 from oxherd.data.images.identity import HASH, file_hash
-from oxherd.data.images.pixel_range import Range
 from oxherd.data.ingest.annotations import AREA, CROWD, DIFFICULT, LABEL
 from oxherd.data.ingest.preview import draw_sample
 from oxherd.data.ingest.survey import UsableImage, box_areas
@@ -15,6 +13,8 @@ from oxherd.data.store.manifest import SIZE_EDGES, ShardInfo, SplitInfo
 from oxherd.data.store.shards import Record, encode_shard
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
+from oxherd_runtime.images.decoding import open_image
+from oxherd_runtime.images.pixel_range import Range
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from oxherd.data.store.shards import Record
-from oxherd.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side, write_above
+from oxherd_runtime.drawing import Pixels, as_jpeg, colour_of, draw_boxes, side_by_side, write_above
 
 SAMPLES = 12
 COLUMNS = 4

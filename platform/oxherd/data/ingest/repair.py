@@ -3,10 +3,10 @@
 import numpy as np
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.decoding import ImageFile
 from oxherd.data.ingest.annotations import AREA, CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.ingest.overlaps import overlapping_pairs
 from oxherd.data.ingest.problems import Problems
+from oxherd_runtime.images.decoding import ImageFile
 
 ROUNDING = 0.05
 """Pixels. Less than this comes from how numbers were printed, and is not worth reporting."""

@@ -6,10 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.decoding import open_image
 from oxherd.data.images.identity import identity_of, thumbnail_of
-from oxherd.data.images.pixel_range import Range, common_range, span_of
-from oxherd.data.images.raster import TooManyPixelsError
 from oxherd.data.ingest.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.ingest.frames import scene_of
 from oxherd.data.ingest.hold_out import vignette_of
@@ -17,6 +14,9 @@ from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.repair import labels_orientation, pixel_scale, repair_boxes
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
+from oxherd_runtime.images.decoding import open_image
+from oxherd_runtime.images.pixel_range import Range, common_range, span_of
+from oxherd_runtime.images.raster import TooManyPixelsError
 
 
 @dataclass(frozen=True, slots=True)

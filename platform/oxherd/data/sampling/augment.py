@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from oxherd.config.schema import AugmentConfig
 from oxherd.data.dataset import Record
-from oxherd.data.images.decoding import GREY
-from oxherd.data.images.resizing import fitted_size
 from oxherd.data.sampling.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.image_cache import ImageCache
 from oxherd_models.boxes import IGNORED
+from oxherd_runtime.images.decoding import GREY
+from oxherd_runtime.images.resizing import fitted_size
 
 RANDOM_STREAM = 0xA06  # keeps these draws apart from the sample order's
 

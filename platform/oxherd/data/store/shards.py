@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from oxherd.data.images.decoding import ImageFile, open_stored
-from oxherd.data.images.pixel_range import Range
-from oxherd.data.images.resizing import AREA
 from oxherd.errors import OxherdError
+from oxherd_runtime.images.decoding import ImageFile, open_stored
+from oxherd_runtime.images.pixel_range import Range
+from oxherd_runtime.images.resizing import AREA
 
 SCHEMA = pa.schema(
     [

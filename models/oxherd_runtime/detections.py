@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from oxherd.data.images.pixel_range import Range
-from oxherd.drawing import Pixels, colour_of, draw_boxes
-from oxherd.errors import OxherdError
-from oxherd.model.image_sources import ImageSource, as_pixels
+from oxherd_runtime.drawing import Pixels, colour_of, draw_boxes
+from oxherd_runtime.errors import OxherdError
+from oxherd_runtime.images.pixel_range import Range
+from oxherd_runtime.images.sources import ImageSource, as_pixels
 
 if TYPE_CHECKING:
     import supervision

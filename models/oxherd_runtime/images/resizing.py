@@ -31,8 +31,20 @@ def box_scale(width: int, height: int, side: int, resize: Resize) -> np.ndarray:
 def resized(pixels: np.ndarray, size: tuple[int, int], resize: Resize = AREA) -> np.ndarray:
     if size == pixels.shape[1::-1]:
         return pixels
-    averages = resize == AREA and max(size) < max(pixels.shape[:2])
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if averages else cv2.INTER_LINEAR)
+    if resize == BILINEAR or max(size) >= max(pixels.shape[:2]):
+        return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+    # Averaging a video frame by an odd factor takes OpenCV as long as the network takes, and halving a tenth of that.
+    # What is left after halving is under a factor of two, where a bilinear resize skips no pixel.
+    last_step = cv2.INTER_AREA
+    while max(pixels.shape[:2]) >= 2 * max(size):
+        height, width = pixels.shape[:2]
+        if width % 2 or height % 2:
+            return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        pixels, last_step = (
+            cv2.resize(pixels, (width // 2, height // 2), interpolation=cv2.INTER_AREA),
+            cv2.INTER_LINEAR,
+        )
+    return pixels if size == pixels.shape[1::-1] else cv2.resize(pixels, size, interpolation=last_step)
 
 
 def shrunk(pixels: np.ndarray, width: int, height: int, side: int, resize: Resize = AREA) -> np.ndarray:

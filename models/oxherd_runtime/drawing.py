@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from oxherd.errors import OxherdError
+from oxherd_runtime.errors import OxherdError
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], BGR
 Colour = tuple[int, int, int]  # BGR

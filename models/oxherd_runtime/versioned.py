@@ -5,13 +5,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from oxherd.errors import OxherdError
-from oxherd.storage.locations import Location
+from oxherd_runtime.errors import OxherdError
 
 T = TypeVar("T", bound=BaseModel)
 
 
-def parse_versioned(kind: type[T], text: str | bytes, source: Location, remedy: str) -> T:
+def parse_versioned(kind: type[T], text: str | bytes, source: object, remedy: str) -> T:
     """The newest version that can be read is the default of the kind's `format_version`."""
     try:
         fields = json.loads(text)
@@ -19,8 +18,11 @@ def parse_versioned(kind: type[T], text: str | bytes, source: Location, remedy: 
             raise OxherdError(f"{source} was saved by a newer Oxherd, in format version {version}. Upgrade Oxherd.")
         return kind.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join(map(str, (*first["loc"], first["msg"])))
-        raise OxherdError(f"{source} is damaged ({cause}). {remedy}") from error
+        raise OxherdError(f"{source} is damaged ({first_fault(error)}). {remedy}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise OxherdError(f"{source} is damaged. {remedy}") from error
+
+
+def first_fault(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join(map(str, (*first["loc"], first["msg"])))

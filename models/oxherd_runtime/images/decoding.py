@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from oxherd.data.images.pixel_range import Range
-from oxherd.data.images.raster import (
+from oxherd_runtime.errors import OxherdError
+from oxherd_runtime.images.pixel_range import Range
+from oxherd_runtime.images.raster import (
     DAMAGED,
     MAX_PIXELS,
     ORIENTATIONS,
@@ -21,8 +22,7 @@ from oxherd.data.images.raster import (
     read_raster,
     read_tiff,
 )
-from oxherd.data.images.resizing import Resize, reduction_before, shrunk
-from oxherd.errors import OxherdError
+from oxherd_runtime.images.resizing import Resize, reduction_before, shrunk
 
 GREY: Final = 114  # what an image is padded with, as the released weights expect
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo

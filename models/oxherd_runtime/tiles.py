@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.errors import OxherdError
-from oxherd.model.box_overlap import areas, ious, shares_inside
-from oxherd.model.detections import Detections
+from oxherd_runtime.box_overlap import areas, ious, shares_inside
+from oxherd_runtime.detections import Detections
+from oxherd_runtime.errors import OxherdError
 
 SMALLEST_TILE = 64
 OVERLAP = 0.2  # at least this share of a tile is also in its neighbour
@@ -30,7 +30,7 @@ def windows(height: int, width: int, tile: int) -> NDArray[np.int64]:
     return np.array([(0, 0, width, height), *(tiles if len(tiles) > 1 else [])])
 
 
-def join(parts: Sequence[Detections], all_windows: NDArray[np.int64]) -> Detections:
+def join(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_classes: bool = False) -> Detections:
     """Whole boxes come first, surest first. A box cut by a tile's edge stays only if no kept box already covers it."""
     if len(parts) == 1:
         return parts[0]
@@ -39,6 +39,7 @@ def join(parts: Sequence[Detections], all_windows: NDArray[np.int64]) -> Detecti
     boxes = np.concatenate([part.boxes for part in parts]) + np.tile(window[:, :2], 2).astype(np.float32)
     scores = np.concatenate([part.scores for part in parts])
     classes = np.concatenate([part.class_indices for part in parts])
+    groups = np.zeros_like(classes) if across_classes else classes
     margin = EDGE * (all_windows[1, 2:] - all_windows[1, :2]).max()
     is_cut = ((np.abs(boxes - window) < margin) & (window != all_windows[0])).any(1)
 
@@ -50,7 +51,7 @@ def join(parts: Sequence[Detections], all_windows: NDArray[np.int64]) -> Detecti
     kept = np.zeros(len(boxes), bool)
     for index in np.lexsort((np.where(is_cut, -areas(boxes), -scores), is_cut)):
         near = from_other_windows[window_index[index]]
-        competing = near[kept[near] & (classes[near] == classes[index])]
+        competing = near[kept[near] & (groups[near] == groups[index])]
         overlap = (shares_inside if is_cut[index] else ious)(boxes[[index]], boxes[competing])
         kept[index] = not (overlap > SAME_OBJECT).any()
     order = np.argsort(-scores, kind="stable")

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from oxherd.data.images.pixel_range import Range, to_8_bits
-from oxherd.errors import OxherdError
+from oxherd_runtime.errors import OxherdError
+from oxherd_runtime.images.pixel_range import Range, to_8_bits
 
 MAX_PIXELS = 2**28
 MAX_VALUES = 4 * MAX_PIXELS  # over all bands
@@ -95,7 +95,11 @@ def has_deep_colour(image: Image.Image, content: bytes) -> bool:
 
 def read_tiff(content: bytes) -> Raster:
     """The first three bands of the first page, or the first band if there are fewer. TIFF's own turn is applied."""
-    import tifffile  # slow to import, and most datasets do without it
+    try:
+        import imagecodecs  # noqa: F401 - without it, tifffile fails on a compressed file as on a damaged one
+        import tifffile  # slow to import, and most datasets do without it
+    except ImportError as error:
+        raise OxherdError("reading TIFF needs two more packages: pip install tifffile imagecodecs") from error
 
     try:
         with tifffile.TiffFile(io.BytesIO(content)) as file:

@@ -1,0 +1,1 @@
+"""Images in any form, to the pixels that a network sees."""
