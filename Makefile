@@ -1,4 +1,5 @@
 PYTHON ?= python3
+KIT_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peer
@@ -6,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu gpu-kit bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -57,6 +58,15 @@ bench-accuracy: $(INSTALLED) $(PEERS)/installed
 
 bench-gpu: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.gpu --peers $(PEERS) $(FLAGS)
+
+# What benchmarks/gpu.sh needs beyond a usual PyTorch image. Ultralytics wants polars only to save and to plot.
+gpu-kit: DOWNLOAD = $(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --python-version $(KIT_PYTHON) \
+	$(foreach glibc,2_28 2_27 2_17,--platform manylinux_$(glibc)_x86_64) --platform manylinux2014_x86_64
+gpu-kit: $(INSTALLED)
+	rm -rf dist/gpu-kit
+	$(DOWNLOAD) --dest dist/gpu-kit/ours --constraint constraints.txt annotated-types defusedxml hotcoco platformdirs \
+		pycocotools pydantic pydantic-core ruamel.yaml typing-inspection
+	$(DOWNLOAD) --dest dist/gpu-kit/peers $(shell grep -v ^polars benchmarks/peer-requirements.txt)
 
 bench-inference: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)

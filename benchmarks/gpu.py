@@ -1,23 +1,26 @@
-"""Checks the CUDA path against the CPU's, then times YOLOX-s beside Megvii's code and Ultralytics' yolov8s.
+"""Checks the CUDA path, times it, and then times Megvii's code and Ultralytics' yolov8s.
 
 It needs neither Ray nor MLflow, nor any data or weights. `--small` runs every line of it that a CPU can.
 """
 
 import argparse
-import os
+import json
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from benchmarks.sides import Setup, measure
+from benchmarks.sides import Setup, SideFailed, measure
 from benchmarks.workloads import write_photos
+from oxherd import machine
 from oxherd.data.ingest.preparation import prepare
 
-# The most that each result may differ from the CPU's in float32, as a share of its size.
+MOST_CORES = 16
+# The most that a result may differ from the expected one: as a share of its size, unless it is a count or has a unit.
 TOLERANCES = {
     "outputs, fp32": 1e-3,
     "cells assigned differently": 0.01,
@@ -25,53 +28,106 @@ TOLERANCES = {
     "gradients, fp32": 0.05,
     "loss, bf16": 0.1,
     "loss, fp16": 0.1,
-    "loss after three steps": 0.1,
-    "steps skipped": 0,
     "batches changed by the transfer": 0,
+    "loss, worst step": 0.1,
+    "update, median step": 0.1,
+    "steps skipped": 0,
     "weights changed by a checkpoint": 0,
+    "boxes moved from the CPU's, in px": 0.05,
 }
+
+
+@dataclass(frozen=True)
+class Part:
+    side: str
+    task: str
+    setup: Setup
+    seconds: float  # its time limit
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.side in ("agreement", "ours")
+
+
+def parts(data: str, small: bool) -> dict[str, Part]:
+    """In order: whether the results are right, then our speed, then the peers'."""
+    loaders = min(machine.cores(), MOST_CORES) - 1
+    large = Setup(data, "s", 640, 64, device="cuda", loader_processes=loaders, cached=True, steps=3 * loaders)
+    nano = replace(large, model="nano", image_size=416, batch_size=16, epochs=30)
+    if small:
+        large = Setup(data, "s", 64, 4, loader_processes=1, cached=True, steps=4)
+        nano = replace(large, model="nano", batch_size=8, epochs=1)
+    checked = replace(nano, image_size=64 if small else 128, batch_size=8, epochs=30, loader_processes=1)
+    finetune = {"recipe": "finetune"}  # what a run with weights gets: nothing frozen, and a moving average
+    return {
+        "check-cpu": Part("agreement", "with_the_cpu", checked, 60),
+        "check-step": Part("agreement", "with_the_ordinary_step", checked, 60, finetune),
+        "s": Part("ours", "speed", large, 60, finetune | {"compile": "never"}),
+        "nano-run": Part("ours", "whole_run", nano, 90, finetune),
+        "megvii": Part("megvii", "speed", large, 120),
+        "yolov8s": Part("ultralytics", "speed", large, 120),
+    }
+
+
+def describe(part: Part, result: dict[str, float]) -> str:
+    if part.side == "agreement":
+        failed = exceeded(result)
+        return "".join(
+            f"\n  {name:<36}{value:>9.2g}   at most {TOLERANCES[name]:<7g}{'FAILED' if name in failed else ''}"
+            for name, value in result.items()
+        )
+    first = f"first step {result['first']:.1f} s"
+    if part.task == "whole_run":
+        busy = f", GPU busy {result['busy']:.0%}" if "busy" in result else ""
+        return f"{result['images'] / result['seconds']:.0f} images/s over {result['seconds']:.0f} s{busy}, {first}"
+    alone, whole = (part.setup.batch_size / result[key] for key in ("step", "whole"))
+    return f"{whole:.0f} images/s, step alone {alone:.0f}, data wait {result['wait'] / result['whole']:.1%}, {first}"
+
+
+def exceeded(result: dict[str, float]) -> list[str]:
+    return [name for name, value in result.items() if name in TOLERANCES and not value <= TOLERANCES[name]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the folder that the peers are installed in")
-    parser.add_argument("--small", action="store_true", help="on the CPU, at 64 px and batch 4, without compiling")
+    parser.add_argument("--small", action="store_true", help="on the CPU, at 64 px, without compiling")
+    parser.add_argument("--only", nargs="+", choices=parts("", False), help="the parts to run")
+    parser.add_argument("--minutes", type=float, default=8, help="the limit for all parts together")
+    parser.add_argument("--out", type=Path, default=Path("gpu-results.json"), help="written again after each part")
     arguments, start = parser.parse_args(), time.monotonic()
     if not arguments.small and not torch.cuda.is_available():
         sys.exit("torch sees no GPU. --small tries this command on the CPU.")
+    hardware = "CPU" if arguments.small else torch.cuda.get_device_name()
+    results: dict[str, Any] = {"machine": f"{hardware}, {machine.cores()} cores, torch {torch.__version__}"}
+    print(results["machine"], flush=True)
 
+    speeds, failed = {}, []
     with tempfile.TemporaryDirectory() as scratch:
-        photos = write_photos(Path(scratch, "photos"), 16 if arguments.small else 1024)
-        data = prepare(str(photos), f"{scratch}/prepared").location
-        cores = min(len(os.sched_getaffinity(0)), 16)
-        setup = Setup(data, "s", 640, 64, device="cuda", loader_processes=cores - 1, cached=True, steps=40)
-        if arguments.small:
-            setup = Setup(data, "s", 64, 4, loader_processes=1, cached=True, steps=4)
-        print(f"{'CPU' if arguments.small else torch.cuda.get_device_name()}, {cores} cores, torch {torch.__version__}")
+        photos = write_photos(Path(scratch, "photos"), *((16, 8) if arguments.small else (2048, 256)))
+        chosen = parts(prepare(str(photos), f"{scratch}/prepared").location, arguments.small)
+        for name, part in chosen.items():
+            if arguments.only and name not in arguments.only:
+                continue
+            seconds = max(min(part.seconds, 60 * arguments.minutes - (time.monotonic() - start)), 0)
+            try:
+                result = measure(part.side, part.task, part.setup, arguments.peers, seconds, **part.settings)
+            except SideFailed as error:
+                results[name], text, is_wrong = {"error": str(error)}, str(error), part.is_ours
+            else:
+                results[name], text, is_wrong = result, describe(part, result), bool(exceeded(result))
+                if part.task == "speed":
+                    speeds[name] = 1 / result["whole"]
+            if is_wrong:
+                failed.append(name)
+            print(f"[{time.monotonic() - start:3.0f} s] {name}: {text}", flush=True)
+            arguments.out.write_text(json.dumps(results, indent=2))
 
-        differences = measure("agreement", "differences", replace(setup, model="nano", image_size=128, batch_size=4))
-        failed = [name for name, limit in TOLERANCES.items() if not differences[name] <= limit]
-        for name, limit in TOLERANCES.items():
-            print(
-                f"{name:<34}{differences[name]:>10.2g}   at most {limit:<8g}{'FAILED' if name in failed else ''}",
-                flush=True,
-            )
-
-        sides = {"Oxherd": ("ours", {"compile": "never"}), "Megvii's": ("megvii", {}), "yolov8s": ("ultralytics", {})}
-        sides |= {} if arguments.small else {"Oxherd, compiled": ("ours", {"compile": "always"})}
-        print(f"\n{'Images a second':<20}{'step alone':>12}{'end to end':>12}{'data wait':>11}")
-        whole = {}
-        for name, (side, settings) in sides.items():
-            seconds = measure(side, "speed", setup, arguments.peers, **settings)
-            alone, whole[name] = (setup.batch_size / seconds[key] for key in ("step", "whole"))
-            print(
-                f"{name:<20}{alone:>12.0f}{whole[name]:>12.0f}{seconds['wait'] / seconds['whole']:>11.1%}", flush=True
-            )
-
-    for name in (name for name, (side, _) in sides.items() if side == "ours"):
-        print(f"{name}: " + ", ".join(f"{whole[name] / whole[peer]:.1f}x {peer}" for peer in ("Megvii's", "yolov8s")))
-    print(f"{time.monotonic() - start:.0f} s in all")
-    sys.exit(f"The device disagrees with the CPU: {', '.join(failed)}" if failed else None)
+    for name in (name for name in speeds if chosen[name].is_ours):
+        for peer in (peer for peer in speeds if not chosen[peer].is_ours):
+            print(f"{name} is {speeds[name] / speeds[peer]:.2f}x as fast as {peer}")
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else None)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Timing that every side shares. Results are in seconds."""
 
+import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -10,7 +12,7 @@ import torch
 from benchmarks.sides import Setup
 from oxherd.data.dataset import Dataset
 
-WARM_UP_STEPS = 3
+BATCHES_AHEAD = 2  # for each loader process, in torch and in Oxherd
 
 
 def now(setup: Setup) -> float:
@@ -19,13 +21,33 @@ def now(setup: Setup) -> float:
     return time.perf_counter()
 
 
+@contextmanager
+def gpu_use(setup: Setup) -> Iterator[list[float]]:
+    """The driver's own figure, which `nvidia-smi` shows, ten times a second. Another process asks, free of the GIL."""
+    samples: list[float] = []
+    if setup.device != "cuda":
+        yield samples
+        return
+    gpu = f"--id=GPU-{torch.cuda.get_device_properties().uuid}"
+    query = ["nvidia-smi", gpu, "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
+    with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
+        try:
+            yield samples
+        finally:
+            sampler.terminate()
+        samples.extend(int(line) / 100 for line in sampler.communicate()[0].split())
+
+
 def time_training(batches: Iterator[Any], step: Callable[[Any], object], setup: Setup) -> dict[str, float]:
     """A step alone, and a whole one with its loading. `wait` is the difference: the time that the device idles."""
-    warm_up = WARM_UP_STEPS
-    if setup.device == "cuda":  # as long again, to meet every shape and to use up the batches loaded meanwhile
-        warm_up += setup.steps
+    began = now(setup)
+    step(next(batches))
+    first = now(setup) - began
     _fill_cache(batches, setup)
-    for batch in islice(batches, warm_up):
+    for batch in islice(batches, warm_up_steps(setup)):
+        step(batch)
+    empty_the_buffer(batches, setup, BATCHES_AHEAD)
+    for batch in islice(batches, setup.loader_processes):
         step(batch)
     start, kept = now(setup), []
     for batch in islice(batches, setup.steps):
@@ -35,7 +57,20 @@ def time_training(batches: Iterator[Any], step: Callable[[Any], object], setup: 
     for number in range(setup.steps):
         step(kept[number % len(kept)])
     whole, alone = (middle - start) / setup.steps, (now(setup) - middle) / setup.steps
-    return {"step": alone, "whole": whole, "wait": max(whole - alone, 0)}
+    return {"first": first, "step": alone, "whole": whole, "wait": max(whole - alone, 0)}
+
+
+def warm_up_steps(setup: Setup) -> int:
+    return 15 if setup.device == "cuda" else 3  # a GPU must meet every shape
+
+
+def empty_the_buffer(batches: Iterator[Any], setup: Setup, batches_ahead: int) -> None:
+    """Batches that were loaded during the warm-up would hide a slow loader. One untimed round of steps must follow.
+
+    The loaders then deliver together, once a round. A loader that keeps up has its next round ready in time.
+    """
+    for _ in islice(batches, batches_ahead * setup.loader_processes):
+        pass
 
 
 def time_loader(batches: Iterator[Any], setup: Setup) -> dict[str, float]:

@@ -26,21 +26,31 @@ class Setup:
     steps: int = 5  # to time
 
 
-def measure(side: str, task: str, setup: Setup, peers: Path | None = None, **settings: Any) -> dict[str, float]:
-    """`task` is a function in the side's module."""
+class SideFailed(SystemExit):
+    """Unless it is caught, it ends the benchmark with the side's last words."""
+
+
+def measure(
+    side: str, task: str, setup: Setup, peers: Path | None = None, seconds: float | None = None, **settings: Any
+) -> dict[str, float]:
+    """`task` is a function in the side's module. `seconds` is its time limit."""
     folders = []
     if peers is not None and side != "ours":
         folders = [peers / "original", peers] if side == "original" else [peers]
     path = [*(str(folder.absolute()) for folder in folders), *filter(None, [os.environ.get("PYTHONPATH")])]
     arguments = [side, task, json.dumps(asdict(setup)), json.dumps(settings)]
-    done = subprocess.run(
-        [sys.executable, "-W", "ignore", "-m", "benchmarks.sides", *arguments],
-        env=os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(path)},
-        capture_output=True,
-        text=True,
-    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-W", "ignore", "-m", "benchmarks.sides", *arguments],
+            env=os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(path)},
+            capture_output=True,
+            text=True,
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise SideFailed(f"{side}.{task} did not end within {seconds:.0f} s") from None
     if done.returncode:
-        sys.exit(f"{side}.{task} failed:\n{done.stderr[-3000:]}")
+        raise SideFailed(f"{side}.{task} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 

@@ -1,72 +1,110 @@
-"""How far a device's results are from the CPU's in float32."""
+"""How far a device's results are from the CPU's in float32, and how far the fast step is from the ordinary one."""
 
+import sys
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.sides import Setup
 from benchmarks.sides.ours import batches_of, start
 from oxherd.data.sampling.loader import Batch
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.model.detector import Detector
 from oxherd.training.checkpoint import Snapshot, restore
-from oxherd.training.loop import evaluate
-from oxherd.training.step import Stepper
+from oxherd.training.state import State
+from oxherd.training.step import Stepper, stepper_for
 from oxherd_models.boxes import Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign
 
+STEPS = 30
+WITH_AN_AVERAGE = {"optim.ema_decay": 0.9, "optim.ema_ramp_steps": 5}
 
-def differences(setup: Setup, scratch: Path) -> dict[str, float]:
-    torch.backends.cudnn.allow_tf32 = False
-    setup = replace(setup, loader_processes=min(setup.loader_processes, 2))
-    expected, actual = (_results(replace(setup, device=device), scratch) for device in ("cpu", setup.device))
+
+def with_the_cpu(setup: Setup, scratch: Path) -> dict[str, float]:
+    expected, actual = (_first_step(replace(setup, device=device), scratch) for device in ("cpu", setup.device))
     positive = (expected["matches"] != BACKGROUND) | (actual["matches"] != BACKGROUND)
-
-    def distance(key: str, reference: str | None = None) -> float:
-        return float((actual[key] - expected[reference or key]).norm() / expected[reference or key].norm())
-
     return {
-        **{key: distance(key) for key in ("outputs, fp32", "loss, fp32", "gradients, fp32", "loss after three steps")},
-        **{key: distance(key, "loss, fp32") for key in ("loss, bf16", "loss, fp16")},
+        **{key: _distance(actual[key], expected[key]) for key in ("outputs, fp32", "loss, fp32", "gradients, fp32")},
+        **{key: _distance(actual[key], expected["loss, fp32"]) for key in ("loss, bf16", "loss, fp16")},
         "cells assigned differently": float((actual["matches"] != expected["matches"]).sum() / positive.sum()),
         "batches changed by the transfer": float((actual["pixels"] != expected["pixels"]).sum()),
-        **{key: float(actual[key]) for key in ("steps skipped", "weights changed by a checkpoint")},
     }
 
 
-def _results(setup: Setup, scratch: Path) -> dict[str, Tensor]:
+def with_the_ordinary_step(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
+    """The step as these settings give it, through the warm-up and into the last phase.
+
+    Runs drift apart by rounding alone, so each step starts from the state that the ordinary one starts from.
+    """
+    settings = WITH_AN_AVERAGE | settings
+    (ordinary, world), (fast, _) = start(setup, scratch, **settings), start(setup, scratch, **settings)
+    losses, updates, weights = [], [], "network/head.stems.0.conv.weight"
+    ordinary_step = Stepper(ordinary, world)
+    with closing(stepper_for(fast, world, sys.exit)) as fast_step:
+        for step, batch in enumerate(islice(batches_of(ordinary, world), STEPS)):
+            torch._foreach_copy_(list(fast.tensors().values()), list(ordinary.tensors().values()))
+            arguments, before = ([batch], (step + 1) / STEPS, step >= 20), ordinary.tensors()[weights].clone()
+            expected, actual = ordinary_step(*arguments), fast_step(*arguments)
+            if expected.any() and actual.any():
+                losses.append(_distance(_loss(actual), _loss(expected)))
+                updates.append(_distance(fast.tensors()[weights] - before, ordinary.tensors()[weights] - before))
+        if world.device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("error")  # a step that waits for the device now raises
+            fast_step(*arguments)
+            torch.cuda.set_sync_debug_mode("default")
+    return {
+        "loss, worst step": max(losses),
+        "update, median step": float(np.median(updates)),
+        "steps skipped": STEPS - len(losses),
+        "weights changed by a checkpoint": _changed_by_a_checkpoint(fast, start(setup, scratch, **settings)[0]),
+        "boxes moved from the CPU's, in px": _box_shift(fast, world.device),
+    }
+
+
+def _first_step(setup: Setup, scratch: Path) -> dict[str, Tensor]:
     results = {}
     for precision in ("fp16", "bf16", "fp32"):
-        state, world = start(setup, scratch, precision=precision, **{"optim.ema_decay": 0.9})
+        state, world = start(setup, scratch, precision=precision)
         batches: list[Batch] = list(islice(batches_of(state, world), 8))
-        stepper = Stepper(state, world)
-        results[f"loss, {precision}"] = _loss(stepper.backward(batches[:1], plain=True)[0])
+        results[f"loss, {precision}"] = _loss(Stepper(state, world).backward(batches[:1], l1_weight=1.0)[0])
     results["gradients, fp32"] = torch.cat([gradient.flatten() for gradient in state.optimizer.gradients])
     results["pixels"] = torch.stack([batch.images.sum() for batch in batches])
-    state.network.zero_grad()
 
     images, boxes, labels = batches[0]
     predictions = state.network(images.permute(0, 3, 1, 2))
     results["outputs, fp32"] = predictions.offsets.detach()
-    grid = make_grid(setup.image_size, setup.image_size, world.device)
+    grid = make_grid(*images.shape[1:3], world.device)
     results["matches"] = assign(predictions, Targets(boxes, labels), grid, SimOTA())
+    return {key: tensor.cpu() for key, tensor in results.items()}
 
-    if world.device.type == "cuda":
-        torch.cuda.set_sync_debug_mode("error")  # a step that waits for the device now raises
-    totals = [stepper([batch], 0.01, plain=False) for batch in batches[:4]]
-    if world.device.type == "cuda":
-        torch.cuda.set_sync_debug_mode("default")
-    results["loss after three steps"], results["steps skipped"] = _loss(totals[-1]), state.skipped_steps
 
-    resumed, _ = start(setup, scratch, **{"optim.ema_decay": 0.9})
+def _changed_by_a_checkpoint(state: State, resumed: State) -> float:
     restore(resumed, Snapshot.of(state).encode({}))
     pairs = zip(state.tensors().values(), resumed.tensors().values(), strict=True)
-    changed = [(saved != restored).sum() for saved, restored in pairs]
-    results["weights changed by a checkpoint"] = torch.stack(changed).sum()
-    evaluate(resumed, world)
-    return {key: tensor.cpu() for key, tensor in results.items()}
+    return float(torch.stack([(saved != restored).sum() for saved, restored in pairs]).sum())
+
+
+def _box_shift(state: State, device: torch.device) -> float:
+    """From each of the CPU's ten surest boxes in an image, to the nearest of the device's."""
+    dataset, shifts = state.job.dataset, []
+    split = dataset.split("val")
+    on_cpu, on_device = (
+        detect_in_split(Detector(state.model(), each), split, dataset.classes, range(8), 0) for each in ("cpu", device)
+    )
+    for expected, actual in zip(on_cpu, on_device, strict=True):
+        shifts.append(np.abs(expected.boxes[:10, None] - actual.boxes).max(2).min(1).max())
+    return float(max(shifts))
+
+
+def _distance(actual: Tensor, expected: Tensor) -> float:
+    return float((actual - expected).norm() / expected.norm())
 
 
 def _loss(totals: Tensor) -> Tensor:

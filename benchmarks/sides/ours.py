@@ -1,5 +1,7 @@
 """Oxherd's loop, without Ray or MLflow."""
 
+import statistics
+import sys
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -9,19 +11,19 @@ from typing import Any
 import torch
 
 from benchmarks.sides import Setup
-from benchmarks.stopwatch import time_loader, time_training
+from benchmarks.stopwatch import gpu_use, now, time_loader, time_training
 from benchmarks.workloads import SIDE, loss_inputs, time_losses
 from oxherd.config.resolve import resolve
 from oxherd.data.dataset import Dataset
 from oxherd.model.megvii import read_megvii_checkpoint
-from oxherd.training.events import Evaluated, Started, Stepped
+from oxherd.training.events import Evaluated, Notice, Started, Stepped
 from oxherd.training.feed import training_batches
 from oxherd.training.job import Job
 from oxherd.training.loop import train
 from oxherd.training.placement import Placement
 from oxherd.training.process import tuned_process
 from oxherd.training.state import State
-from oxherd.training.step import Stepper
+from oxherd.training.step import Stepper, stepper_for
 from oxherd.training.world import World
 from oxherd_models.boxes import Targets
 from oxherd_models.decode import Predictions
@@ -37,7 +39,7 @@ def start(setup: Setup, scratch: Path, **settings: Any) -> tuple[State, World]:
     dataset, world = Dataset.open(setup.data), World(device=torch.device(setup.device))
     config = resolve({key: getattr(setup, key) for key in SHARED_SETTINGS} | settings, len(dataset.split("train")))
     pretrained = None if setup.weights == "none" else read_megvii_checkpoint(Path(setup.weights))
-    UNTIL_EXIT.enter_context(tuned_process(1, world.device))
+    UNTIL_EXIT.enter_context(tuned_process(1, world.device, config.precision))
     placement = Placement(setup.device, loader_processes=setup.loader_processes)
     return State(Job(config, dataset, pretrained, str(scratch), placement=placement), world.device), world
 
@@ -67,8 +69,24 @@ def bare(setup: Setup, scratch: Path) -> dict[str, float]:
 
 def speed(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
     state, world = start(setup, scratch, **settings)
-    take_step = Stepper(state, world, compiled=state.job.config.compile == "always")
+    take_step = stepper_for(state, world, sys.exit)  # a notice would mean that something else is being timed
     return time_training(batches_of(state, world), lambda batch: take_step([batch], 0.1, plain=False), setup)
+
+
+def whole_run(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
+    """The loop with its evaluations and checkpoints. `busy` is the share of its time in which the GPU ran a kernel."""
+    state, world = start(setup, scratch, **settings)
+    began, first_step = time.perf_counter(), None
+    with gpu_use(setup) as samples:
+        for event in train(state, world):
+            if isinstance(event, Notice):
+                sys.exit(event.text)
+            if isinstance(event, Stepped) and first_step is None:
+                first_step = now(setup) - began
+    seconds = time.perf_counter() - began
+    images = state.progress.steps * setup.batch_size
+    busy = {"busy": statistics.mean(samples)} if samples else {}
+    return {"first": first_step, "seconds": seconds, "images": images, "AP": state.progress.best_fitness} | busy
 
 
 def loader(setup: Setup, scratch: Path) -> dict[str, float]:

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from ultralytics import YOLO
 from ultralytics.engine import trainer
+from ultralytics.utils import USER_CONFIG_DIR
 
 from benchmarks.exported import write_yolo
 from benchmarks.sides import Setup
-from benchmarks.stopwatch import WARM_UP_STEPS, now
+from benchmarks.stopwatch import empty_the_buffer, now, warm_up_steps
 from oxherd.data.dataset import Dataset
 from oxherd.evaluation.metrics import ScoredImage, score
 
@@ -27,7 +28,7 @@ class Enough(Exception):
 def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
     """Its best.pt, under our scorer."""
     times, images, dataset = [], [], Dataset.open(setup.data)
-    model = _train(setup, scratch, "epoch", lambda: times.append(time.process_time()))
+    model = _train(setup, scratch, "epoch", lambda _: times.append(time.process_time()))
     for record in dataset.split("val"):
         found = model.predict(record.decode(), conf=0.001, imgsz=setup.image_size, verbose=False)[0].boxes
         truth = record.boxes, record.labels, record.areas, record.crowd, record.difficult
@@ -35,29 +36,35 @@ def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
     return {"AP": score(images, dataset.classes).metrics["AP"], "seconds": float(np.diff(times)[::2].sum())}
 
 
-def speed(setup: Setup, scratch: Path) -> dict[str, float]:
-    """Medians, so that the pauses between its epochs do not count against it."""
-    times = []
+def speed(setup: Setup, scratch: Path, **options: Any) -> dict[str, float]:
+    """The pauses between its epochs are left out. It waits for the device after each step, to show the loss."""
+    times, epochs = [], []  # at the start and the end of each step
+    first_timed = warm_up_steps(setup) + setup.loader_processes
 
-    def note() -> None:
+    def note(running: Any) -> None:
+        if len(times) == 2 * warm_up_steps(setup):
+            loader = running.train_loader
+            empty_the_buffer(loader.iterator, setup, loader.prefetch_factor or 0)
         times.append(now(setup))
-        if len(times) > 2 * (WARM_UP_STEPS + setup.steps):
+        epochs.append(running.epoch)
+        if len(times) > 2 * (first_timed + setup.steps):
             raise Enough
 
     with suppress(Enough):
-        _train(setup, scratch, "batch", note, val=False, save=False)
-    steps, waits = np.diff(times)[2 * WARM_UP_STEPS :].reshape(-1, 2).T
-    wait = waits[waits < np.quantile(waits, 0.9)].mean()
-    return {"step": float(np.median(steps)), "whole": float(np.median(steps) + wait), "wait": float(wait)}
+        _train(setup, scratch, "batch", note, val=False, save=False, **options)
+    steps, waits = np.diff(times)[2 * first_timed :].reshape(-1, 2).T
+    wait = waits[np.diff(epochs)[2 * first_timed + 1 :: 2] == 0].mean()
+    return {"first": times[1] - times[0], "step": steps.mean(), "whole": steps.mean() + wait, "wait": wait}
 
 
-def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[], None], **options: Any) -> YOLO:
-    def callback(_: Any) -> None:
+def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[Any], None], **options: Any) -> YOLO:
+    def callback(running: Any) -> None:
         if setup.device == "cpu":
             torch.set_num_threads(1)
-        at_start_and_end()
+        at_start_and_end(running)
 
     trainer.check_amp = lambda model: True  # it would download a model, even when told to stay offline
+    (USER_CONFIG_DIR / "Arial.ttf").touch()  # and this font, which only its plots use
     model = YOLO(MODELS[setup.model])
     for moment in ("start", "end"):
         model.add_callback(f"on_train_{unit}_{moment}", callback)

@@ -29,7 +29,7 @@ class LossSums(NamedTuple):
 
 
 def yolox_loss(
-    predictions: Predictions, targets: Targets, grid: Grid, simota: SimOTA, box_weight: float, l1_weight: float
+    predictions: Predictions, targets: Targets, grid: Grid, simota: SimOTA, box_weight: float, l1_weight: Tensor | float
 ) -> LossSums:
     """Computed in at least float32, whatever the network ran in."""
     dtype = torch.promote_types(targets.boxes.dtype, torch.float32)

@@ -1,4 +1,4 @@
-"""SimOTA: which cells learn from which box. The whole batch at once, in shapes that never depend on a value.
+"""SimOTA: which cells learn from which box. The whole batch at once.
 
 The five steps are the five functions after `assign`, in order.
 """
@@ -31,6 +31,7 @@ class SimOTA:
     center_radius: float = 2.5  # in strides
     iou_weight: float = 3.0  # λ
     top_k: int = 10
+    fixed_shapes: bool = False  # the same result with no shape that depends on a value: for a GPU, or to compile
 
 
 class Region(NamedTuple):
@@ -109,12 +110,12 @@ def apply_rule(in_box: Region, near: Region, grid: Grid, settings: SimOTA) -> tu
     """Step 2: each image's candidate cells, which slots they fill, and the region eligible for each box."""
     if settings.rule == "center":
         most_per_box = len(STRIDES) * math.ceil(2 * settings.center_radius) ** 2
-        return *_in_slots(near.union(grid), most_per_box * near.rows.shape[1]), near
+        return *_in_slots(near.union(grid), most_per_box * near.rows.shape[1], settings), near
 
     # Unlike the original: a box too small to hold a cell's centre falls back on its near cells, not on arbitrary ones.
     tiny = in_box.is_empty(grid)
     eligible = Region(near.columns & (in_box.columns | tiny), near.rows & (in_box.rows | tiny))
-    return *_in_slots(in_box.union(grid) | near.union(grid), len(grid.cells)), eligible  # a box may cover every cell
+    return *_in_slots(in_box.union(grid) | near.union(grid), len(grid.cells), settings), eligible
 
 
 def price(targets: Targets, candidates: Candidates, eligible: Tensor, iou_weight: float) -> tuple[Tensor, Tensor]:
@@ -158,8 +159,10 @@ def settle_conflicts(bids: list[Bids], cells: Tensor, grid: Grid) -> Tensor:
     return winner.new_full((len(cells), len(grid.cells)), BACKGROUND).scatter_reduce_(1, cells, winner, "amax")
 
 
-def _in_slots(is_candidate: Tensor, most: int) -> tuple[Tensor, Tensor]:
+def _in_slots(is_candidate: Tensor, most: int, settings: SimOTA) -> tuple[Tensor, Tensor]:
     """Where there may be as many candidates as cells, each cell is its own slot, and nothing need be copied."""
+    if not settings.fixed_shapes:
+        most = max(int(is_candidate.sum(1).max()), 1)
     if most < is_candidate.shape[1]:
         return true_positions(is_candidate, most)
     return torch.arange(is_candidate.shape[1], device=is_candidate.device).expand_as(is_candidate), is_candidate

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,10 @@ from oxherd_models.yolox import YOLOX
 from tests.network.plain_simota import cell_list, plain_assign, plain_loss_sums
 
 PUBLISHED = [SimOTA("box_and_center", 2.5), SimOTA("center", 1.5)]
-both_rules = pytest.mark.parametrize("settings", PUBLISHED, ids=lambda settings: settings.rule)
+WITH_FIXED_SHAPES = [replace(settings, fixed_shapes=True) for settings in PUBLISHED]
+both_rules = pytest.mark.parametrize(
+    "settings", PUBLISHED + WITH_FIXED_SHAPES, ids=lambda settings: f"{settings.rule}, fixed {settings.fixed_shapes}"
+)
 
 
 def split(raw):
@@ -90,7 +94,7 @@ def test_batched_code_equals_the_five_plain_steps(seed, monkeypatch):
     sums = np.sum([plain_loss_sums(*image, match, box_weight) for image, match in zip(images, matches, strict=True)], 0)
 
     batch = split(raw), pad(boxes, labels), make_grid(height, width)
-    assert assign(*batch, settings).tolist() == matches
+    assert assign(*batch, settings).tolist() == assign(*batch, replace(settings, fixed_shapes=True)).tolist() == matches
     np.testing.assert_allclose(torch.stack(yolox_loss(*batch, settings, box_weight, l1_weight=1)), sums, rtol=1e-7)
 
 
@@ -104,7 +108,7 @@ class OperationCount(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@both_rules
+@pytest.mark.parametrize("settings", WITH_FIXED_SHAPES, ids=lambda settings: settings.rule)
 def test_nothing_is_read_back_and_operations_do_not_grow_with_boxes(settings):
     grid = make_grid(128, 128, "meta")
 

@@ -104,7 +104,7 @@ def test_the_loaders_processes_wait_out_an_outage(bucket, s3_server, shapes_sour
 
     def batches(dataset):
         augmenter = Augmenter(SampleOrder(dataset.split("train"), 0), job.config.augment, 0, 64)
-        return load_batches(augmenter, requests, processes=2, pin=False)
+        return load_batches(augmenter, requests, processes=2, largest=requests[0])
 
     (notices := tmp_path / "notices").touch()
     monkeypatch.setattr(LOGGER, "handlers", [logging.FileHandler(notices, delay=True)])

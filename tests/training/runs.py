@@ -50,7 +50,7 @@ def gradients(job, world=ALONE, without_boxes=()):
     for batch in batches:
         slots = torch.arange(len(batch.labels)) + world.rank * share
         batch.labels[torch.isin(slots // share, torch.tensor(without_boxes, dtype=torch.long))] = -1
-    Stepper(state, world).backward(batches, plain=True)
+    Stepper(state, world).backward(batches, l1_weight=1.0)
     return torch.cat([gradient.flatten() for gradient in state.optimizer.gradients])
 
 

@@ -68,6 +68,18 @@ def test_a_loaders_death_is_a_loss(make_job):
     )
 
 
+@pytest.mark.parametrize(("code", "end"), [(209, End.FAILED), (710, End.FAILED), (214, End.LOST)])
+def test_missing_kernels_and_assertions_last_but_a_hardware_fault_is_a_loss(make_job, code, end):
+    """Only a GPU can raise these. `tests/gpu` causes a real one."""
+
+    def fail():
+        error = torch.AcceleratorError("CUDA error")
+        error.error_code = code
+        raise error
+
+    assert end_of(make_job(), ALONE, fail) is end
+
+
 def test_divergence_and_a_storage_that_cannot_be_written_are_told_apart(make_job, tmp_path):
     (tmp_path / "file").touch()
     assert end_of(make_job(epochs=10, optim={"lr": 1e30}), ALONE) is End.DIVERGED

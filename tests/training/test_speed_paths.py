@@ -37,7 +37,7 @@ def loss_of(network, batch, grid, simota):
 @pytest.mark.parametrize("rule", ["box_and_center", "center"])
 def test_the_network_and_its_loss_are_one_graph(make_job, rule):
     state, counter = State(make_job(), ALONE.device), CompileCounter()
-    arguments = state.network, *first_batches(state), make_grid(64, 64), SimOTA(rule)
+    arguments = state.network, *first_batches(state), make_grid(64, 64), SimOTA(rule, fixed_shapes=True)
     torch._dynamo.reset()
     loss = torch.compile(loss_of, backend=counter, fullgraph=True, dynamic=False)(*arguments)
     assert counter.frame_count == 1 and counter.op_count > 300

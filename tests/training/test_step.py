@@ -11,7 +11,6 @@ from oxherd.training.muon import Muon
 from oxherd.training.network import starting_network
 from oxherd.training.state import State
 from oxherd.training.step import TOTALS, Stepper
-from oxherd.training.world import World
 from oxherd_models.boxes import IGNORED
 from tests.training.runs import ALONE, first_batches, gradients
 
@@ -42,14 +41,6 @@ def test_a_non_finite_step_is_counted_and_changes_nothing_else(make_job, optimis
     assert (state.skipped_steps, state.skipped_in_a_row) == (1, 0)
     assert all(tensor.isfinite().all() for tensor in state.tensors().values())
     assert "network/head.stems.0.conv.weight" in changed(before, snapshot(state))
-
-
-def test_a_whole_step_reads_nothing_back_from_the_device(make_job, monkeypatch):
-    """The meta device has no values to read. Only the fused update is left out, as it has no kernel there."""
-    monkeypatch.setattr(torch.optim.AdamW, "step", lambda self: None)
-    job, meta = make_job(optim={"ema_decay": 0.9, "accumulate": 2}, precision="fp32"), torch.device("meta")
-    batches = [Batch(*(part.to(meta) for part in batch)) for batch in first_batches(State(job, ALONE.device))]
-    assert Stepper(State(job, meta), World(device=meta))(batches, 1.0, True).shape == (len(TOTALS),)
 
 
 def test_fp16_halves_its_loss_scale_until_gradients_fit(make_job):

@@ -32,7 +32,7 @@ def assert_same_gradients(actual, expected):
 def step_with_live_statistics(job, world=ALONE):
     """The first step's gradients, and what BatchNorm measured."""
     state = State(job, world.device)
-    _, statistics = Stepper(state, world).backward(first_batches(state, world), plain=True)
+    _, statistics = Stepper(state, world).backward(first_batches(state, world), l1_weight=1.0)
     return torch.cat([gradient.flatten() for gradient in state.optimizer.gradients]), statistics
 
 

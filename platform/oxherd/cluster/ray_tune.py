@@ -118,7 +118,7 @@ class _PlanSearcher(Searcher):
         if any(isinstance(event, Started) for event in result["report"].events):
             self._training.add(trial_id)
         self._deliver(work := self._running[trial_id], result["report"])
-        if result["report"].outcome:  # it has left a drained node, and its actor will now fail
+        if result["report"].outcome:  # its actor cannot go on, and will now fail
             del self._running[trial_id]
         elif self._failure or work.must_stop():
             ray.get(self._mailbox.request_stop.remote(trial_id))  # before Tune asks for the next step

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 
 from oxherd.cluster.connect import Cluster
@@ -15,7 +14,7 @@ from oxherd.cluster.visibility import require_job_visible
 from oxherd.evaluation.metrics import Scores, score
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
-from oxherd.model.devices import pick_device
+from oxherd.model.devices import gpu_is_broken, pick_device, release_gpu_memory
 from oxherd.model.folder import read_model_folder
 from oxherd.training.events import Evaluated, Event
 from oxherd.training.job import Job
@@ -62,14 +61,14 @@ class TrialActor(tune.Trainable):
         """Runs until there is an evaluation to judge, or progress to show."""
         if ray.get(self._spec.mailbox.put.remote(None, self._spec.name)):
             self._stop.set()
-        if self._has_left:
-            raise WorkerLost(
-                "The node is being drained."
-            )  # so that Tune gives up this actor, which it would otherwise reuse
+        if self._has_left:  # so that Tune gives up this actor, which it would otherwise reuse
+            raise WorkerLost("The node is being drained, or its GPU no longer works in this process.")
         report = self._next_report()
-        self._has_left = self._is_drained and report.outcome == Outcome(End.STOPPED)
-        if self._has_left:
+        if self._is_drained and report.outcome == Outcome(End.STOPPED):
             report.outcome = Outcome(End.DRAINED)
+        if report.outcome:
+            self._has_left = report.outcome.end is End.DRAINED or gpu_is_broken()
+            release_gpu_memory()
         return {"report": report, "done": bool(report.outcome) and not self._has_left}
 
     def _next_report(self) -> Report:
@@ -89,8 +88,6 @@ class TrialActor(tune.Trainable):
             report.outcome = replace(item, test_scores=_test_scores(self._spec.job)) if is_scored else item
         except Exception as error:  # reported rather than raised, so that the actor serves the next trial
             report.outcome = Outcome.of(error)
-        if report.outcome.end is End.LOST and torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # raises if the GPU is broken for this process, and Tune then replaces the actor
         return report
 
 

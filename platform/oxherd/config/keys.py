@@ -21,7 +21,7 @@ G = TypeVar("G", bound=Group)
 # Where a run executes and reports, as opposed to what it computes.
 PLACEMENT_KEYS = (
     *("storage", "register", "experiment", "weights_mirror", "dataset.cache_dir"),
-    *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "image_cache"),
+    *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "cuda_graphs", "image_cache"),
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
 MOST_UNKNOWN_SHOWN = 5

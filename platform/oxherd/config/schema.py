@@ -163,6 +163,8 @@ class Config(Group):
     """auto is bf16 on hardware that has it; otherwise fp16 with loss scaling on a GPU, and fp32 on a CPU."""
     compile: Literal["auto", "always", "never"] = "auto"
     """Whether to use torch.compile. auto does on a GPU, when the run is long enough to repay it."""
+    cuda_graphs: bool = True
+    """On a GPU, record the step once for each shape of batch and replay it. Turn it off to debug a step."""
     image_cache: Probability = 0.25
     """Share of a node's memory that may hold the decoded training images, if they fit. 0 turns that off."""
     threads: PositiveInt | None = None

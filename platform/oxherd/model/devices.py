@@ -1,5 +1,6 @@
 """Choosing a device in this process."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,23 @@ def cudnn_settings(allow_tf32: bool, search: bool) -> Iterator[None]:
         yield
     finally:
         cudnn.conv.fp32_precision, cudnn.benchmark = before
+
+
+def release_gpu_memory() -> None:
+    """torch keeps all that it has ever needed, which other processes on the GPU then lack."""
+    if torch.cuda.is_initialized() and not gpu_is_broken():
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def gpu_is_broken() -> bool:
+    """After some errors, such as an assertion in a kernel, every later call in this process fails."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except torch.AcceleratorError:
+        return True
+    return False
 
 
 def keep_freed_memory() -> None:

@@ -15,6 +15,7 @@ from oxherd.errors import OxherdError
 from oxherd.model.folder import to_safetensors
 from oxherd.storage import locations
 from oxherd.training.events import Measured
+from oxherd.training.flat import copied_to_host
 from oxherd.training.job import BEST, CHECKPOINTS, Job
 from oxherd.training.state import Progress, State
 
@@ -41,10 +42,6 @@ class Snapshot:
         record = {"progress": self.progress, "history": _HISTORY.dump_python(self.history), **lineage}
         text = bytearray(json.dumps(record | {"format_version": FORMAT_VERSION}), "ascii")
         return to_safetensors(self.tensors | {RECORD: torch.frombuffer(text, dtype=torch.uint8)})
-
-
-def copied_to_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
 
 
 def write_checkpoint(job: Job, step: int, content: bytes, previous_step: int) -> None:

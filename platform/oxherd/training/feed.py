@@ -27,7 +27,8 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
         Augmenter(order, config.augment, config.seed, config.image_size, decoded),
         (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
         processes=state.job.placement.loader_processes,
-        pin=world.device.type == "cuda",
+        largest=schedule.largest_request(world.size),
+        device=world.device,
     )
     return _on_gpu(batches, world.device) if world.device.type == "cuda" else batches
 
@@ -35,9 +36,10 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
 def _on_gpu(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     """The host runs ahead of a GPU, so a copy on a stream of its own overlaps the steps that are still queued."""
     copying = torch.cuda.Stream(device)
-    for batch in batches:
+    while True:
         with torch.cuda.stream(copying):
-            copied = Batch(*(tensor.to(device, non_blocking=True) for tensor in batch))
+            if (copied := next(batches, None)) is None:
+                return
         computing = torch.cuda.current_stream(device)
         computing.wait_stream(copying)
         for tensor in copied:

@@ -12,16 +12,16 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.analysis import Analysis, analyse
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
+from oxherd.model.devices import release_gpu_memory
+from oxherd.notices import notify
 from oxherd.storage.retries import waiting_out_outages
-from oxherd.training.acceleration import repays_compiling
 from oxherd.training.checkpoint import read_checkpoint, restore
 from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
 from oxherd.training.feed import training_batches
 from oxherd.training.meter import Meter
 from oxherd.training.saver import Saver
-from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
-from oxherd.training.step import Stepper
+from oxherd.training.step import Stepper, stepper_for
 from oxherd.training.world import World
 
 
@@ -34,7 +34,8 @@ def train(state: State, world: World) -> Generator[Event, None, None]:
         waiting_out_outages(state.job.config.outage_minutes, saver.tell),
     ):
         try:
-            yield from _steps(state, world, schedule, saver)
+            with closing(stepper_for(state, world, saver.tell if world.is_leader else notify)) as take_step:
+                yield from _steps(state, world, take_step, saver)
         except GeneratorExit:
             saver.checkpoint()
             list(saver.until_idle())
@@ -45,9 +46,8 @@ def train(state: State, world: World) -> Generator[Event, None, None]:
     yield Finished(progress.steps, progress.train_seconds, stopped_early=progress.steps < schedule.steps)
 
 
-def _steps(state: State, world: World, schedule: Schedule, saver: Saver) -> Iterator[Event]:
-    config, progress = state.job.config, state.progress
-    take_step = Stepper(state, world, repays_compiling(config, schedule.steps - progress.steps, world))
+def _steps(state: State, world: World, take_step: Stepper, saver: Saver) -> Iterator[Event]:
+    config, schedule, progress = state.job.config, state.job.schedule, state.progress
     batches = training_batches(state, schedule, world)
     yield Started(progress.steps, schedule.steps, tuple(state.history))
 
@@ -104,6 +104,8 @@ def _resume(state: State, world: World) -> Iterator[Notice]:
 
 def _evaluate_and_keep_if_best(state: State, world: World, epoch: int, saver: Saver) -> Evaluated:
     analysis, progress = evaluate(state, world), state.progress
+    if state.job.placement.gpu_share < 1:
+        release_gpu_memory()
     scores = world.from_leader(analysis.scores if analysis else None)
     assert scores
     improved = scores.fitness > progress.best_fitness

@@ -1,5 +1,6 @@
 """Which parameters are updated by what, and how fast."""
 
+import functools
 from collections import defaultdict
 from typing import Any
 
@@ -52,14 +53,21 @@ class Optimizer:
     def gradients(self) -> list[Tensor]:
         return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
-    def step(self, lr_scale: float, skip: Tensor) -> None:
+    def step(self, lr_scale: Tensor, skip: Tensor) -> None:
         """`skip` is a boolean on the device, so the host need not wait to learn it."""
+        lr = functools.cache(lambda peak: peak * lr_scale)
+        is_recorded = skip.is_cuda and torch.cuda.is_current_stream_capturing()
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * lr_scale
+                # A fused step can always be recorded, but torch warns or raises unless the flag says what is so.
+                group["lr"], group["capturable"] = lr(group["peak_lr"]), is_recorded
             optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
             optimizer.step()
-            optimizer.zero_grad()
+        self.clear_gradients()
+
+    def clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
 
     def tensors(self, network: YOLOX) -> dict[str, Tensor]:
         """The live state, by parameter name."""
@@ -74,7 +82,8 @@ class Optimizer:
         """torch makes it at the first step. Having it now lets a checkpoint be copied into it, in the right layout."""
         for parameter in self._parameters:
             parameter.grad = torch.zeros_like(parameter)
-        self.step(0.0, skip=torch.tensor(True, device=self._parameters[0].device))
+        zero = self._parameters[0].new_zeros(())
+        self.step(zero, skip=zero == 0)
         for optimizer in self._optimizers:
             for state in optimizer.state.values():
                 torch._foreach_zero_(list(state.values()))  # a skipped first step leaves SGD's momentum uninitialised

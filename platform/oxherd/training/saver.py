@@ -9,8 +9,9 @@ from dataclasses import replace
 from oxherd.evaluation.analysis import ANALYSIS_FILE, Analysis
 from oxherd.model.folder import save_model
 from oxherd.storage import locations
-from oxherd.training.checkpoint import Snapshot, copied_to_host, write_checkpoint
+from oxherd.training.checkpoint import Snapshot, write_checkpoint
 from oxherd.training.events import Notice, Saved
+from oxherd.training.flat import copied_to_host
 from oxherd.training.state import State
 
 

@@ -61,6 +61,10 @@ class Schedule:
         side, plain = self.input_size(step), self.is_plain(step)
         return [BatchRequest(range(first + n * size, first + (n + 1) * size), side, plain) for n in range(passes)]
 
+    def largest_request(self, workers: int) -> BatchRequest:
+        side = self.config.image_size + 32 * self.config.augment.multiscale_up
+        return self.requests(0, 0, workers)[0]._replace(side=side)
+
     def _steps_in(self, epochs: float) -> int:
         return math.ceil(epochs * self.images / self.config.batch_size)
 

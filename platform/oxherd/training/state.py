@@ -33,7 +33,7 @@ class State:
         self.network = starting_network(job.config, job.dataset.classes, job.pretrained)
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = Optimizer(self.network, optim)
-        self.average = MovingAverage(self.network, optim.ema_decay, optim.ema_ramp_steps) if optim.ema_decay else None
+        self.average = MovingAverage(self.network) if optim.ema_decay else None
         # These three live on the device, so that a step can update them without the host reading anything.
         self.loss_scale = torch.tensor(FIRST_FP16_LOSS_SCALE, device=device)
         self.skipped_steps = torch.tensor(0, device=device)

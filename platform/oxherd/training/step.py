@@ -1,8 +1,9 @@
-"""One optimiser step. The host never reads a value here, so it can run ahead of the device."""
+"""One optimiser step. On a GPU the host never reads a value here, so the step can be recorded and replayed."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oxherd.data.sampling.loader import Batch
-from oxherd.training.acceleration import compute_dtype
+from oxherd.notices import notify
+from oxherd.training.acceleration import compute_dtype, repays_compiling
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
+from oxherd.training.cuda_graphs import CudaRecorder
 from oxherd.training.feed import with_few_shapes
+from oxherd.training.rates import Rates
+from oxherd.training.replay import Replays
 from oxherd.training.state import State
 from oxherd.training.world import World
-from oxherd_models.blocks import BATCH_NORM_MOMENTUM
 from oxherd_models.boxes import PADDING, Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.loss import LossSums, yolox_loss
@@ -24,18 +28,32 @@ from oxherd_models.simota import SimOTA
 TOTALS = (*LossSums._fields, "boxes")  # what a step returns, each summed over the global batch
 MOST_COMPILED_SHAPES = 256
 STEPS_TO_DOUBLE_LOSS_SCALE = 2000
-STATISTICS_MOMENTUM_PER_LR = 30  # gives BatchNorm its usual momentum at a rate of 1e-3
+MOST_WEIGHTS_TO_SUM_AT_ONCE = 30_000_000  # larger networks gain more from DDP, which sums during the backward pass
 
 
 class Stepper:
-    def __init__(self, state: State, world: World, compiled: bool = False) -> None:
+    def __init__(
+        self,
+        state: State,
+        world: World,
+        compiled: bool = False,
+        recorder: CudaRecorder | None = None,
+        tell: Callable[[str], None] = notify,
+    ) -> None:
+        is_shared = shares_statistics(state.job.schedule, world)
+        is_large = sum(weights.numel() for weights in state.network.parameters()) > MOST_WEIGHTS_TO_SUM_AT_ONCE
+        # Shared statistics and DDP both talk to other workers in the middle of the backward pass.
+        can_replay = world.size == 1 or not (is_shared or is_large)
+        self._replays = Replays(state, recorder, tell) if recorder and can_replay else None
+        if self._replays:
+            world = replace(world, all_reduce=self._replays.all_reduce)
         self._state, self._world, self._config = state, world, state.job.config
+        self._rates = Rates.on(world.device)
         self._schedule = state.job.schedule
-        self._simota = SimOTA(**self._config.assign.model_dump())
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
-        if is_shared := shares_statistics(self._schedule, world):
+        if is_shared:
             share_statistics(state.network, world)
         norms = [layer for layer in state.network.modules() if isinstance(layer, nn.BatchNorm2d) and layer.training]
         for layer in norms:
@@ -43,7 +61,7 @@ class Stepper:
         self._norms = norms
         self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._network: nn.Module = state.network
-        if world.size > 1:
+        if world.size > 1 and not self._replays:
             # DDP rearranges its buckets after its first step, unless it looks for unused parameters. With three terms
             # or more that changes how sums round, so a resumed run's first step would differ from an unbroken one's.
             fixed_buckets = world.device.type == "cpu" and world.size > 2
@@ -53,83 +71,99 @@ class Stepper:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=fixed_buckets,
             )
-        self._few_shapes = compiled or world.device.type == "cuda"
+        self._few_shapes = compiled or bool(recorder) or world.device.type != "cpu"
+        self._simota = SimOTA(**self._config.assign.model_dump(), fixed_shapes=self._few_shapes)
         # Shared statistics would break the graph at every layer.
         self._forward = _compiled(self._network) if compiled and not is_shared else self._network
         self._yolox_loss = _compiled(yolox_loss) if compiled else yolox_loss
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
-        state = self._state
-        if is_fixed := fixes_statistics(self._schedule, self._world, state.progress.steps):
+        progress = self._state.progress
+        if is_fixed := fixes_statistics(self._schedule, self._world, progress.steps):
             for layer in self._norms:
                 layer.eval()
+        self._rates.set(self._config, progress.steps, lr_scale, plain)
+        if self._few_shapes:
+            batches = [with_few_shapes(batch) for batch in batches]
+        step = functools.partial(self._on_device, fixed_statistics=is_fixed)
+        totals = self._replays.run(step, batches, variant=is_fixed) if self._replays else step(batches)
+        progress.steps += 1
+        return totals
+
+    def close(self) -> None:
+        if self._replays:
+            self._replays.close()
+
+    def _on_device(self, batches: Sequence[Batch], fixed_statistics: bool) -> Tensor:
+        """It changes only tensors of the state, and only in place."""
+        state, rates = self._state, self._rates
         statistics_before = self._flat_statistics()
-        totals, statistics = self.backward(batches, plain)
+        totals, statistics = self.backward(batches, rates.l1_weight)
 
         gradients = state.optimizer.gradients
         norm = nn.utils.get_total_norm(gradients)
         skip = ~(norm.isfinite() & totals.isfinite().all() & statistics.isfinite().all())  # the same on every worker
         if limit := self._config.optim.max_grad_norm:
             torch._foreach_mul_(gradients, (limit / norm).clamp(max=1))
-        state.optimizer.step(lr_scale, skip)
-        if self._statistics and not is_fixed:
-            kept = torch.where(skip, statistics_before, statistics_before.lerp(statistics, self._momentum(lr_scale)))
+        state.optimizer.step(rates.lr_scale, skip)
+        if self._statistics and not fixed_statistics:
+            kept = torch.where(skip, statistics_before, statistics_before.lerp(statistics, rates.statistics_momentum))
             torch._foreach_copy_(self._statistics, kept.split([len(buffer) for buffer in self._statistics]))
 
         state.skipped_steps.add_(skip)
         state.skipped_in_a_row.add_(1).mul_(skip)
         if self._dtype == torch.float16:
             state.loss_scale.mul_(torch.where(skip, 0.5, 2 ** (1 / STEPS_TO_DOUBLE_LOSS_SCALE)))
-        state.progress.steps += 1
         if state.average:
-            state.average.update(state.progress.steps)
+            state.average.update(rates.ema_momentum)
         return torch.where(skip, 0, totals)
 
-    def backward(self, batches: Sequence[Batch], plain: bool) -> tuple[Tensor, Tensor]:
+    def backward(self, batches: Sequence[Batch], l1_weight: Tensor | float) -> tuple[Tensor, Tensor]:
         """Leaves the gradients of the global batch's loss. Returns the TOTALS, and the workers' mean statistics."""
         loss_scale = self._state.loss_scale if self._dtype == torch.float16 else 1.0
         totals = torch.zeros(len(TOTALS), device=self._world.device)
         measured = []
+        self._state.optimizer.clear_gradients()
         for index, batch in enumerate(batches):
             with contextlib.ExitStack() as context:
                 if isinstance(self._network, DistributedDataParallel) and index < len(batches) - 1:
                     context.enter_context(self._network.no_sync())
-                sums, boxes = self._loss(batch, plain)
+                sums, boxes = self._loss(batch, l1_weight)
                 (sums.total * loss_scale).backward()
             totals += torch.stack([*sums, boxes]).detach()
             measured.append(self._flat_statistics())
 
         # Averaging BatchNorm's statistics here keeps every worker's state equal, so any one can be saved.
-        shared = self._world.sum(torch.cat([totals, torch.stack(measured).mean(0) / self._world.size]))
-        totals, statistics = shared[: len(TOTALS)], shared[len(TOTALS) :]
+        statistics, gradients = torch.stack(measured).mean(0) / self._world.size, self._state.optimizer.gradients
+        uses_ddp = isinstance(self._network, DistributedDataParallel)
+        self._world.sum_all([totals, statistics] if uses_ddp else [totals, statistics, *gradients])
         # Only now are the positives of all passes and workers known. DDP's mean gradient goes back to being a sum.
         positives = totals[TOTALS.index("positives")].clamp(min=1)
-        torch._foreach_mul_(self._state.optimizer.gradients, self._world.size / (positives * loss_scale))
+        torch._foreach_mul_(gradients, (self._world.size if uses_ddp else 1) / (positives * loss_scale))
         return totals, statistics
 
-    def _loss(self, batch: Batch, plain: bool) -> tuple[LossSums, Tensor]:
+    def _loss(self, batch: Batch, l1_weight: Tensor | float) -> tuple[LossSums, Tensor]:
         device, weights = self._world.device, self._config.loss
-        images, boxes, labels = with_few_shapes(batch) if self._few_shapes else batch
+        images, boxes, labels = batch
         with contextlib.nullcontext() if self._dtype == torch.float32 else torch.autocast(device.type, self._dtype):
             predictions = self._forward(images.permute(0, 3, 1, 2))
-        l1_weight = weights.l1_weight if plain else 0.0
         grid = self._grid(*images.shape[1:3])
         targets = Targets(boxes, labels if weights.ignore_crowds else labels.clamp(min=PADDING))
         sums = self._yolox_loss(predictions, targets, grid, self._simota, weights.box_weight, l1_weight)
         return sums, targets.is_target.sum().float()
 
-    def _momentum(self, lr_scale: float) -> float:
-        """Running statistics that lag behind the weights spoil evaluations, and with them pruning and early stopping.
-
-        They lag at the start, when they fit other data or none, and while Muon or AdamW moves the weights fast.
-        """
-        optim = self._config.optim
-        for_speed = 0 if optim.name == "sgd" else min(STATISTICS_MOMENTUM_PER_LR * optim.lr * lr_scale, 0.5)
-        return max(BATCH_NORM_MOMENTUM, 4 / (4 + self._state.progress.steps), for_speed)
-
     def _flat_statistics(self) -> Tensor:
         return torch.cat(self._statistics) if self._statistics else torch.zeros(0, device=self._world.device)
+
+
+def stepper_for(state: State, world: World, tell: Callable[[str], None]) -> Stepper:
+    """As the run's settings ask."""
+    job = state.job
+    replays = world.device.type == "cuda" and job.config.cuda_graphs
+    recorder = CudaRecorder(world.device, job.placement.gpu_share) if replays else None
+    compiled = repays_compiling(job.config, job.schedule.steps - state.progress.steps, world)
+    return Stepper(state, world, compiled, recorder, tell)
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

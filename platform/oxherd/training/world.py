@@ -1,12 +1,15 @@
 """This worker's place among the others. With one worker, no process group is needed."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+from oxherd.training.flat import in_memory_order
 
 T = TypeVar("T")
 
@@ -19,6 +22,7 @@ class World:
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009 - a device is immutable
     lifeline: Any = None  # a second process group, which is idle until something fails
+    all_reduce: Callable[[Tensor], object] = distributed.all_reduce
 
     @property
     def is_leader(self) -> bool:
@@ -42,8 +46,14 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.size > 1:
-            distributed.all_reduce(tensor)
+            self.all_reduce(tensor)
         return tensor
+
+    def sum_all(self, tensors: list[Tensor]) -> None:
+        """In place, in one exchange."""
+        if self.size > 1:
+            flat = [in_memory_order(tensor) for tensor in tensors]
+            torch._foreach_copy_(flat, self.sum(torch.cat(flat)).split([len(part) for part in flat]))
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, in rank order, for the leader. The others get an empty list."""

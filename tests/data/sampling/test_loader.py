@@ -15,7 +15,9 @@ def samples_by_step(job, workers, processes=0):
             (step, request) for step in range(schedule.steps) for request in schedule.requests(step, rank, workers)
         ]
         augmenter = Augmenter(SampleOrder(split, config.seed), config.augment, config.seed, config.image_size)
-        batches = load_batches(augmenter, [request for _, request in requests], processes, pin=False)
+        batches = load_batches(
+            augmenter, [request for _, request in requests], processes, schedule.largest_request(workers)
+        )
         for (step, _), batch in zip(requests, batches, strict=True):
             assert (batch.images.dtype, batch.boxes.dtype) == (torch.uint8, torch.float32)
             for image, boxes, labels in zip(*batch, strict=True):

@@ -18,7 +18,8 @@ from oxherd.errors import OxherdError
 
 def load(processes, side):
     augmenter = Augmenter(SampleOrder(Dataset.open(sys.argv[1]).split("train"), 0), AugmentConfig(), 0, side)
-    return load_batches(augmenter, [BatchRequest(range(n, n + 8), side, False) for n in range(12)], processes, False)
+    requests = [BatchRequest(range(n, n + 8), side, False) for n in range(12)]
+    return load_batches(augmenter, requests, processes, requests[0])
 
 def fill():
     with suppress(OSError), open("/dev/shm/ballast", "wb") as file:

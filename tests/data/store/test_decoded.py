@@ -31,7 +31,7 @@ def batches(dataset, cache, processes=0):
     settings = AugmentConfig(scale_min=0.2, mixup_prob=0.5)
     augmenter = Augmenter(SampleOrder(dataset.split("train"), 0), settings, 0, 128, cache)
     requests = [BatchRequest(range(first, first + 8), 128, False) for first in range(0, 96, 8)]
-    return list(load_batches(augmenter, requests, processes, pin=False))
+    return list(load_batches(augmenter, requests, processes, requests[0]))
 
 
 def test_the_cache_changes_no_sample_and_what_loader_processes_decode_serves_everyone(shapes, monkeypatch):

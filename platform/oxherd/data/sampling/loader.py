@@ -1,13 +1,12 @@
 """Batches of augmented samples. A request says everything about its batch, so the loader has no state to save."""
 
 import errno
+import math
 import mmap
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from io import FileIO
-from multiprocessing.reduction import DupFd
 from typing import Any, NamedTuple
 
 import cv2
@@ -17,10 +16,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from oxherd.data.sampling.augment import Augmenter
-from oxherd.data.store.memory_file import memory_file
 from oxherd.errors import OxherdError
 from oxherd.storage.retries import outage_minutes, waiting_out_outages
 from oxherd_models.boxes import PADDING
+
+BATCHES_AHEAD = 2  # for each process
 
 
 class BatchRequest(NamedTuple):
@@ -36,11 +36,16 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batches(Dataset[Batch]):
+class Batches:
     augmenter: Augmenter
 
+    def shape(self, request: BatchRequest) -> tuple[int, ...]:
+        return len(request.positions), *self.augmenter.canvas_shape(request.side), 3
+
     def __getitem__(self, request: BatchRequest) -> Batch:
-        images = torch.empty(len(request.positions), *self.augmenter.canvas_shape(request.side), 3, dtype=torch.uint8)
+        return self.draw(request, torch.empty(self.shape(request), dtype=torch.uint8))
+
+    def draw(self, request: BatchRequest, images: Tensor) -> Batch:
         samples = [
             self.augmenter.draw(position, request.plain, canvas)
             for position, canvas in zip(request.positions, images.numpy(), strict=True)
@@ -53,37 +58,84 @@ class Batches(Dataset[Batch]):
         return Batch(images, boxes, labels)
 
 
+class _Ring:
+    """Memory that forked loaders draw into, with a slot for each batch that can be on its way.
+
+    Torch would copy each batch into /dev/shm, which has 64 MB in Docker. When that is full, the error is lost in the
+    queue's thread and the batch never comes.
+    """
+
+    def __init__(self, slots: int, largest: tuple[int, ...]) -> None:
+        memory = mmap.mmap(-1, slots * math.prod(largest))  # shared, and taken only when it is first written
+        self._slots = torch.frombuffer(memory, dtype=torch.uint8).view(slots, -1)
+
+    def images(self, number: int, shape: tuple[int, ...]) -> Tensor:
+        return self._slots[number % len(self._slots), : math.prod(shape)].view(shape)
+
+
+class _InRing(NamedTuple):
+    number: int
+    shape: tuple[int, ...]
+    boxes: np.ndarray
+    labels: np.ndarray
+
+
 @dataclass(frozen=True)
-class _BatchesOrErrors(Dataset[Batch | OxherdError]):
+class _Loading(Dataset[Batch | _InRing | OxherdError]):
     """A user's error is returned, as a loader process would wrap it in a traceback."""
 
     batches: Batches
+    ring: _Ring | None
     outage_minutes: float = field(default_factory=outage_minutes)  # a process that is not forked knows of none
 
-    def __getitem__(self, request: BatchRequest) -> Batch | OxherdError:
+    def __getitem__(self, numbered: tuple[int, BatchRequest]) -> Batch | _InRing | OxherdError:
+        number, request = numbered
         try:
             with waiting_out_outages(self.outage_minutes):
-                return self.batches[request]
+                if not self.ring:
+                    return self.batches[request]
+                shape = self.batches.shape(request)
+                _, boxes, labels = self.batches.draw(request, self.ring.images(number, shape))
+                return _InRing(number, shape, boxes.numpy(), labels.numpy())
         except OxherdError as error:
             return error
 
 
-def load_batches(augmenter: Augmenter, requests: Iterable[BatchRequest], processes: int, pin: bool) -> Iterator[Batch]:
+def load_batches(
+    augmenter: Augmenter,
+    requests: Iterable[BatchRequest],
+    processes: int,
+    largest: BatchRequest,
+    device: torch.device | str = "cpu",
+) -> Iterator[Batch]:
+    """`largest` has as many images, and as long a side, as any request."""
     cv2.setNumThreads(1)  # its thread pool would fight torch's for the cores, and does not survive a fork
     # From Python 3.14 a process is no longer forked by default, and would take seconds to import everything again.
-    forks = processes > 0 and sys.platform == "linux"
+    forks, batches = processes > 0 and sys.platform == "linux", Batches(augmenter)
+    # The loader asks for one more batch just before it hands one over.
+    ring = _Ring(BATCHES_AHEAD * processes + 1, batches.shape(largest)) if forks else None
     loader = DataLoader(
-        _BatchesOrErrors(Batches(augmenter)),
+        _Loading(batches, ring),
         batch_size=None,
-        sampler=requests,
+        sampler=enumerate(requests),
         num_workers=processes,
-        collate_fn=_pack if forks else None,
+        prefetch_factor=BATCHES_AHEAD if processes else None,
+        collate_fn=_as_it_is,
         worker_init_fn=_leave_process_group,
-        pin_memory=pin,
         multiprocessing_context="fork" if forks else None,
     )
+
+    def receive(loaded: Batch | _InRing | OxherdError) -> Batch:
+        if isinstance(loaded, OxherdError):
+            raise loaded
+        if isinstance(loaded, _InRing):
+            assert ring
+            images = ring.images(loaded.number, loaded.shape)
+            loaded = Batch(images, torch.from_numpy(loaded.boxes), torch.from_numpy(loaded.labels))
+        return Batch(*(tensor.to(device, copy=forks) for tensor in loaded))  # from here on, the slot is free
+
     try:
-        return map(_raise_if_error, loader)
+        return map(receive, loader)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EROFS):
             raise
@@ -98,33 +150,5 @@ def _leave_process_group(worker: int) -> None:
     os.setpgid(0, 0)
 
 
-class _BatchInTransit:
-    """A batch on its way from a loader process, which arrives as a `Batch`.
-
-    Torch would send the tensors through /dev/shm, which has 64 MB in Docker. When that is full, the error is lost in
-    the queue's thread and the batch never comes.
-    """
-
-    def __init__(self, batch: Batch) -> None:
-        with memory_file("oxherd-batch") as file:
-            batch.images.numpy().tofile(file)
-            self._contents = DupFd(file.fileno()), batch.images.shape, batch.boxes.numpy(), batch.labels.numpy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, self._contents
-
-
-def _pack(batch: Any) -> _BatchInTransit | OxherdError:
-    return batch if isinstance(batch, OxherdError) else _BatchInTransit(batch)
-
-
-def _unpack(descriptor: Any, shape: torch.Size, boxes: np.ndarray, labels: np.ndarray) -> Batch:
-    with FileIO(descriptor.detach(), "r+") as file:
-        images = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.uint8)
-    return Batch(images.view(shape), torch.from_numpy(boxes), torch.from_numpy(labels))
-
-
-def _raise_if_error(batch: Batch | OxherdError) -> Batch:
-    if isinstance(batch, OxherdError):
-        raise batch
-    return batch
+def _as_it_is(loaded: Any) -> Any:
+    return loaded
