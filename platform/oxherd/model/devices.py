@@ -1,5 +1,6 @@
 """Choosing a device in this process."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,9 +8,6 @@ from typing import Any
 import torch
 
 from oxherd.errors import OxherdError
-from oxherd_runtime.backend import keep_freed_memory
-
-__all__ = ["cudnn_settings", "keep_freed_memory", "pick_device"]
 
 
 def pick_device(wanted: str) -> torch.device:
@@ -28,3 +26,20 @@ def cudnn_settings(allow_tf32: bool, search: bool) -> Iterator[None]:
         yield
     finally:
         cudnn.conv.fp32_precision, cudnn.benchmark = before
+
+
+def release_gpu_memory() -> None:
+    """torch keeps all that it has ever needed, which other processes on the GPU then lack."""
+    if torch.cuda.is_initialized() and not gpu_is_broken():
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def gpu_is_broken() -> bool:
+    """After some errors, such as an assertion in a kernel, every later call in this process fails."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except torch.AcceleratorError:
+        return True
+    return False
