@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file infra/Dockerfile --tag oxherd .
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 \
     PIP_ROOT_USER_ACTION=ignore \
     PYTHONUNBUFFERED=1 \

@@ -12,7 +12,7 @@ Parameters:
     AllowedPattern: '(\d{1,3}\.){3}\d{1,3}/([89]|[12]\d|3[0-2])'
     ConstraintDescription: must be an IPv4 range no wider than /8
   Image:
-    Description: Ubuntu with Python 3.11 or newer, and an NVIDIA driver for CUDA 13
+    Description: Ubuntu with Python 3.12 to 3.14, and an NVIDIA driver for CUDA 13
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
 

@@ -18,7 +18,7 @@ jobs:
           fetch-depth: 0 # tests/released runs the code of earlier releases
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: constraints.txt
       - uses: mamba-org/setup-micromamba@v2 # for the S3 server and the validators that .ci/run installs

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Source = TypeVar("Source")
-Result = TypeVar("Result")
 
 
-def read_ahead(
+def read_ahead[Source, Result](
     read: Callable[[Source], Result], sources: Iterable[Source], threads: int, most: int
 ) -> Iterator[Result]:
     """Like `map`, in order, with at most `most` results waiting."""

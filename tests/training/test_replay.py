@@ -1,6 +1,5 @@
 """A recorded step must do all that an ordinary one does, at every later step too."""
 
-
 import pytest
 import torch
 
@@ -70,7 +69,7 @@ class Forgetful(CpuRecorder):
 
 class OutOfMemory(CpuRecorder):
     def record(self, work):
-        work()
+        super().record(work)
         raise torch.OutOfMemoryError
 
 

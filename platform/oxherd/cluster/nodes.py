@@ -1,13 +1,11 @@
 """Pinning work to nodes, and asking them questions."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
 from oxherd.errors import OxherdError
-
-T = TypeVar("T")
 
 SECONDS_FOR_AN_ANSWER = 60
 SECONDS_FOR_A_RESERVATION = 3
@@ -42,7 +40,7 @@ def other_nodes(resource: str) -> list[str]:
     return [node for node, resources in live_nodes().items() if resources.get(resource) and node != here]
 
 
-def ask_nodes(node_ids: Iterable[str], question: Callable[..., T], *arguments: Any) -> dict[str, T]:
+def ask_nodes[T](node_ids: Iterable[str], question: Callable[..., T], *arguments: Any) -> dict[str, T]:
     """Runs the function on each. A node that is lost or stays silent is left out."""
     task: Any = ray.remote(num_cpus=0, max_retries=0)(question)
     asked = {task.options(label_selector=on_nodes([node])).remote(*arguments): node for node in node_ids}

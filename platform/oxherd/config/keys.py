@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_origin
+from typing import Any, Literal, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -16,7 +16,6 @@ from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
 Settings = dict[str, Any]
-G = TypeVar("G", bound=Group)
 
 # Where a run executes and reports, as opposed to what it computes.
 PLACEMENT_KEYS = (
@@ -99,7 +98,7 @@ def read_settings(path: str | Path) -> Settings:
     return {key: "" for key in NEVER_EMPTY if key in tree} | given
 
 
-def build(schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -> G:
+def build[G: Group](schema: type[G], settings: Settings, also_known: Iterable[str] = ()) -> G:
     """Check and convert the values, which may still be text. A misspelt key may have meant one of `also_known`."""
     known = dict(fields(schema))
     if unknown := [key for key in settings if key not in known][:MOST_UNKNOWN_SHOWN]:

@@ -77,9 +77,9 @@ def analyse(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Score
         confusion.update(_confusions(image, missed, unmatched))
         if len(missed):
             sizes = areas(image.true_boxes[missed])
-            misses.append((-sizes.max(), row, missed[sizes.argmax()]))
+            misses.append((-sizes.max(), row, int(missed[sizes.argmax()])))
         if len(unmatched):
-            false_alarms.append((-image.scores[unmatched[0]], row, unmatched[0]))
+            false_alarms.append((-image.scores[unmatched[0]], row, int(unmatched[0])))
 
     return Analysis(
         classes=list(classes),

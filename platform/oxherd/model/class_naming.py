@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from oxherd.model.coco_classes import COCO_CLASSES
 from oxherd.model.folder import Model
@@ -10,8 +9,6 @@ from oxherd.model.megvii import numbered_classes
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.notices import notify
 from oxherd.text import counted
-
-AnyModel = TypeVar("AnyModel", bound=Model | OnnxModel)
 
 NAME_THEM = "If that is wrong, name them with --class-names in evaluate, predict or export."
 NAMES_SHOWN = 20
@@ -24,7 +21,7 @@ def say_if_names_are_assumed(model: Model, reference: str) -> None:
         notify(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
 
 
-def with_classes_of(model: AnyModel, reference: str, classes: Sequence[str]) -> AnyModel:
+def with_classes_of[AnyModel: Model | OnnxModel](model: AnyModel, reference: str, classes: Sequence[str]) -> AnyModel:
     """A model whose classes are only numbered takes a dataset's names in order, if there are as many."""
     if model.info.classes != numbered_classes(len(classes)):
         return model

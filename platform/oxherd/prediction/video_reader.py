@@ -47,14 +47,14 @@ class VideoReader:
             path.open("rb").close()
         limits = {"format_whitelist": DEMUXERS, "protocol_whitelist": "file"}
         try:
-            self._container = av.open(f"file:{path}", container_options=limits, metadata_errors="replace")
+            self._container = av.open(f"file:{path}", container_options=limits)
         except av.FFmpegError as error:
             raise OxherdError("the file is not a readable video") from error
         stream = self._container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context or _is_cover_art(stream):
             self.close()
             raise OxherdError("the file has no video that can be decoded")
-        self._stream, self.fps = stream, Fraction(stream.guessed_rate or DEFAULT_FPS)
+        self._stream, self.fps = stream, _as_fraction(stream.guessed_rate or DEFAULT_FPS)
         stream.thread_type = "AUTO"
         self.is_damaged = is_truncated(path, stream)
         self.has_unread_colours = False  # as in the rare YCgCo coding
@@ -72,7 +72,7 @@ class VideoReader:
         return max(self._picture_end, sound_end) if self._sound_end else self._picture_end
 
     def frames(self) -> Iterator[Frame]:
-        reformatter, aspect = VideoReformatter(), self._stream.sample_aspect_ratio or Fraction(1)
+        reformatter, aspect = VideoReformatter(), _as_fraction(self._stream.sample_aspect_ratio or 1)
         time, orientation, rotation = None, 1, None
         for frame in self._decoded():
             if frame.rotation != rotation:  # reading a frame's side data keeps it alive until garbage is collected
@@ -135,6 +135,10 @@ class VideoReader:
             self._shift = time - stamp * tick
         self._picture_end = time + (frame.duration * tick or 1 / self.fps)
         return time
+
+
+def _as_fraction(ratio: av.AVRational | int) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 def _is_cover_art(stream: av.VideoStream) -> bool:

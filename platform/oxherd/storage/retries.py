@@ -6,13 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
 
 from oxherd.errors import StorageFailure, Unavailable
 from oxherd.notices import notify
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 LONGEST_PAUSE_SECONDS = 5.0
 SECONDS_BETWEEN_NOTICES = 30  # several threads meet one outage
@@ -42,7 +38,7 @@ def outage_minutes() -> float:
     return _policies[-1].minutes if _policies else 0
 
 
-def retried(function: Callable[P, T]) -> Callable[P, T]:
+def retried[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Repeats the function for as long as it is `Unavailable`. It must be safe to repeat."""
 
     @functools.wraps(function)

@@ -1,17 +1,14 @@
 """Reading the JSON files that carry a `format_version`."""
 
 import json
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from oxherd.errors import OxherdError
 from oxherd.storage.locations import Location
 
-T = TypeVar("T", bound=BaseModel)
 
-
-def parse_versioned(kind: type[T], text: str | bytes, source: Location, remedy: str) -> T:
+def parse_versioned[T: BaseModel](kind: type[T], text: str | bytes, source: Location, remedy: str) -> T:
     """The newest version that can be read is the default of the kind's `format_version`."""
     try:
         fields = json.loads(text)

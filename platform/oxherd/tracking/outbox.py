@@ -6,12 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.tracking.store import AccessDenied
-
-T = TypeVar("T")
 
 SECONDS_BETWEEN_TRIES = 2.0
 
@@ -25,7 +23,7 @@ class Outbox:
         self.outage: Unavailable | None = None
         threading.Thread(target=self._send, daemon=True).start()  # an executor's thread would delay the exit
 
-    def put(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+    def put[T](self, call: Callable[..., T], *arguments: Any) -> Future[T]:
         """The call must be safe to repeat. Raises if access was denied, which would lose all the rest."""
         if isinstance(self._refusal, AccessDenied):
             self._raise_refusal()
@@ -33,7 +31,7 @@ class Outbox:
         self._calls.put((partial(call, *arguments), result))
         return result
 
-    def ask(self, call: Callable[..., T], *arguments: Any) -> T:
+    def ask[T](self, call: Callable[..., T], *arguments: Any) -> T:
         """For when there is nothing left to do but wait."""
         result = self.put(call, *arguments)
         self.drain()

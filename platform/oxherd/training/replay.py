@@ -5,7 +5,8 @@ There is one recording for each shape of batch. Each is checked against an ordin
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -84,18 +85,24 @@ class Replays:
         live = self._state.tensors()
         before = {name: tensor.clone() for name, tensor in live.items()}
 
-        def changes(work: Callable[[], Tensor]) -> dict[str, Tensor]:
+        @contextmanager
+        def undone() -> Iterator[None]:
             try:
-                return {"loss": work()} | _changes_by_kind(live, before)
+                yield
             finally:
                 torch._foreach_copy_(list(live.values()), list(before.values()))
+
+        def changes(work: Callable[[], Tensor]) -> dict[str, Tensor]:
+            with undone():
+                return {"loss": work()} | _changes_by_kind(live, before)
 
         self._is_checking = True
         try:
             with self._recorder.preparing():
                 expected = changes(step)
                 if expected["loss"].any():  # a skipped step, as fp16 has at first, would prove nothing
-                    recording = self._record(step)
+                    with undone():
+                        recording = self._record(step)
                     _require_agreement(expected, changes(recording.replay), _sizes_by_kind(before))
                     self._recordings[key] = recording
         except torch.OutOfMemoryError:

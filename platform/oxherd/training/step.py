@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -65,12 +66,13 @@ class Stepper:
             # DDP rearranges its buckets after its first step, unless it looks for unused parameters. With three terms
             # or more that changes how sums round, so a resumed run's first step would differ from an unbroken one's.
             fixed_buckets = world.device.type == "cpu" and world.size > 2
-            self._network = DistributedDataParallel(
-                state.network,
-                broadcast_buffers=False,
-                gradient_as_bucket_view=True,
-                find_unused_parameters=fixed_buckets,
-            )
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 lacks the newer name
+                self._network = DistributedDataParallel(
+                    state.network,
+                    broadcast_buffers=False,
+                    gradient_as_bucket_view=True,
+                    find_unused_parameters=fixed_buckets,
+                )
         self._few_shapes = compiled or bool(recorder) or world.device.type != "cpu"
         self._simota = SimOTA(**self._config.assign.model_dump(), fixed_shapes=self._few_shapes)
         # Shared statistics would break the graph at every layer.

@@ -4,14 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from oxherd.training.flat import in_memory_order
-
-T = TypeVar("T")
 
 LIFELINE_TIMEOUT = timedelta(seconds=10)
 
@@ -55,7 +53,7 @@ class World:
             flat = [in_memory_order(tensor) for tensor in tensors]
             torch._foreach_copy_(flat, self.sum(torch.cat(flat)).split([len(part) for part in flat]))
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, in rank order, for the leader. The others get an empty list."""
         if self.size == 1:
             return [value]
@@ -63,7 +61,7 @@ class World:
         distributed.gather_object(value, values or None)
         return values
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         values = [value]
         if self.size > 1:
             distributed.broadcast_object_list(values, src=0)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from oxherd.data.store.manifest import REPORT_PICTURE, UNFINISHED, HoldOut, Mani
 from oxherd.data.store.stored_identities import write_identities
 from oxherd.storage import locations
 
-T = TypeVar("T")
 Progress = Callable[[int, int], None]
 
 TARGET_SHARDS = 64
@@ -129,7 +128,7 @@ class Build:
             notes=annotations.notes,
         )
 
-    def _run_jobs(
+    def _run_jobs[T](
         self, function: Callable[[Any], T], jobs: Sequence[Any], start: float, end: float
     ) -> Iterator[tuple[Any, T]]:
         """Each job with its result. The progress goes from the share `start` to the share `end`."""

@@ -56,7 +56,7 @@ class Augmenter:
         mosaic = rng.random() < settings.mosaic_prob and not plain
         affine = rng.random() < settings.affine_prob and not plain
         mixup = rng.random() < settings.mixup_prob and not plain
-        flip, flip_mixup = rng.random(2) < settings.flip_prob
+        flip, flip_mixup = (rng.random(2) < settings.flip_prob).tolist()
         view = _random_view(rng, settings, extent)
         junction = rng.uniform(-extent / 2, extent / 2)
         mixup_zoom, mixup_place = rng.uniform(settings.mixup_scale_min, settings.mixup_scale_max), rng.random(2)
