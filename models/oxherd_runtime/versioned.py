@@ -1,16 +1,13 @@
 """Reading the JSON files that carry a `format_version`."""
 
 import json
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from oxherd_runtime.errors import OxherdError
 
-T = TypeVar("T", bound=BaseModel)
 
-
-def parse_versioned(kind: type[T], text: str | bytes, source: object, remedy: str) -> T:
+def parse_versioned[T: BaseModel](kind: type[T], text: str | bytes, source: object, remedy: str) -> T:
     """The newest version that can be read is the default of the kind's `format_version`."""
     try:
         fields = json.loads(text)

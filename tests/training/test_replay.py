@@ -69,7 +69,7 @@ class Forgetful(CpuRecorder):
 
 class OutOfMemory(CpuRecorder):
     def record(self, work):
-        work()
+        super().record(work)
         raise torch.OutOfMemoryError
 
 
