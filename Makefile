@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu gpu-kit bench-inference bench-sweep bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -66,10 +66,13 @@ gpu-kit: $(INSTALLED)
 	rm -rf dist/gpu-kit
 	$(DOWNLOAD) --dest dist/gpu-kit/ours --constraint constraints.txt annotated-types defusedxml hotcoco platformdirs \
 		pycocotools pydantic pydantic-core ruamel.yaml typing-inspection
-	$(DOWNLOAD) --dest dist/gpu-kit/peers $(shell grep -v ^polars benchmarks/peer-requirements.txt)
+	$(DOWNLOAD) --dest dist/gpu-kit/peers $(shell grep -vE '^(polars|onnx)' benchmarks/peer-requirements.txt)
 
 bench-inference: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)
+
+bench-runtime: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.runtime --peers $(PEERS) $(FLAGS)
 
 bench-sweep: $(INSTALLED)
 	$(BIN)/python -m benchmarks.sweep_overhead
@@ -91,6 +94,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 12) <= sys.version_info < (3, 15) and "Oxherd needs Python 3.12 to 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps trackers  # it asks for a second OpenCV
 	touch $@
 
 # Without its dependencies, so that both sides run on the same builds of torch and OpenCV.

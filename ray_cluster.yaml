@@ -27,7 +27,7 @@ setup_commands:
   # A new instance is still installing packages of its own.
   - cloud-init status --wait; sudo apt-get update -qq; sudo apt-get -o DPkg::Lock::Timeout=600 install -qq python3-venv
   - /usr/bin/python3 -m venv ~/venv
-  - cd ~/oxherd && ~/venv/bin/pip install --quiet --no-cache-dir --constraint constraints.txt --editable '.[onnx]'
+  - cd ~/oxherd && ~/venv/bin/pip install --quiet --no-cache-dir --constraint constraints.txt --editable .
 
 # `ray up` copies your token, ~/.ray/auth_token, to the nodes, and makes one if you have none.
 auth_mode: token

@@ -1,6 +1,6 @@
-"""YOLOX-nano from JPEG file to final boxes on one core, beside pixeltable-yolox. With --memory, growth over a long job.
+"""YOLOX-nano from JPEG file to final boxes on one core, beside pixeltable-yolox.
 
-Each side is a process that stays loaded. They take turns, so that a change in the machine's speed hits all of them.
+With --memory, growth over a long job.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
@@ -19,6 +18,8 @@ import psutil
 
 import oxherd
 from benchmarks.inference_sides import PEERS, SIDES
+from benchmarks.sides import use_one_core
+from benchmarks.turns import Side, take_turns
 from benchmarks.workloads import write_photos
 from oxherd.model.download import fetch_coco_weights
 
@@ -33,8 +34,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder of JPEG files; by default, generated")
     parser.add_argument("--memory", action="store_true")
     arguments = parser.parse_args()
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    use_one_core()
 
     weights = arguments.weights or fetch_coco_weights("nano", os.environ.get("OXHERD_WEIGHTS_MIRROR"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -47,21 +47,13 @@ def main() -> None:
 
 
 def compare_speed(weights: Path, photos: Path, peer: Path) -> None:
-    seconds: dict[str, list[float]] = {side: [] for side in SIDES}
-    with ExitStack() as stack:
-        sides = {}
-        for side in SIDES:
-            command = [sys.executable, "-m", "benchmarks.inference_sides", side, str(weights), str(photos)]
-            environment = os.environ | {"OMP_NUM_THREADS": "1"} | ({"PYTHONPATH": str(peer)} if side in PEERS else {})
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            sides[side] = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
-        boxes = {side: int(process.stdout.readline()) for side, process in sides.items()}
-        for _ in range(ROUNDS):
-            for side, process in sides.items():
-                print(file=process.stdin, flush=True)
-                seconds[side].append(float(process.stdout.readline()))
-
-    medians = {side: statistics.median(values) for side, values in seconds.items()}
+    sides = {
+        side: Side(["benchmarks.inference_sides", side, weights, photos], [peer] if side in PEERS else [])
+        for side in SIDES
+    }
+    answers = take_turns(sides, ROUNDS)
+    boxes = {side: turns[0]["boxes"] for side, turns in answers.items()}
+    medians = {side: statistics.median(turn["seconds"] for turn in turns) for side, turns in answers.items()}
     fastest_peer = min(medians[side] for side in PEERS)
     print(f"{'':<26}{'an image':>10}{'ratio':>8}{'boxes':>8}")
     for side, median in medians.items():

@@ -1,4 +1,4 @@
-"""One side of `inference`. It prints how many boxes it finds, then its seconds an image for each line on stdin."""
+"""One side of `inference`."""
 
 import sys
 import time
@@ -8,6 +8,8 @@ from pathlib import Path
 import cv2
 import torch
 from PIL import Image
+
+from benchmarks.turns import answer_turns
 
 PEERS = {"peer": (1, False), "peer, folded": (1, True), "peer, folded, batch 4": (4, True)}
 SIDES = (*PEERS, "torch", "onnxruntime")
@@ -42,14 +44,15 @@ def ours(weights: str, backend: str) -> Finder:
     return lambda files: sum(map(len, detector.predict(files, THRESHOLD)))
 
 
+def one_round(find: Finder, files: list[str]) -> dict[str, float]:
+    start, boxes = time.perf_counter(), find(files)
+    return {"seconds": (time.perf_counter() - start) / len(files), "boxes": boxes}
+
+
 if __name__ == "__main__":
     side, weights, folder = sys.argv[1:]
     cv2.setNumThreads(1)
     find = peer(weights, *PEERS[side]) if side in PEERS else ours(weights, side)
     # The peer cannot take grey photos.
     files = [str(file) for file in sorted(Path(folder).glob("*.jpg")) if Image.open(file).mode == "RGB"][:PHOTOS]
-    print(find(files), flush=True)
-    for _ in sys.stdin:
-        start = time.perf_counter()
-        find(files)
-        print((time.perf_counter() - start) / len(files), flush=True)
+    answer_turns(lambda: one_round(find, files))

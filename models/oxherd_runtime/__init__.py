@@ -35,9 +35,8 @@ def load(
     """
     # Here, so that `import oxherd`, which imports this package, does not wait for numpy and OpenCV.
     from oxherd_runtime.detector import Detector
-    from oxherd_runtime.files import read_local
     from oxherd_runtime.onnx_file import OnnxFile
 
-    file = OnnxFile.parse(read_local(name := os.fspath(model)), name)
+    file = OnnxFile.read(os.fspath(model))
     changes = file.info.changes(nms_iou=nms_iou, nms_across_classes=nms_across_classes, pixel_range=pixel_range)
     return Detector.of_onnx(file.changed(changes).on(backend), threads)

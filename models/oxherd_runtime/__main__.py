@@ -7,10 +7,9 @@ import sys
 from oxherd_runtime.detector import Detector
 from oxherd_runtime.engines import MODULES
 from oxherd_runtime.errors import OxherdError
-from oxherd_runtime.files import read_local
 from oxherd_runtime.images.sources import as_pixels
 from oxherd_runtime.onnx_file import OnnxFile
-from oxherd_runtime.timing import FRAME, time_detectors
+from oxherd_runtime.timing import FRAME, SECONDS, time_detectors
 
 
 def main() -> None:
@@ -19,12 +18,13 @@ def main() -> None:
     parser.add_argument("images", nargs="*", default=[], help=f"By default, a generated frame of {FRAME}.")
     parser.add_argument("--backend", choices=["auto", *MODULES], default="auto")
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="[1]")
+    parser.add_argument("--seconds", type=float, default=SECONDS, metavar="S", help=f"How long to run. [{SECONDS}]")
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     given = parser.parse_intermixed_args()
     try:
-        file = OnnxFile.parse(read_local(given.model), given.model).on(given.backend)
+        file = OnnxFile.read(given.model).on(given.backend)
         frames = [as_pixels(image, file.info.preprocessing.deep_range) for image in given.images]
-        (latency,) = time_detectors([Detector.of_onnx(file, given.threads)], frames, given.threads)
+        (latency,) = time_detectors([Detector.of_onnx(file, given.threads)], frames, given.threads, given.seconds)
     except OxherdError as error:
         sys.exit(f"Error: {error}")
     shape, (median, p95) = file.info.shape, latency

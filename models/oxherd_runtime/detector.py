@@ -61,15 +61,6 @@ class Detector:
         while batch := list(islice(remaining, self.batch_size)):
             yield from self._detect_batch(batch, threshold)
 
-    def network_input(self, images: Sequence[Shrunk]) -> Pixels:
-        """[batch, height, width, 3]: each image at the top left, as the released weights expect."""
-        shape, preprocessing = self.info.shape, self.info.preprocessing
-        batch = np.full((len(images), shape.height, shape.width, 3), preprocessing.pad_value, np.uint8)
-        for image, canvas in zip(images, batch, strict=True):
-            width, height = size = fitted_size(image.width, image.height, shape.side_for(image.width, image.height))
-            canvas[:height, :width] = resized(image.pixels, size, preprocessing.resize)
-        return batch
-
     def threshold(self, wanted: float | None) -> float:
         """The model's own, unless another is wanted."""
         if wanted is None:
@@ -88,9 +79,19 @@ class Detector:
 
     def _detect_batch(self, images: Sequence[Shrunk], threshold: float) -> list[Detections]:
         info, results = self.info, []
-        found = self._backend(self.network_input(images), threshold)
+        found = self._backend(network_input(images, info), threshold)
         for (_, width, height), (boxes, scores, classes) in zip(images, found, strict=True):
             scale = box_scale(width, height, info.shape.side_for(width, height), info.preprocessing.resize)
             in_original = (boxes / scale).clip(0, (width, height, width, height)).astype(np.float32)
             results.append(Detections(in_original, scores, classes, info.classes, info.preprocessing.deep_range))
         return results
+
+
+def network_input(images: Sequence[Shrunk], info: Description) -> Pixels:
+    """[batch, height, width, 3]: each image at the top left, as the released weights expect."""
+    shape, preprocessing = info.shape, info.preprocessing
+    batch = np.full((len(images), shape.height, shape.width, 3), preprocessing.pad_value, np.uint8)
+    for image, canvas in zip(images, batch, strict=True):
+        width, height = size = fitted_size(image.width, image.height, shape.side_for(image.width, image.height))
+        canvas[:height, :width] = resized(image.pixels, size, preprocessing.resize)
+    return batch

@@ -1,5 +1,6 @@
 """An exported ONNX file: its graph, and the description that it carries."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Self
 from oxherd_runtime.description import INFO_KEY, Description
 from oxherd_runtime.engines import Engine, choose_engine, open_engine
 from oxherd_runtime.errors import OxherdError
+from oxherd_runtime.files import read_local
 
 IMAGE_INDICES = "image_indices"  # the output that only a file with NMS has
 
@@ -25,6 +27,12 @@ class OnnxFile:
     has_nms: bool = False  # then the info's threshold and NMS settings are built in
     name: str = "The export"  # for messages
     engine: str = "onnxruntime"  # that will run it
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        if os.path.isdir(path):  # noqa: PTH112 - pathlib raises for a forbidden path
+            raise OxherdError(f"{path} is a folder. The runtime needs an .onnx file, which `oxherd export` makes.")
+        return cls.parse(read_local(path), path)
 
     @classmethod
     def parse(cls, content: bytes, name: str) -> Self:

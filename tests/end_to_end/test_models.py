@@ -106,6 +106,39 @@ def test_the_folder_the_champion_and_the_onnx_file_score_what_training_reported(
     assert len(trained.store.client.list_artifacts(trained.run_id, "reports")) == 2 * 3
 
 
+def test_a_model_of_wide_images_has_a_wide_input_and_its_latency_is_logged(trained):
+    assert trained.info.shape == (160, 128)  # from 640 x 480
+    run = trained.store.client.get_run(trained.run_id)
+    assert 0 < run.data.metrics["latency_ms"] <= run.data.metrics["latency_p95_ms"]
+    model = trained.store.client.get_logged_model(run.outputs.model_outputs[0].model_id)
+    assert {metric.key: metric.value for metric in model.metrics}["latency_ms"] == run.data.metrics["latency_ms"]
+
+
+def test_an_int8_file_has_the_ap_that_export_printed_and_runs_on_both_backends(trained, tmp_path, capsys):
+    file, storage = tmp_path / "int8.onnx", str(trained.storage)
+    flags = ["--int8", "--data", trained.data, "--max-ap-loss", "0.05", "--storage", storage, "--json"]
+    main(["export", trained.job.best, "--out", str(file), *flags])
+    *text, result = capsys.readouterr().out.splitlines()
+    before, after = (json.loads(result)[precision] for precision in ("float32", "int8"))
+
+    assert before["AP"] == pytest.approx(trained.info.metrics["AP"], abs=1e-4)
+    assert before["AP"] != after["AP"] > before["AP"] - 0.05 and after["backend"] == "openvino"
+    assert all(f"{row['latency_ms']:.1f}" in "".join(text) and f"{row['AP']:.4f}" in "".join(text) for row in (before, after))
+    assert file.stat().st_size < 0.4 * Path(trained.job.best, "model.safetensors").stat().st_size
+    for backend, tolerance in (("auto", 1e-6), ("onnxruntime", 0.02)):  # the engines round in different places
+        scores = oxherd.evaluate(file, trained.data, backend=backend, storage=storage, report="none")
+        assert scores.metrics["AP"] == pytest.approx(after["AP"], abs=tolerance)
+
+
+def test_an_int8_file_that_loses_too_much_is_not_written(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("oxherd.model.quantisation.WEIGHT_LIMIT", 1)
+    monkeypatch.setattr("oxherd.evaluation.int8_search.CALIBRATION_IMAGES", 4)
+    monkeypatch.setattr("oxherd.evaluation.int8_search.IN_FLOAT", [()])
+    with pytest.raises(OxherdError, match=r"AP falls from 0\.\d+ to 0\.\d+, by more than 0\.01.*--max-ap-loss"):
+        oxherd.export(trained.job.best, tmp_path / "m.onnx", int8=True, data=trained.data, storage=trained.storage)
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_server_scores_what_training_reported_and_defaults_to_the_best_threshold(trained, served):
     records, classes = list(trained.job.dataset.split("val")), trained.job.dataset.classes
     files = [base64.b64encode(record.content).decode() for record in records]
@@ -181,6 +214,7 @@ def test_the_run_has_its_report_and_pictures_and_publishing_again_changes_nothin
     page = next(path for path in before if path.suffix == ".html").read_text()
     assert f"<b>{trained.info.metrics['AP']:.3f}</b>AP" in page and f"<b>{trained.info.score_threshold}</b>" in page
     assert publish(trained.job, trained.store, trained.run_id) == trained.uri == "models:/bccd/1"
+    assert len(trained.store.client.get_metric_history(trained.run_id, "latency_ms")) == 1
     assert files() == before and len(trained.store.client.search_model_versions("name = 'bccd'")) == 1
 
 

@@ -151,6 +151,9 @@ def test_mistakes_are_refused_before_any_work(reference_weights, tmp_path):
         (reference_weights, {"overwrite": True}, "is the model itself"),
         (tmp_path / "m.bin", {}, r"ends in \.onnx"),
         (tmp_path / "m.pt2", {"nms": True}, "Only the onnx format"),
+        (tmp_path / "m.pt2", {"int8": True, "data": "pets"}, "Only the onnx format"),
+        (tmp_path / "m.onnx", {"int8": True}, "with --data"),
+        (tmp_path / "m.onnx", {"data": "pets"}, "Add --int8"),
         ("s3://bucket/m.onnx", {}, "local or mounted"),
     ]:
         with pytest.raises(OxherdError, match=message):

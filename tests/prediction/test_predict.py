@@ -108,6 +108,7 @@ def test_a_video_gives_a_line_a_frame_and_an_annotated_copy(reference_weights, v
 
     whole = [line for line in lines(tmp_path / "out") if line["image"] == str(video)]
     assert [(line["frame"], bool(line["boxes"])) for line in whole] == [(n, n % 2 == 1) for n in range(14)]
+    assert [line["timestamp"] for line in whole] == pytest.approx([n / 12.5 for n in range(14)], abs=1e-6)
     assert [Path(name).name for name in result.failed] == ["bad.mp4", "cut.avi"]
     assert sum(line["image"] == str(latin_1) for line in lines(tmp_path / "out")) == 14
     copy = cv2.VideoCapture(str(tmp_path / "out" / "annotated" / "clip.avi.mp4"))

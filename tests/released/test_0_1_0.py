@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import oxherd
+import oxherd_runtime
 from tests.files import snapshot
 from tests.released.photos import write_coco
 
@@ -88,6 +89,12 @@ def assert_same_objects(found, expected):
 
 def test_the_model_finds_the_same_objects_in_a_photo(old):
     assert_same_objects(oxherd.load(old.models["folder"]).predict(old.photo)[0].to_dict(), old.found)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_the_runtime_finds_the_same_objects_with_the_export(old, backend):
+    model = oxherd_runtime.load(old.models["onnx"], backend=backend)
+    assert_same_objects(model.predict(old.photo)[0].to_dict(), old.found)
 
 
 PREDICT = """

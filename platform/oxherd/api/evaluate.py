@@ -1,15 +1,13 @@
 """`oxherd evaluate`."""
 
 import os
-import secrets
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from oxherd.api.load import read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
-from oxherd.config.command_options import EvaluateOptions
+from oxherd.config.command_options import BenchmarkOptions, EvaluateOptions, ExportOptions
 from oxherd.config.keys import build, flatten
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
@@ -17,11 +15,11 @@ from oxherd.evaluation.analysis import Analysis
 from oxherd.evaluation.html_report import report_files
 from oxherd.evaluation.metrics import Scores
 from oxherd.evaluation.stored_model import analyse_split
-from oxherd.model.folder import Model
+from oxherd.model.folder import Model, ModelInfo
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
-from oxherd.storage.result_paths import local_path, require_free
+from oxherd.storage.result_paths import report_path
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
 from oxherd.training.seen_images import trained_on
@@ -33,13 +31,10 @@ SCORE_OTHER_IMAGES = "Give other images with --data or --split. --split train sc
 def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     """COCO metrics of a model on one split, and a report. The settings are the flags of `oxherd evaluate`."""
     options = build(EvaluateOptions, flatten({"data": data, **settings}))
-    storage, page = Storage.at(options.storage), _report_path(options)
-    if options.dataset.pixel_range and not options.pixel_range:  # a model reads deep images by its own range
-        options = options.model_copy(update={"pixel_range": options.dataset.pixel_range})
-    loaded = runnable_model(model, options)
-    dataset = open_data(options.data, storage, options.dataset)
-    seen = trained_on(loaded.info, str(model), storage, dataset, read_pinned_info)
-    dataset = without_seen(dataset, options.split, seen, str(model), SCORE_OTHER_IMAGES)
+    storage = Storage.at(options.storage)
+    page = report_path("report", options.report, storage, options.split, (".html", ".csv"), options.overwrite)
+    loaded = runnable_model(model, with_range_of_data(options))
+    dataset = open_unseen(loaded.info, str(model), options)
     analysis = analyse_with_progress(loaded, str(model), dataset, options)
     if page is None:
         return analysis.scores
@@ -63,24 +58,24 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
     return replace(analysis.scores, report=str(page))
 
 
+def with_range_of_data[O: (EvaluateOptions, BenchmarkOptions, ExportOptions)](options: O) -> O:
+    """A model reads deep images by its own range, so one that is given for the data must become the model's."""
+    return options.model_copy(update={"pixel_range": options.pixel_range or options.dataset.pixel_range})
+
+
+def open_unseen(info: ModelInfo, reference: str, options: EvaluateOptions, advice: str = SCORE_OTHER_IMAGES) -> Dataset:
+    """The data, without those images of the scored split that the model was trained on."""
+    storage = Storage.at(options.storage)
+    dataset = open_data(options.data, storage, options.dataset)
+    seen = trained_on(info, reference, storage, dataset, read_pinned_info)
+    return without_seen(dataset, options.split, seen, reference, advice)
+
+
 def analyse_with_progress(
     model: Model | OnnxModel, reference: str, dataset: Dataset, options: EvaluateOptions
 ) -> Analysis:
     with progress_bar("evaluating") as bar:
         return analyse_split(model, reference, dataset, options, bar.show)
-
-
-def _report_path(options: EvaluateOptions) -> Path | None:
-    if options.report == "none":
-        return None
-    if options.report is None:
-        name = f"{options.split}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}.html"
-        return Storage.at(options.storage).local / "reports" / name
-    page = local_path(options.report)
-    if page.suffix != ".html":
-        raise OxherdError(f"report cannot be {options.report}: give a file name that ends in .html, or none.")
-    require_free(page, page.with_suffix(".csv"), overwrite=options.overwrite)
-    return page
 
 
 def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:

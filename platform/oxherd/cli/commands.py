@@ -50,10 +50,17 @@ def predict(settings: Settings) -> Result:
 
 
 def export(settings: Settings) -> Result:
-    result = oxherd.export(**settings)
-    size = f"{result.bytes / 1e6:.1f} MB, {result.image_size} px"
-    print(f"{printable(result.path)} ({size}) gives the same answers as the model.")
+    from oxherd.terminal.results import print_export
+
+    print_export(result := oxherd.export(**settings))
     return asdict(result)
+
+
+def benchmark(settings: Settings) -> Result:
+    from oxherd.terminal.results import print_benchmark
+
+    print_benchmark(result := oxherd.benchmark(**settings))
+    return asdict(result) | {"rows": [row.as_dict() for row in result.rows]}
 
 
 def list_models(settings: Settings) -> Result:

@@ -8,7 +8,8 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from oxherd.config.group import Group
+from oxherd.config.command_options import Backend
+from oxherd.config.group import Group, Several
 from oxherd.config.keys import Settings, fields, flag_for
 from oxherd.errors import OxherdError
 
@@ -17,7 +18,8 @@ TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 SHORT_FLAGS = {"dataset.format": ["--format"]}
 COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
-    *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "force", "port", "storage"),
+    *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "int8", "force", "port"),
+    "storage",
 )
 HINTS = {
     **dict.fromkeys(("data", "out", "storage"), "PATH"),
@@ -25,6 +27,7 @@ HINTS = {
     **dict.fromkeys(("pixel_range", "dataset.pixel_range"), "LOW:HIGH"),
     **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
+    **{"plot": "FILE", "backend": "|".join(get_args(Backend))},
 }
 TYPE_HINTS = {"bool": "true|false", "int": "N", "float": "X"}
 
@@ -40,6 +43,7 @@ class Parser(argparse.ArgumentParser):
             **options,
         )
         self.switches: set[str] = set()  # the flags that need no value, of every command
+        self.lists: dict[str, set[str]] = {}  # the flags that take several values, by command
 
     def error(self, message: str) -> NoReturn:
         raise OxherdError(f"{message}. See `{self.prog} --help`.")
@@ -60,7 +64,8 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
             metavar=value_hint(key, field),
             required=field.is_required(),
             help=_help(field),
-            nargs="?" if is_switch(field) else None,
+            nargs="?" if is_switch(field) else "+" if is_list(field) else None,
+            action="extend" if is_list(field) else "store",
         )
     return sections["common flags"], sections["more flags"]
 
@@ -69,9 +74,14 @@ def is_switch(field: FieldInfo) -> bool:
     return field.annotation in (bool, bool | None)
 
 
+def is_list(field: FieldInfo) -> bool:
+    return any(isinstance(mark, Several) for mark in field.metadata)
+
+
 def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
     """A flag that argparse does not know becomes a setting too, so that a typo gets the validator's suggestion."""
-    known, leftovers = parser.parse_known_args(_with_values_attached(arguments, parser.switches))
+    lists = parser.lists.get(arguments[0], set())
+    known, leftovers = parser.parse_known_args(_with_values_attached(arguments, parser.switches, lists))
     settings = vars(known)
     for word in leftovers:
         flag, has_value, value = word.partition("=")
@@ -89,7 +99,7 @@ def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
     return settings
 
 
-def _with_values_attached(arguments: Sequence[str], switches: set[str]) -> Iterator[str]:
+def _with_values_attached(arguments: Sequence[str], switches: set[str], lists: set[str]) -> Iterator[str]:
     """As `--flag=value`. Otherwise argparse takes an input for a switch's value, and a typo's value for an input."""
     words = deque(arguments)
     while words and words[0] != "--":
@@ -105,12 +115,16 @@ def _with_values_attached(arguments: Sequence[str], switches: set[str]) -> Itera
             yield f"{flag}=true"
         else:
             yield flag if following is None else f"{flag}={words.popleft()}"
+        while flag in lists and words and not words[0].startswith("-"):
+            yield f"{flag}={words.popleft()}"
     yield from words
 
 
 def value_hint(key: str, field: FieldInfo) -> str:
     if key in HINTS:
         return HINTS[key]
+    if key == "image_size" and field.default is None:
+        return "N|WxH"
     if get_origin(field.annotation) is Literal:
         return "|".join(get_args(field.annotation))
     words = str(field.annotation)

@@ -6,7 +6,7 @@ from typing import Any
 
 import oxherd
 from oxherd.cli import commands
-from oxherd.cli.flags import Parser, add_settings, is_switch
+from oxherd.cli.flags import Parser, add_settings, is_list, is_switch
 from oxherd.config import command_options as options
 from oxherd.config.group import Group
 from oxherd.config.keys import Settings, fields, flag_for
@@ -76,8 +76,17 @@ COMMANDS = {
         "Write a model for ONNX or another runtime.",
         commands.export,
         [options.ExportOptions],
-        ["models:/pets@champion --out pets.onnx --nms"],
+        ["models:/pets@champion --out pets.onnx --nms", "models:/pets@champion --out pets.onnx --int8 --data pets"],
         {"model": {"metavar": "MODEL", "help": "A model folder, a models:/ or runs:/ URI, or a Megvii .pth."}},
+    ),
+    "benchmark": Command(
+        "MODEL",
+        "Measure a model's latency on this CPU, and its AP.",
+        commands.benchmark,
+        [options.BenchmarkOptions],
+        ["pets.onnx", "models:/pets@champion --data pets --image-size 256 320 320x224 --backend onnxruntime openvino"],
+        MODEL,
+        "Latency is from decoded pixels to final boxes, one image at a time.",
     ),
     "ui": Command("", "Open the MLflow UI on this storage.", commands.ui, [options.UiOptions], ["--port 5001"]),
 }
@@ -121,6 +130,9 @@ def make_parser() -> Parser:
     _add_commands(models, MODELS_COMMANDS)
     schemas = {schema for command in (*COMMANDS.values(), *MODELS_COMMANDS.values()) for schema in command.schemas}
     parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if is_switch(info)}
+    for name, command in COMMANDS.items():
+        settings = (entry for schema in command.schemas for entry in fields(schema))
+        parser.lists[name] = {flag_for(key) for key, info in settings if is_list(info)}
     return parser
 
 

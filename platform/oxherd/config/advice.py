@@ -52,7 +52,7 @@ def suggest(key: str, known: list[str]) -> str:
 
 
 def explain(error: ErrorDetails) -> str:
-    key, value = ".".join(map(str, error["loc"])), error["input"]
+    key, value = ".".join(part for part in error["loc"] if isinstance(part, str)), error["input"]  # without indices
     shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
     for its_key, pattern, advice in VALUES_ELSEWHERE:
         if its_key == key and re.search(pattern, str(value)):

@@ -3,14 +3,15 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
-from oxherd.config.group import Group, Location, PixelRange, Probability
+from oxherd.config.group import Group, Location, PixelRange, Probability, Several
 from oxherd.config.schema import LARGEST_IMAGE_SIZE, Device, ImageSize, Scorer
 from oxherd.storage.folders import default_storage
 
 Threshold = Annotated[float, Field(ge=0, lt=1)]
+Backend = Literal["auto", "torch", "onnxruntime", "openvino"]
 
 
 def _as_list(value: object) -> object:
@@ -53,9 +54,7 @@ class WritingOptions(StorageOptions):
     """Replace the files of an earlier command."""
 
 
-class ModelOptions(StorageOptions):
-    image_size: InputSize | None = None
-    """The input: 320x224 for width by height, or 320 for a square. By default the model's."""
+class DetectionOptions(StorageOptions):
     nms_iou: Probability | None = None
     """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
     nms_across_classes: bool | None = None
@@ -66,10 +65,15 @@ class ModelOptions(StorageOptions):
     """The names of the model's classes, in its order, for a .pth that has none."""
 
 
+class ModelOptions(DetectionOptions):
+    image_size: InputSize | None = None
+    """The input: 320x224 for width by height, or 320 for a square. By default the model's."""
+
+
 class LoadOptions(ModelOptions):
     device: Device = "auto"
     """auto uses a GPU if there is one."""
-    backend: Literal["auto", "torch", "onnxruntime", "openvino"] = "auto"
+    backend: Backend = "auto"
     """auto is torch for weights, onnxruntime for an .onnx file, and openvino, if installed, for an int8 one."""
 
 
@@ -84,6 +88,24 @@ class EvaluateOptions(LoadOptions, WritingOptions):
     """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
     report: Location | None = None
     """The .html file to write the report to, or none. By default, a new file in the storage's reports folder."""
+    dataset: DatasetConfig = DatasetConfig()
+
+
+class BenchmarkOptions(DetectionOptions, WritingOptions):
+    data: Location | None = None
+    """Also score each row on this dataset, and time its images in place of a generated 720p frame."""
+    image_size: Annotated[list[InputSize] | None, Several()] = None
+    """The inputs to compare: 320x224 for width by height, or 320 for a square. By default the model's."""
+    backend: Annotated[list[Backend] | None, Several()] = None
+    """The backends to compare. By default auto: the one that the model's ONNX export would run on."""
+    threads: PositiveInt = 1
+    """For the network and for resizing."""
+    split: str = "val"
+    """train, val or test."""
+    score_threshold: Threshold = 0.001
+    """Detections must score above this to count in the AP. Latency is timed at the model's own threshold."""
+    plot: Location | None = None
+    """The .png file to draw the results in, or none. By default, a new file in the storage's reports folder."""
     dataset: DatasetConfig = DatasetConfig()
 
 
@@ -113,6 +135,13 @@ class ExportOptions(ModelOptions, WritingOptions):
     """Build the score threshold and NMS into the ONNX file."""
     score_threshold: Threshold | None = None
     """The exported model's threshold. By default the model's."""
+    int8: bool = False
+    """Compute in 8-bit integers, which OpenVINO runs faster for tiny and the larger sizes. It needs --data."""
+    data: Location | None = None
+    """For --int8: the dataset whose train split calibrates the file, and whose val split scores it."""
+    max_ap_loss: Probability = 0.01
+    """An int8 file that loses more AP than this is not written."""
+    dataset: DatasetConfig = DatasetConfig()
 
 
 class PullOptions(WritingOptions):

@@ -1,6 +1,7 @@
 """What every group of settings has in common."""
 
 import os
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -30,6 +31,21 @@ def _as_rising(pair: tuple[float, float]) -> tuple[float, float]:
 
 PixelRange = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_as_rising)]
 """The values of a deep image that become 0 and 255."""
+
+
+def _as_several(value: Any) -> list[Any]:
+    """A tuple of two numbers is one value: a width and a height."""
+    is_pair = isinstance(value, tuple) and len(value) == 2 and all(isinstance(item, int) for item in value)
+    if isinstance(value, list | tuple | range) and not is_pair:
+        return [part for item in value for part in _as_several(item)]
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
+
+
+@dataclass(frozen=True)
+class Several(BeforeValidator):
+    """Marks a list whose flag takes one or more values. A single value, or text with commas, will do for it."""
+
+    func: Any = _as_several
 
 
 class Group(BaseModel):

@@ -81,6 +81,10 @@ class Split:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": {}, "_held": frozenset()}
 
+    def spread_rows(self, most: int) -> list[int]:
+        """A sample at even steps, in order, because neighbours are often frames of one scene."""
+        return np.linspace(0, len(self), min(most, len(self)), endpoint=False, dtype=int).tolist()
+
     def hold(self, shards: Sequence[int], upcoming: Sequence[int]) -> None:
         """Says which shards will be read from now on, and which after them. Both are fetched in the background."""
         self._reset_after_fork()

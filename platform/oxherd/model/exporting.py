@@ -82,7 +82,8 @@ def with_nms(model: OnnxModel) -> OnnxModel:
             expected = apply_nms(cells, threshold, info.nms_iou, info.nms_across_classes).scores
             kept = kept_scores[image_indices == index]
             # Rounding decides a pair whose overlap is at the limit, and may decide it differently.
-            if max(abs(len(expected) - len(kept)), np.isin(kept, expected, invert=True).sum()) > len(expected) // 50:
+            others = int(np.isin(kept, expected, invert=True).sum())
+            if max(abs(len(expected) - len(kept)), others) > len(expected) // 50:
                 raise _mismatch("NMS keeps other boxes")
     return exported
 

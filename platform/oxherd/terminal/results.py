@@ -1,4 +1,4 @@
-"""What `predict`, `export` and `models` say when they end."""
+"""What `predict`, `export`, `benchmark` and `models` say when they end."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -8,9 +8,13 @@ from rich.console import Console
 from rich.table import Table
 
 from oxherd.text import counted, printable
+from oxherd_runtime.timing import FRAME
 
 if TYPE_CHECKING:
+    from oxherd.api.benchmark import Benchmark
+    from oxherd.api.export import Export
     from oxherd.api.models import Promotion
+    from oxherd.evaluation.latency import Row
     from oxherd.prediction.outputs import Prediction
     from oxherd.tracking.model_versions import Version
 
@@ -22,6 +26,37 @@ def print_prediction(result: "Prediction") -> None:
     found = counted(result.detections, "object")
     print(f"{found} above {result.score_threshold} in {where}, in {result.seconds:.1f} s.{failed}")
     print(f"Results are in {printable(result.out)}")
+
+
+def print_export(result: "Export") -> None:
+    file = f"{printable(result.path)} ({result.bytes / 1e6:.1f} MB, {result.width}x{result.height} px)"
+    if result.float32 and result.int8:
+        _print_rows([result.float32, result.int8])
+        speed = result.float32.latency_ms / result.int8.latency_ms
+        print(f"{file} is {speed:.2f}x as fast as float32 on this machine, on one thread.")
+        return
+    print(f"{file} gives the same answers as the model.")
+    if result.latency_ms:
+        print(f"Latency on this machine: {result.latency_ms:.1f} ms for a frame of {FRAME}, on one thread.")
+
+
+def print_benchmark(result: "Benchmark") -> None:
+    _print_rows(result.rows)
+    print(
+        f"From decoded pixels to final boxes, on {counted(result.threads, 'thread')}, for {printable(result.images)}."
+    )
+    if result.plot:
+        print(f"Plot: {printable(result.plot)}")
+
+
+def _print_rows(rows: Sequence["Row"]) -> None:
+    table = Table("input", "backend", "precision", box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in ("median ms", "p95 ms", *(() if rows[0].AP is None else ("AP",))):
+        table.add_column(title, justify="right")
+    for row in rows:
+        figures = f"{row.latency_ms:.1f}", f"{row.p95_ms:.1f}", *(() if row.AP is None else (f"{row.AP:.4f}",))
+        table.add_row(str(row.shape), row.backend, row.precision, *figures)
+    Console(markup=False, emoji=False, highlight=False).print(table)
 
 
 def print_versions(versions: Sequence["Version"]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import cv2
 import mlflow
 import numpy as np
 import pandas as pd
+from mlflow.entities import Metric
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array
 
 from oxherd.errors import OxherdError
+from oxherd.evaluation.latency import Row
 from oxherd.model.folder import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
 from oxherd.tracking.model_versions import CHAMPION, find_version
@@ -21,6 +24,7 @@ from oxherd.tracking.store import Store
 
 BARE_NAME = re.compile(r"models:/(?!m-[0-9a-f]{32})[^/@]+")  # with no version or alias, and not a logged model's id
 MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it
+LATENCY, LATENCY_P95 = "latency_ms", "latency_p95_ms"
 # All that predicting imports. MLflow's own inference of this list is slow, and misses some.
 REQUIREMENTS = (
     "imagecodecs",
@@ -64,6 +68,13 @@ def log_model(store: Store, run_id: str, model: Model) -> str:
             metadata={"classes": list(info.classes), "metrics": info.metrics, **info.lineage},
         )
         return str(logged.model_uri)
+
+
+def log_latency(store: Store, run_id: str, model_uri: str, step: int, timed: Row) -> None:
+    """As metrics of both the run and its model."""
+    now, model_id = int(time.time() * 1000), model_uri.removeprefix("models:/")
+    values = {LATENCY: timed.latency_ms, LATENCY_P95: timed.p95_ms}
+    store.client.log_batch(run_id, [Metric(key, value, now, step, model_id) for key, value in values.items()])
 
 
 def pin(store: Store, uri: str) -> str:

@@ -1,0 +1,53 @@
+"""A benchmark's picture: AP against latency, or latency alone."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oxherd.evaluation.latency import Row
+
+LATENCY = "median latency in ms, with a line to the 95th percentile"
+
+
+def plot(rows: Sequence[Row], title: str) -> bytes:
+    by_backend = {row.backend: [other for other in rows if other.backend == row.backend] for row in rows}
+    figure = Figure((7.5, 4.5), layout="constrained")
+    axes = figure.subplots()
+    (_bars if rows[0].AP is None else _trade_off)(axes, by_backend)
+    axes.set_title(title, parse_math=False, wrap=True)
+    axes.set_xlabel(LATENCY)
+    axes.set_xlim(0, 1.15 * max(row.p95_ms for row in rows))
+    figure.legend(loc="outside lower center", ncols=len(by_backend), frameon=False)
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return content.getvalue()
+
+
+def _trade_off(axes: Axes, by_backend: dict[str, list[Row]]) -> None:
+    for backend, rows in by_backend.items():
+        aps = [row.AP or 0 for row in rows]
+        axes.errorbar([row.latency_ms for row in rows], aps, xerr=_tails(rows), fmt="o", elinewidth=1, label=backend)
+    for size in zip(*by_backend.values(), strict=True):  # its backends have about one AP, and so share a label
+        fastest = min(size, key=lambda row: row.latency_ms)
+        place = (fastest.latency_ms, fastest.AP or 0)
+        axes.annotate(str(fastest.shape), place, (-7, 0), textcoords="offset points", ha="right", va="center", size=9)
+    axes.set_ylabel("AP")
+    axes.margins(y=0.1)
+    axes.grid(alpha=0.3)
+
+
+def _bars(axes: Axes, by_backend: dict[str, list[Row]]) -> None:
+    height = 0.8 / len(by_backend)
+    for number, (backend, rows) in enumerate(by_backend.items()):
+        places = np.arange(len(rows)) - 0.4 + (number + 0.5) * height
+        bars = axes.barh(places, [row.latency_ms for row in rows], height, xerr=_tails(rows), label=backend)
+        axes.bar_label(bars, [f"{row.latency_ms:.1f}" for row in rows], padding=4)
+    axes.set_yticks(range(len(rows)), [str(row.shape) for row in rows])
+    axes.set_ylabel("input")
+    axes.invert_yaxis()
+
+
+def _tails(rows: Sequence[Row]) -> list[list[float]]:
+    return [[0] * len(rows), [row.p95_ms - row.latency_ms for row in rows]]

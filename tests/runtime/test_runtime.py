@@ -1,0 +1,147 @@
+import json
+import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+import oxherd
+import oxherd_runtime
+from oxherd_runtime import OxherdError
+from oxherd_runtime.box_overlap import ious
+from oxherd_runtime.description import Description, Shape
+from oxherd_runtime.detector import Detector
+from oxherd_runtime.nms import Candidates
+from tests.first_hour.examples import ROOT, blocks
+
+BACKENDS = ["onnxruntime", "openvino"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_backend_finds_what_the_weights_do_also_from_several_threads(export, reference_weights, photos, backend):
+    expected = oxherd.load(reference_weights, image_size=(256, 160)).predict(photos, 0.1)
+    model = oxherd_runtime.load(export, backend=backend, threads=1)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda photo: model.predict(photo, 0.1)[0], photos))
+
+    assert sum(map(len, expected)) > 20
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.labels == theirs.labels
+        np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.05)
+        np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [Shape(256, 160), Shape(160, 256), Shape(192, 192)], ids=str)
+@pytest.mark.parametrize("size", [(1280, 720), (720, 1280), (1001, 333), (90, 70), (4000, 300)])
+@pytest.mark.parametrize("resize", ["area to fit, top left", "bilinear to fit, top left"])
+def test_an_image_of_any_shape_is_whole_in_the_input_and_its_boxes_come_back_in_its_pixels(shape, size, resize):
+    def box_of_the_white_patch(batch, threshold):
+        (pixels,) = batch
+        rows, columns = np.nonzero(pixels[..., 0] > 127)
+        assert pixels.shape == (shape.height, shape.width, 3)
+        assert (pixels[-1, 0, 0], pixels[0, -1, 0]) != (114, 114), "the image is smaller than it could be"
+        box = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        return [Candidates(np.float32([box]), np.float32([1]), np.int64([0]))]
+
+    (width, height), image = size, np.zeros((*size[::-1], 3), np.uint8)
+    image[height // 2 :, width // 4 :] = 255
+    info = Description(classes=("a",), image_size=max(shape), input_size=shape, preprocessing={"resize": resize})
+    (found,) = Detector(info, box_of_the_white_patch).predict(image)
+
+    one_input_pixel = max(width / shape.width, height / shape.height)
+    np.testing.assert_allclose(found.boxes, [[width // 4, height // 2, width, height]], atol=1.01 * one_input_pixel)
+
+
+def test_nms_across_classes_leaves_one_label_on_an_object_and_an_export_keeps_it(
+    export, reference_weights, photos, tmp_path
+):
+    def doubles(model):
+        return sum(int((np.triu(ious(f.boxes, f.boxes), 1) > 0.8).sum()) for f in model.predict(photos, 0.02))
+
+    across = oxherd_runtime.load(export, nms_across_classes=True)
+    assert doubles(oxherd_runtime.load(export)) > 5 and doubles(across) == 0
+
+    settings = {"image_size": "256x160", "nms": True, "nms_across_classes": True, "score_threshold": 0.02}
+    built_in = oxherd.export(reference_weights, tmp_path / "m.onnx", **settings).path
+    for backend in BACKENDS:
+        found = oxherd_runtime.load(built_in, backend=backend).predict(photos)
+        assert [each.labels for each in found] == [each.labels for each in across.predict(photos, 0.02)]
+    with pytest.raises(OxherdError, match="nms_across_classes True built in"):
+        oxherd_runtime.load(built_in, nms_across_classes=False)
+
+
+def test_mistakes_are_named(export, tmp_path):
+    content, foreign = Path(export).read_bytes(), onnx.load(export)
+    del foreign.metadata_props[:]
+    for name, data, message in [
+        ("empty", b"", "not an ONNX file"),
+        ("cut", content[: len(content) // 2], "incomplete"),
+        ("pointer", b"version https://git-lfs.github.com/spec/v1\n", "not an ONNX file"),
+        ("foreign", foreign.SerializeToString(), "not written by `oxherd export`"),
+        ("newer", content.replace(b'"format_version":2', b'"format_version":9'), "newer Oxherd"),
+    ]:
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(OxherdError, match=message):
+            oxherd_runtime.load(tmp_path / name)
+    for model, settings, message in [
+        (tmp_path / "absent.onnx", {}, "No such file"),
+        (tmp_path, {}, "is a folder.*oxherd export"),
+        ("s3://bucket/m.onnx", {}, "Only a local file"),
+        (export, {"backend": "torch"}, "onnxruntime or openvino"),
+        (export, {"threads": 0}, "threads cannot be 0"),
+        (export, {"nms_iou": 65}, "nms_iou"),
+    ]:
+        with pytest.raises(OxherdError, match=message):
+            oxherd_runtime.load(model, **settings)
+
+
+ALONE = """
+import os, runpy, sys
+sys.modules.update(dict.fromkeys(["oxherd", "oxherd_models", "torch", "onnx", "scipy", "matplotlib", "rich", "tifffile"]))
+sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.", "os.fork")) and os._exit(9))
+runpy.run_module("oxherd_runtime", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_it_times_an_export_without_torch_and_leaves_no_trace_of_telemetry(export, photos, backend, tmp_path):
+    """Given the chance, each engine writes an identifier in the home folder before it reports."""
+    environment = {"HOME": str(tmp_path), "PYTHONPATH": str(ROOT / "models")}
+    command = [sys.executable, "-c", ALONE, export, photos[0], "--backend", backend, "--seconds", "0.05", "--json"]
+    result = json.loads(subprocess.check_output(command, env=environment))
+
+    assert 0 < result.pop("latency_ms") <= result.pop("p95_ms")
+    assert result == {"width": 256, "height": 160, "backend": backend, "threads": 1}
+    assert not list(tmp_path.iterdir())
+
+
+def test_oxherd_requires_all_that_the_runtime_does():
+    whole, runtime = (tomllib.loads((ROOT / at / "pyproject.toml").read_text())["project"] for at in (".", "models"))
+    assert {*runtime["dependencies"], *runtime["optional-dependencies"]["tiff"]} <= set(whole["dependencies"])
+    assert runtime["optional-dependencies"]["openvino"] == whole["optional-dependencies"]["openvino"]
+    assert whole["requires-python"].startswith(runtime["requires-python"])
+
+
+def test_the_docs_example_tracks_two_objects_and_counts_their_crossings(export, photos, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("trackers", reason="make installs it")
+    model = oxherd_runtime.load(export)
+    photo, found = max(zip(photos, model.predict(photos, 0.01), strict=True), key=lambda pair: pair[1].scores[0])
+    x1, y1, x2, y2 = found.boxes[0].astype(int)
+    thing = cv2.resize(cv2.imread(str(photo))[y1:y2, x1:x2], (170, 170))
+    video = cv2.VideoWriter(str(tmp_path / "clip.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 10, (640, 400))
+    for left in range(20, 460, 20):
+        frame = np.full((400, 640, 3), 114, np.uint8)
+        frame[10:180, left : left + 170] = frame[220:390, 470 - left : 640 - left] = thing
+        video.write(frame)
+    video.release()
+    (tmp_path / "pets.onnx").symlink_to(export)
+
+    (example,) = (block.code for block in blocks(ROOT / "docs" / "runtime.md") if "LineZone" in block.code)
+    monkeypatch.chdir(tmp_path)
+    exec(example, {})
+    assert capsys.readouterr().out == "1 crossed to the right, and 1 to the left\n"
