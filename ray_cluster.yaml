@@ -25,7 +25,7 @@ setup_commands:
   # For `ray attach`, `ray exec` and `ray down`, which need `ray` on the path.
   - grep -q oxherd.env ~/.bashrc || echo 'source ~/oxherd.env' >> ~/.bashrc
   # A new instance is still installing packages of its own.
-  - cloud-init status --wait; sudo apt-get update -qq; sudo apt-get -o DPkg::Lock::Timeout=600 install -qq python3-venv
+  - cloud-init status --wait; sudo apt-get update -qq; sudo apt-get -o DPkg::Lock::Timeout=600 install -qq g++ python3-dev python3-venv
   - /usr/bin/python3 -m venv ~/venv
   - cd ~/oxherd && ~/venv/bin/pip install --quiet --no-cache-dir --constraint constraints.txt --editable '.[onnx]'
 

@@ -30,7 +30,7 @@ TOLERANCES = {
     "loss, fp16": 0.1,
     "batches changed by the transfer": 0,
     "loss, worst step": 0.1,
-    "update, median step": 0.1,
+    "update's error, over the ordinary": 1.25,
     "steps skipped": 0,
     "weights changed by a checkpoint": 0,
     "boxes moved from the CPU's, in px": 0.05,
@@ -60,14 +60,19 @@ def parts(data: str, small: bool) -> dict[str, Part]:
         nano = replace(large, model="nano", batch_size=8, epochs=1)
     checked = replace(nano, image_size=64 if small else 128, batch_size=8, epochs=30, loader_processes=1)
     finetune = {"recipe": "finetune"}  # what a run with weights gets: nothing frozen, and a moving average
-    return {
+    compiled = finetune | {"compile": "always"}
+    every_part = {
         "check-cpu": Part("agreement", "with_the_cpu", checked, 60),
         "check-step": Part("agreement", "with_the_ordinary_step", checked, 60, finetune),
+        "check-compiled": Part("agreement", "with_the_ordinary_step", large, 200, compiled),
         "s": Part("ours", "speed", large, 60, finetune | {"compile": "never"}),
+        "s-compiled": Part("ours", "speed", large, 200, compiled),
         "nano-run": Part("ours", "whole_run", nano, 90, finetune),
         "megvii": Part("megvii", "speed", large, 120),
         "yolov8s": Part("ultralytics", "speed", large, 120),
+        "yolov8s-compiled": Part("ultralytics", "speed", large, 300, {"compile": True}),
     }
+    return {name: part for name, part in every_part.items() if not (small and "compiled" in name)}
 
 
 def describe(part: Part, result: dict[str, float]) -> str:

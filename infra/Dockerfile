@@ -18,8 +18,8 @@ USER 1000
 
 # Torch's wheels carry CUDA, so the same image is a CPU head or a GPU worker.
 FROM base AS oxherd
-# KubeRay's probes call wget.
-RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+# KubeRay's probes call wget. Triton needs a C compiler for the GPU's kernels, and torch.compile one for C++.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ gcc wget && rm -rf /var/lib/apt/lists/*
 
 # The dependencies take gigabytes, and get a layer that a change of code leaves alone.
 COPY pyproject.toml ./

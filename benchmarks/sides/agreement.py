@@ -24,6 +24,7 @@ from oxherd_models.grid import make_grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign
 
 STEPS = 30
+ROUNDING_IN_FLOAT32 = 1e-3
 WITH_AN_AVERAGE = {"optim.ema_decay": 0.9, "optim.ema_ramp_steps": 5}
 
 
@@ -41,27 +42,31 @@ def with_the_cpu(setup: Setup, scratch: Path) -> dict[str, float]:
 def with_the_ordinary_step(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
     """The step as these settings give it, through the warm-up and into the last phase.
 
-    Runs drift apart by rounding alone, so each step starts from the state that the ordinary one starts from.
+    Runs drift apart by rounding alone, so every step starts from one state. Rounding to 16 bits also changes an update
+    by much, so the step's distance from one in float32 is given as a multiple of the ordinary step's distance.
     """
     settings = WITH_AN_AVERAGE | settings
-    (ordinary, world), (fast, _) = start(setup, scratch, **settings), start(setup, scratch, **settings)
-    losses, updates, weights = [], [], "network/head.stems.0.conv.weight"
-    ordinary_step = Stepper(ordinary, world)
+    exact, world = start(setup, scratch, **settings | {"precision": "fp32"})
+    ordinary, fast = (start(setup, scratch, **settings)[0] for _ in range(2))
+    losses, updates = [], []
     with closing(stepper_for(fast, world, sys.exit)) as fast_step:
-        for step, batch in enumerate(islice(batches_of(ordinary, world), STEPS)):
-            torch._foreach_copy_(list(fast.tensors().values()), list(ordinary.tensors().values()))
-            arguments, before = ([batch], (step + 1) / STEPS, step >= 20), ordinary.tensors()[weights].clone()
-            expected, actual = ordinary_step(*arguments), fast_step(*arguments)
-            if expected.any() and actual.any():
-                losses.append(_distance(_loss(actual), _loss(expected)))
-                updates.append(_distance(fast.tensors()[weights] - before, ordinary.tensors()[weights] - before))
+        steppers = {exact: Stepper(exact, world), ordinary: Stepper(ordinary, world), fast: fast_step}
+        for step, batch in enumerate(islice(batches_of(exact, world), STEPS)):
+            for state in (ordinary, fast):
+                torch._foreach_copy_(list(state.tensors().values()), list(exact.tensors().values()))
+            arguments, before = ([batch], (step + 1) / STEPS, step >= 20), _weights(exact)
+            totals = {state: take_step(*arguments) for state, take_step in steppers.items()}
+            if all(each.any() for each in totals.values()):
+                losses.append(_distance(_loss(totals[fast]), _loss(totals[exact])))
+                errors = [_distance(_weights(state) - before, _weights(exact) - before) for state in (fast, ordinary)]
+                updates.append(errors[0] / max(errors[1], ROUNDING_IN_FLOAT32))
         if world.device.type == "cuda":
             torch.cuda.set_sync_debug_mode("error")  # a step that waits for the device now raises
             fast_step(*arguments)
             torch.cuda.set_sync_debug_mode("default")
     return {
         "loss, worst step": max(losses),
-        "update, median step": float(np.median(updates)),
+        "update's error, over the ordinary": float(np.mean(updates)),
         "steps skipped": STEPS - len(losses),
         "weights changed by a checkpoint": _changed_by_a_checkpoint(fast, start(setup, scratch, **settings)[0]),
         "boxes moved from the CPU's, in px": _box_shift(fast, world.device),
@@ -101,6 +106,10 @@ def _box_shift(state: State, device: torch.device) -> float:
     for expected, actual in zip(on_cpu, on_device, strict=True):
         shifts.append(np.abs(expected.boxes[:10, None] - actual.boxes).max(2).min(1).max())
     return float(max(shifts))
+
+
+def _weights(state: State) -> Tensor:
+    return torch.cat([weights.detach().flatten() for weights in state.network.parameters()])
 
 
 def _distance(actual: Tensor, expected: Tensor) -> float:

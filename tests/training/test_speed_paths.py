@@ -10,9 +10,10 @@ from oxherd.api.inputs import open_job
 from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.resolve import resolve
 from oxherd.config.sweep_options import SweepOptions
+from oxherd.errors import OxherdError
 from oxherd.training import step
-from oxherd.training.acceleration import repays_compiling
 from oxherd.training.batch_size import _bytes_needed, fitting_batch
+from oxherd.training.compiling import Compiler, repays_compiling
 from oxherd.training.feed import training_batches, with_few_shapes
 from oxherd.training.network import starting_network
 from oxherd.training.run_record import RunRecord
@@ -58,6 +59,26 @@ def test_a_compiled_run_has_a_graph_for_each_shape_and_not_for_each_step(make_jo
         stepper([batch], 1 / (1 + number), plain=False)
     padded = {with_few_shapes(batch).labels.shape for batch in batches}
     assert counter.frame_count == 1 + len(padded) and len(padded) < len({batch.labels.shape for batch in batches})
+
+
+@pytest.mark.slow
+def test_without_a_c_compiler_auto_says_so_and_goes_on_and_always_is_an_error(make_job, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "nothing compiled"))
+    notices, values = [], torch.arange(3.0)
+    with torch._inductor.config.patch({"cpp.cxx": (None, "/no/such/compiler")}):
+        torch._dynamo.reset()
+        sine = Compiler("auto", notices.append)(lambda x: x.sin())
+        assert torch.equal(sine(values), values.sin()) and torch.equal(sine(values[:2]), values[:2].sin())
+        with pytest.raises(OxherdError, match=r"compile is always.*C\+\+ compiler"):
+            Compiler("always", notices.append)(lambda x: x.cos())(values)
+    (notice,) = notices
+    assert "without torch.compile" in notice and "C++ compiler" in notice
+
+
+def test_always_refuses_workers_that_share_their_statistics(make_job):
+    state = State(make_job(compile="always", batch_size=2, precision="fp32"), ALONE.device)
+    with pytest.raises(OxherdError, match="so few images"):
+        step.Stepper(state, World(size=2), compiled=True)
 
 
 def test_padding_the_boxes_leaves_the_loss_alone(make_job):

@@ -162,7 +162,7 @@ class Config(Group):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 on hardware that has it; otherwise fp16 with loss scaling on a GPU, and fp32 on a CPU."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Whether to use torch.compile. auto does on a GPU, when the run is long enough to repay it."""
+    """Whether to use torch.compile. auto does on a GPU, in a long run. With always, a failure is an error."""
     cuda_graphs: bool = True
     """On a GPU, record the step once for each shape of batch and replay it. Turn it off to debug a step."""
     image_cache: Probability = 0.25

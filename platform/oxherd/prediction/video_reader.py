@@ -112,7 +112,7 @@ class VideoReader:
                 if not packet.size:
                     continue
                 ends_in_a_packet = packet.is_corrupt
-                if packet.stream.type == "video":
+                if packet.stream_index == self._stream.index:
                     yield packet
                 elif packet.pts is not None and not packet.is_discard:
                     self._sound_end = (packet.pts + (packet.duration or 0)) * packet.time_base

@@ -5,7 +5,6 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from oxherd.data.sampling.loader import Batch
 from oxherd.notices import notify
-from oxherd.training.acceleration import compute_dtype, repays_compiling
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
+from oxherd.training.compiling import Compiler, repays_compiling
 from oxherd.training.cuda_graphs import CudaRecorder
 from oxherd.training.feed import with_few_shapes
+from oxherd.training.precision import compute_dtype
 from oxherd.training.rates import Rates
 from oxherd.training.replay import Replays
 from oxherd.training.state import State
@@ -27,7 +27,6 @@ from oxherd_models.loss import LossSums, yolox_loss
 from oxherd_models.simota import SimOTA
 
 TOTALS = (*LossSums._fields, "boxes")  # what a step returns, each summed over the global batch
-MOST_COMPILED_SHAPES = 256
 STEPS_TO_DOUBLE_LOSS_SCALE = 2000
 MOST_WEIGHTS_TO_SUM_AT_ONCE = 30_000_000  # larger networks gain more from DDP, which sums during the backward pass
 
@@ -61,6 +60,11 @@ class Stepper:
             layer.momentum = 1.0  # it only measures. The running average, whose momentum varies, is taken here
         self._norms = norms
         self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
+        self._few_shapes = compiled or bool(recorder) or world.device.type != "cpu"
+        self._simota = SimOTA(**self._config.assign.model_dump(), fixed_shapes=self._few_shapes)
+        self._yolox_loss = yolox_loss
+        if compiled:
+            self._compile(Compiler(self._config.compile, tell), is_shared)
         self._network: nn.Module = state.network
         if world.size > 1 and not self._replays:
             # DDP rearranges its buckets after its first step, unless it looks for unused parameters. With three terms
@@ -73,11 +77,6 @@ class Stepper:
                     gradient_as_bucket_view=True,
                     find_unused_parameters=fixed_buckets,
                 )
-        self._few_shapes = compiled or bool(recorder) or world.device.type != "cpu"
-        self._simota = SimOTA(**self._config.assign.model_dump(), fixed_shapes=self._few_shapes)
-        # Shared statistics would break the graph at every layer.
-        self._forward = _compiled(self._network) if compiled and not is_shared else self._network
-        self._yolox_loss = _compiled(yolox_loss) if compiled else yolox_loss
 
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
@@ -96,6 +95,13 @@ class Stepper:
     def close(self) -> None:
         if self._replays:
             self._replays.close()
+
+    def _compile(self, compiler: Compiler, has_shared_statistics: bool) -> None:
+        """The network and the loss apart, so that another number of boxes compiles only the loss again."""
+        if has_shared_statistics:
+            compiler.give_up("each worker has so few images that they share BatchNorm's statistics in every layer")
+        network = self._state.network
+        network.forward, self._yolox_loss = compiler(network.forward), compiler(yolox_loss)  # type: ignore[method-assign]
 
     def _on_device(self, batches: Sequence[Batch], fixed_statistics: bool) -> Tensor:
         """It changes only tensors of the state, and only in place."""
@@ -149,7 +155,7 @@ class Stepper:
         device, weights = self._world.device, self._config.loss
         images, boxes, labels = batch
         with contextlib.nullcontext() if self._dtype == torch.float32 else torch.autocast(device.type, self._dtype):
-            predictions = self._forward(images.permute(0, 3, 1, 2))
+            predictions = self._network(images.permute(0, 3, 1, 2))
         grid = self._grid(*images.shape[1:3])
         targets = Targets(boxes, labels if weights.ignore_crowds else labels.clamp(min=PADDING))
         sums = self._yolox_loss(predictions, targets, grid, self._simota, weights.box_weight, l1_weight)
@@ -166,10 +172,3 @@ def stepper_for(state: State, world: World, tell: Callable[[str], None]) -> Step
     recorder = CudaRecorder(world.device, job.placement.gpu_share) if replays else None
     compiled = repays_compiling(job.config, job.schedule.steps - state.progress.steps, world)
     return Stepper(state, world, compiled, recorder, tell)
-
-
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The network and the loss are compiled apart, so that another number of boxes recompiles only the loss."""
-    torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
-    torch._dynamo.config.suppress_errors = True  # a node without a C compiler still trains
-    return torch.compile(function, dynamic=False)
