@@ -62,12 +62,12 @@ def parts(data: str, small: bool) -> dict[str, Part]:
     finetune = {"recipe": "finetune"}  # what a run with weights gets: nothing frozen, and a moving average
     compiled = finetune | {"compile": "always"}
     every_part = {
-        "check-cpu": Part("agreement", "with_the_cpu", checked, 60),
-        "check-step": Part("agreement", "with_the_ordinary_step", checked, 60, finetune),
+        "check-cpu": Part("agreement", "with_the_cpu", checked, 120),
+        "check-step": Part("agreement", "with_the_ordinary_step", checked, 120, finetune),
         "check-compiled": Part("agreement", "with_the_ordinary_step", large, 200, compiled),
-        "s": Part("ours", "speed", large, 60, finetune | {"compile": "never"}),
+        "s": Part("ours", "speed", large, 120, finetune | {"compile": "never"}),
         "s-compiled": Part("ours", "speed", large, 200, compiled),
-        "nano-run": Part("ours", "whole_run", nano, 90, finetune),
+        "nano-run": Part("ours", "whole_run", nano, 120, finetune),
         "megvii": Part("megvii", "speed", large, 120),
         "yolov8s": Part("ultralytics", "speed", large, 120),
         "yolov8s-compiled": Part("ultralytics", "speed", large, 300, {"compile": True}),

@@ -26,7 +26,8 @@ def fake_gpu():
         patch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
-        patch.setattr(torch, "_fused_sgd_", lambda *_, **__: None)  # it has no kernel for fake tensors
+        for update in ("_fused_sgd_", "_fused_adamw_"):  # not every torch can run these on fake tensors
+            patch.setattr(torch, update, _require_all_on_the_gpu)
         patch.setattr("torch.utils._foreach_utils._foreach_supported_types", [torch.Tensor, FakeTensor])
         for user in ("oxherd.training.step", "oxherd_models.deploy"):
             patch.setattr(f"{user}.make_grid", _grid)
@@ -47,6 +48,11 @@ class Transfers(TorchDispatchMode):
             if len({tensor.device.type for tensor in tensors if tensor.ndim}) > 1:
                 self.operations.append(operation)
         return outputs
+
+
+def _require_all_on_the_gpu(*arguments, lr, **keywords):
+    leaves = tree_leaves((arguments, keywords))
+    assert {lr.device, *(leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor))} == {GPU}
 
 
 def _grid(height, width, device="cpu"):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor
 
 from oxherd.training.outcome import Diverged
@@ -22,9 +23,17 @@ class Meter:
 
     @contextmanager
     def waiting_for_data(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._waited += time.perf_counter() - start
+        """The host runs ahead of a GPU, and may wait while the GPU is busy. So the GPU's own clock is asked."""
+        if self._state.loss_scale.is_cuda:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            yield
+            end.record()
+            self._gpu_waits.append((start, end))
+        else:
+            began = time.perf_counter()
+            yield
+            self._waited += time.perf_counter() - began
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -47,6 +56,7 @@ class Meter:
             )
         self._count_time()
         seconds = state.progress.train_seconds - self._seconds_before
+        self._waited += sum(start.elapsed_time(end) for start, end in self._gpu_waits) / 1000
         losses = {term: totals[term] / max(totals["positives"], 1) for term in ("box", "objectness", "classes", "l1")}
         metrics = {f"loss/{term}": value for term, value in ({"total": sum(losses.values())} | losses).items()} | {
             "train/positives_per_box": totals["positives"] / max(totals["boxes"], 1),
@@ -61,6 +71,7 @@ class Meter:
     def _restart(self) -> None:
         self._totals: list[Tensor] = []
         self._waited = 0.0
+        self._gpu_waits: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._seconds_before = self._state.progress.train_seconds
 
     def _count_time(self) -> None:
