@@ -1,5 +1,6 @@
 """All that it takes to get a model's answers right. Training, scoring and every backend read this one description."""
 
+import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -27,7 +28,8 @@ class Shape(NamedTuple):
     def side_for(self, width: int, height: int) -> int:
         """The length of an image's longer side, once it is as large as fits in this shape."""
         longer = max(width, height)
-        return min(self.width * longer // width, self.height * longer // height)
+        # Up, because the shorter side is then rounded down.
+        return min(math.ceil(self.width * longer / width), math.ceil(self.height * longer / height))
 
 
 class Preprocessing(BaseModel):

@@ -8,6 +8,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+import oxherd_models  # noqa: F401 - now, before an MLflow model can put its own, older copy ahead on the path
 from oxherd.errors import OxherdError
 from oxherd.stored_imports import StoredImports
 from oxherd_runtime import __version__ as __version__

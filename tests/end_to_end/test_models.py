@@ -47,7 +47,7 @@ def start_run(store, job):
 @pytest.fixture(scope="module")
 def trained(shared_data, reference_weights, tmp_path_factory):
     storage, data = tmp_path_factory.mktemp("storage"), str(shared_data / "bccd")
-    settings = {"image_size": 160, "batch_size": 8, "epochs": 2, "evaluate.every": 2, "register": "bccd"}
+    settings = {"image_size": 160, "batch_size": 8, "epochs": 2, "evaluate.every": 2, "register": "bccd", "seed": 1}
     store = open_store(Storage.at(storage), create=True)
     run_id, job = start_run(
         store, open_job({"data": data, "weights": reference_weights, "storage": storage} | settings)
@@ -123,7 +123,9 @@ def test_an_int8_file_has_the_ap_that_export_printed_and_runs_on_both_backends(t
 
     assert before["AP"] == pytest.approx(trained.info.metrics["AP"], abs=1e-4)
     assert before["AP"] != after["AP"] > before["AP"] - 0.05 and after["backend"] == "openvino"
-    assert all(f"{row['latency_ms']:.1f}" in "".join(text) and f"{row['AP']:.4f}" in "".join(text) for row in (before, after))
+    assert all(
+        f"{row['latency_ms']:.1f}" in "".join(text) and f"{row['AP']:.4f}" in "".join(text) for row in (before, after)
+    )
     assert file.stat().st_size < 0.4 * Path(trained.job.best, "model.safetensors").stat().st_size
     for backend, tolerance in (("auto", 1e-6), ("onnxruntime", 0.02)):  # the engines round in different places
         scores = oxherd.evaluate(file, trained.data, backend=backend, storage=storage, report="none")
@@ -222,7 +224,7 @@ def test_promotion_scores_both_on_the_same_data_and_believes_no_stored_score(tra
     """The first version boasts of a perfect score, on another dataset, and is worse."""
     store, name, storage = trained.store, "my model", ["--storage", str(trained.storage)]
     good = read_model_folder(trained.job.best)
-    boasts = {"image_size": 64, "metrics": {"AP": 1.0}, "lineage": {"dataset_fingerprint": "other"}}
+    boasts = good.info.changes((64, 64)) | {"metrics": {"AP": 1.0}, "lineage": {"dataset_fingerprint": "other"}}
     jobs = []
     for number, info in enumerate([good.info.model_copy(update=boasts), good.info]):
         config = trained.job.config.model_copy(update={"register_as": name})

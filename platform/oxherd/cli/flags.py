@@ -52,6 +52,7 @@ class Parser(argparse.ArgumentParser):
 def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
     """The common flags come first, then the rest, then each group's. Returns the first two sections."""
     settings = [entry for schema in schemas for entry in fields(schema)]
+    flags = {flag_for(key) for key, _ in settings}
     sections = {title: parser.add_argument_group(title) for title in ("common flags", "more flags")}
     for key, field in sorted(settings, key=lambda entry: COMMON.index(entry[0]) if entry[0] in COMMON else len(COMMON)):
         title = key.rpartition(".")[0] or ("common flags" if key in COMMON else "more flags")
@@ -59,7 +60,7 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
             sections[title] = parser.add_argument_group(title)
         sections[title].add_argument(
             flag_for(key),
-            *SHORT_FLAGS.get(key, []),
+            *(flag for flag in SHORT_FLAGS.get(key, []) if flag not in flags),
             dest=key,
             metavar=value_hint(key, field),
             required=field.is_required(),

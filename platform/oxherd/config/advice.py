@@ -55,7 +55,7 @@ def explain(error: ErrorDetails) -> str:
     key, value = ".".join(part for part in error["loc"] if isinstance(part, str)), error["input"]  # without indices
     shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
     for its_key, pattern, advice in VALUES_ELSEWHERE:
-        if its_key == key and re.search(pattern, str(value)):
+        if its_key == key and error["type"] != "input_size" and re.search(pattern, str(value)):
             return f"{key} cannot be {shown}. {advice}"
     problem = error["msg"].replace("Input should", "it should").replace("String should", "it should")
     if error["type"] == "string_pattern_mismatch":

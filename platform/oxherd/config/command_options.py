@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic_core import PydanticCustomError
 
 from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
 from oxherd.config.group import Group, Location, PixelRange, Probability, Several
@@ -28,9 +29,8 @@ def _as_width_and_height(value: object) -> object:
     try:
         return _WIDTH_AND_HEIGHT.validate_python([*sides, *sides] if len(sides) == 1 else sides)
     except ValidationError:
-        raise ValueError(
-            f"give a side or WIDTHxHEIGHT, such as 320 or 320x224, in multiples of 32 up to {LARGEST_IMAGE_SIZE}"
-        ) from None
+        forms = "give a side or WIDTHxHEIGHT, such as 320 or 320x224, in multiples of 32 up to {largest}"
+        raise PydanticCustomError("input_size", forms, {"largest": LARGEST_IMAGE_SIZE}) from None
 
 
 _WIDTH_AND_HEIGHT = TypeAdapter(tuple[ImageSize, ImageSize])

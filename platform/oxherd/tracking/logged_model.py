@@ -33,10 +33,12 @@ REQUIREMENTS = (
     "opencv-python-headless",
     "pandas",
     "pillow",
+    "psutil",
     "pydantic",
     "safetensors",
     "tifffile",
     "torch",
+    "torchvision",  # for NMS on a GPU
 )
 
 
