@@ -25,6 +25,7 @@ HINTS = {
     **dict.fromkeys(("pixel_range", "dataset.pixel_range"), "LOW:HIGH"),
     **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
+    "augment.custom": "FILE.py:FUNCTION",
 }
 TYPE_HINTS = {"bool": "true|false", "int": "N", "float": "X"}
 

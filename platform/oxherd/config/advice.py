@@ -23,6 +23,9 @@ NAMES_ELSEWHERE = {  # in Ultralytics, MMDetection and Megvii's YOLOX
     "trials": ("iterations",),
     "optim.lr": ("lr0",),
     "optim.name": ("optimizer",),
+    "augment.vertical_flip_prob": ("flipud",),
+    "augment.flip_prob": ("fliplr",),
+    "augment.blur_prob": ("blur", "augment.blur"),
     "augment.rotation": ("degrees",),
     "augment.plain_epochs": ("close_mosaic",),
 }

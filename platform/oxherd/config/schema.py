@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.group import Group, Location, Probability
+from oxherd.config.user_function import NamedFunction
 from oxherd.storage.folders import default_storage
 from oxherd_models.sizes import SizeName
 
@@ -62,6 +63,18 @@ class AugmentConfig(Group):
     """Largest zoom of that image."""
     flip_prob: Probability = 0.5
     """Chance of a left-right flip. 0 if the class names say left or right, or are letters or digits."""
+    vertical_flip_prob: Probability = 0.0
+    """Chance of turning an image upside down by a flip. For images that have no up, as from a drone or a microscope."""
+    quarter_turn_prob: Probability = 0.0
+    """Chance of a quarter turn, either way. With this and both flips at 0.5, all eight orientations are as likely."""
+    blur_prob: Probability = 0.0
+    """Chance of a Gaussian blur."""
+    blur_sigma: float = Field(default=1.5, gt=0, le=32)
+    """The strongest blur, in pixels of the input."""
+    oversample: Probability = 0.0
+    """Show rare classes more often: an image weighs (the commonest class's boxes / its rarest's) to this power."""
+    custom: NamedFunction | None = None
+    """Your own augmentation, as FILE.py:FUNCTION or MODULE:FUNCTION. It is applied last, to every sample."""
     hue: float = Field(default=5.0, ge=0, le=90)
     """Largest hue shift, of 180. Hue, saturation and value are each shifted in half of the samples."""
     saturation: float = Field(default=30.0, ge=0, le=255)

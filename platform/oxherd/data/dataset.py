@@ -51,7 +51,7 @@ class Split:
         self.location = location
         self.pixel_range = pixel_range
         self.shards = info.shards
-        self.boxes = info.boxes
+        self.boxes, self.boxes_by_class = info.boxes, info.boxes_by_class
         self.frame = info.frame
         self.starts = list(itertools.accumulate((shard.rows for shard in info.shards), initial=0))
         """The first row of each shard, then the number of rows."""
@@ -87,6 +87,9 @@ class Split:
         self._held = frozenset(shards)
         self._release_others()
         self._prefetch([*shards, *upcoming])
+
+    def labels_in(self, shard: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._shard(shard).labels()
 
     def _shard(self, index: int) -> Shard:
         self._reset_after_fork()

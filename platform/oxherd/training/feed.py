@@ -21,7 +21,7 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
     """This worker's passes, from the state's step to the end of the run."""
     config, dataset = state.job.config, state.job.dataset
     decoded = ImageCache.if_it_fits(dataset, config.image_size, config.image_cache)
-    order = SampleOrder(dataset.split("train"), config.seed)
+    order = SampleOrder(dataset.split("train"), config.seed, config.augment.oversample)
     steps = range(state.progress.steps, schedule.steps)
     batches = load_batches(
         Augmenter(order, config.augment, config.seed, config.image_size, decoded),

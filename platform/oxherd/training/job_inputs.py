@@ -41,6 +41,8 @@ class JobInputs:
 
     def job(self, chosen: Settings, folder: str) -> Job:
         config = self.config(chosen)
+        if config.augment.custom:
+            config.augment.custom.load()
         return Job(config, self.dataset, self.pretrained, folder, parent=self.parent, trained_on=self.trained_on)
 
     def with_batch(

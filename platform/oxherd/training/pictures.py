@@ -56,7 +56,8 @@ def _first_samples(job: Job, count: int, plain: bool) -> Batch:
     """From the first shard alone, so that a driver never fetches more of a remote dataset than that."""
     config, manifest = job.config, job.dataset.manifest.model_copy(deep=True)
     del manifest.splits["train"].shards[1:]
-    order = SampleOrder(Dataset(job.dataset.location, manifest, job.dataset.settings).split("train"), config.seed)
+    split = Dataset(job.dataset.location, manifest, job.dataset.settings).split("train")
+    order = SampleOrder(split, config.seed, config.augment.oversample)
     augmenter = Augmenter(order, config.augment, config.seed, config.image_size)
     return Batches(augmenter)[BatchRequest(range(count), config.image_size, plain)]
 

@@ -71,6 +71,8 @@ def test_upright_boxes_cover_exactly_their_objects(patches, position):
         "scale_min": 0.4,
         "scale_max": 2,
         "min_visibility": 0,
+        "vertical_flip_prob": 0.5,
+        "quarter_turn_prob": 0.5,
     }
     canvas, labels = draw(patches, position, **settings)
     white = canvas[..., 0] > 200
@@ -199,3 +201,29 @@ def test_batches_take_the_shape_of_a_dataset_whose_images_share_one(tmp_path, wi
             np.testing.assert_allclose(
                 boxes[0, 2:] - boxes[0, :2], np.array([width, height]) * SIDE / max(width, height) / 2
             )
+
+
+def test_flips_and_quarter_turns_give_all_eight_orientations_without_blurring(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (SIDE // 2, SIDE, 3), np.uint8)
+    dataset = coco_dataset(tmp_path, [(pixels, [(1, 2, 30, 20, {})])])
+    orientations = [np.rot90(each, turns) for each in (pixels, pixels[:, ::-1]) for turns in range(4)]
+
+    def seen(**chances):
+        canvases = (draw(dataset, position, plain=True, **STILL | chances)[0] for position in range(60))
+        return {
+            next(n for n, each in enumerate(orientations) if np.array_equal(canvas[: len(each), : each.shape[1]], each))
+            for canvas in canvases
+        }
+
+    assert seen(vertical_flip_prob=1) == {6}
+    assert seen(quarter_turn_prob=1) == {1, 3}
+    assert seen(flip_prob=0.5, vertical_flip_prob=0.5, quarter_turn_prob=0.5) == set(range(8))
+    turning = Augmenter(SampleOrder(dataset.split("train"), 0), AugmentConfig(quarter_turn_prob=0.1), 0, SIDE)
+    assert turning.canvas_shape(SIDE) == (SIDE, SIDE)
+
+
+def test_blur_softens_edges_and_changes_nothing_else_and_ends_with_the_mosaic(patches):
+    (sharp, boxes), (blurred, same_boxes) = draw(patches, 0), draw(patches, 0, blur_prob=1, blur_sigma=8)
+    assert cv2.Laplacian(blurred, cv2.CV_32F).var() < cv2.Laplacian(sharp, cv2.CV_32F).var() / 2
+    assert np.array_equal(boxes.boxes, same_boxes.boxes) and blurred.mean() == pytest.approx(sharp.mean(), abs=2)
+    assert np.array_equal(draw(patches, 0, plain=True)[0], draw(patches, 0, plain=True, blur_prob=1)[0])

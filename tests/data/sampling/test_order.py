@@ -1,5 +1,7 @@
 import pickle
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from oxherd.data.sampling.order import SampleOrder
@@ -47,3 +49,28 @@ def test_partners_come_from_the_leaders_window_and_cover_it(split):
     shards = [{sum(row >= start for start in split.starts) for row in rows} for rows in samples]
     assert max(map(len, shards)) == split.window
     assert len({row for rows in samples for row in rows[1:]}) > 0.99 * ROWS
+
+
+def test_oversampling_gives_each_image_the_turns_of_its_rarest_class_in_an_epoch_of_the_same_length(split):
+    split.boxes_by_class = [1600, 100, 1]  # weights of 1, 4, and 40 before the limit
+    rarest = np.arange(ROWS) % 10 // 4  # a row of class 2 also has a box of class 0
+    places = [np.arange(start, end) for start, end in pairwise(split.starts)]
+    split.labels_in = lambda shard: (
+        np.tile(places[shard] - places[shard][0], 2),
+        np.r_[rarest[places[shard]], 0 * places[shard]],
+    )
+    order = SampleOrder(split, 0, oversample=0.5)
+    leaders = [order.rows(position, 1)[0] for position in range(10 * ROWS)]
+    turns = np.bincount(rarest[leaders]) / np.bincount(rarest)
+    assert turns / turns[0] == pytest.approx([1, 4, 10], rel=0.15)
+    assert SampleOrder(split, 0, oversample=0.5).rows(7 * ROWS + 3, 1) == [leaders[7 * ROWS + 3]]
+
+
+def test_a_shard_lists_the_labels_of_its_rows(shapes):
+    split = shapes.split("train")
+    listed = [
+        (split.starts[shard] + row, label)
+        for shard in range(len(split.shards))
+        for row, label in zip(*split.labels_in(shard), strict=True)
+    ]
+    assert listed == [(record.row, label) for record in split for label in record.labels] != []

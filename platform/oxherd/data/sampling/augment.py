@@ -16,6 +16,7 @@ from oxherd.config.schema import AugmentConfig
 from oxherd.data.dataset import Record
 from oxherd.data.images.decoding import GREY
 from oxherd.data.images.resizing import fitted_size
+from oxherd.data.sampling.custom import apply_custom
 from oxherd.data.sampling.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.image_cache import ImageCache
@@ -46,43 +47,49 @@ class Augmenter:
     decoded: ImageCache | None = None
 
     def canvas_shape(self, side: int) -> tuple[int, int]:
-        return trimmed_shape(self.order.split.frame, side) if self.settings.trim else (side, side)
+        trims = self.settings.trim and not self.settings.quarter_turn_prob  # a wide image would be turned to a tall one
+        return trimmed_shape(self.order.split.frame, side) if trims else (side, side)
 
     def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
-        """Paint the sample on the canvas. A plain sample is only flipped and recoloured."""
+        """Paint the sample on the canvas. A plain sample is only flipped, turned and recoloured."""
         settings, side, extent = self.settings, max(canvas.shape), np.array(canvas.shape[1::-1])  # width, height
         # Every draw is made whether or not it is used, so that changing one setting leaves the others' draws alone.
         rng = np.random.default_rng([RANDOM_STREAM, self.seed, position])
         mosaic = rng.random() < settings.mosaic_prob and not plain
         affine = rng.random() < settings.affine_prob and not plain
         mixup = rng.random() < settings.mixup_prob and not plain
-        flip, flip_mixup = (rng.random(2) < settings.flip_prob).tolist()
+        mirrors = (rng.random(2) < settings.flip_prob).tolist()
         view = _random_view(rng, settings, extent)
         junction = rng.uniform(-extent / 2, extent / 2)
         mixup_zoom, mixup_place = rng.uniform(settings.mixup_scale_min, settings.mixup_scale_max), rng.random(2)
         colour_shifts = (
             rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value) * rng.integers(0, 2, 3)
         )
+        pose, mixup_pose = (_random_pose(rng, settings, is_mirrored) for is_mirrored in mirrors)
+        blurs, sigma = rng.random() < settings.blur_prob and not plain, settings.blur_sigma * (1 - rng.random())
 
         image_count = 4 if mosaic else 1
         if mixup:
             image_count += 1
         records = self.order.records(position, image_count)
         if mosaic:
-            tiles = self._mosaic(records[:4], junction, view, side, flip)
+            tiles = self._mosaic(records[:4], junction, view, side, pose)
         else:
-            fit, size = self._fit(records[0], side, flip)
+            fit, size = self._fit(records[0], side, pose)
             tiles = [Tile(records[0], view @ shift(*-size / 2) @ fit if affine else fit)]
         self._paint(canvas, tiles)
 
         if mixup:
-            fit, size = self._fit(records[-1], side * mixup_zoom, flip_mixup)
+            fit, size = self._fit(records[-1], side * mixup_zoom, mixup_pose)
             tiles.append(Tile(records[-1], shift(*(extent - size) * mixup_place) @ fit))
             layer = np.empty_like(canvas)
             self._paint(layer, tiles[-1:])
             cv2.addWeighted(canvas, 0.5, layer, 0.5, 0, dst=canvas)
         _shift_colours(canvas, *colour_shifts.astype(int).tolist())
-        return _visible_labels(tiles, extent, settings.min_visibility)
+        if blurs:
+            cv2.GaussianBlur(canvas, (0, 0), sigma, dst=canvas)
+        labels = _visible_labels(tiles, extent, settings.min_visibility)
+        return Labels(*apply_custom(settings.custom, canvas, *labels, rng)) if settings.custom else labels
 
     def _paint(self, canvas: Canvas, tiles: list[Tile]) -> None:
         """A tile that misses the canvas is never decoded."""
@@ -95,20 +102,21 @@ class Augmenter:
                 warp_into(canvas, region, image, matrix @ to_record, background)
                 background = None
 
-    def _fit(self, record: Record, side: float, flip: bool) -> tuple[Matrix, Vector]:
+    def _fit(self, record: Record, side: float, pose: Matrix) -> tuple[Matrix, Vector]:
         """The map that fits the image into the top left of a square, and the width and height that it gets.
 
         At the nominal size these are whole pixels, so a shrunk image is copied and not blurred.
         """
         size = np.array(fitted_size(record.width, record.height, self.image_size)) * (side / self.image_size)
         fit = zoom(size[0] / record.width, size[1] / record.height)
-        return (shift(size[0], 0) @ zoom(-1, 1) @ fit if flip else fit), size
+        corner = pose[:2, :2] @ size  # where the far corner lands
+        return shift(*np.maximum(-corner, 0)) @ pose @ fit, np.abs(corner)
 
-    def _mosaic(self, records: list[Record], junction: Vector, view: Matrix, side: int, flip: bool) -> list[Tile]:
+    def _mosaic(self, records: list[Record], junction: Vector, view: Matrix, side: int, pose: Matrix) -> list[Tile]:
         """Four images that meet at the junction. The first takes the quarter facing the middle, and is seen most."""
         tiles = []
         for record, mirrored in zip(records, [(False, False), (True, False), (False, True), (True, True)], strict=True):
-            fit, size = self._fit(record, side, flip)
+            fit, size = self._fit(record, side, pose)
             before_junction = (junction > 0) ^ mirrored
             tiles.append(Tile(record, view @ shift(*junction - size * before_junction) @ fit))
         return tiles
@@ -118,6 +126,17 @@ def trimmed_shape(frame: tuple[float, float], side: int) -> tuple[int, int]:
     """The height and width that hold every image of a split, in whole cells of the coarsest level."""
     width, height = frame
     return 32 * math.ceil(side * height / 32), 32 * math.ceil(side * width / 32)
+
+
+def _random_pose(rng: np.random.Generator, settings: AugmentConfig, is_mirrored: bool) -> Matrix:
+    """Flips and a quarter turn, about the origin."""
+    is_upside_down, is_turned, is_clockwise = rng.random(3) < (
+        settings.vertical_flip_prob,
+        settings.quarter_turn_prob,
+        0.5,
+    )
+    turn = rotate((-90 if is_clockwise else 90) if is_turned else 0).round()
+    return turn @ zoom(-1 if is_mirrored else 1, -1 if is_upside_down else 1)
 
 
 def _random_view(rng: np.random.Generator, settings: AugmentConfig, extent: NDArray[np.int64]) -> Matrix:

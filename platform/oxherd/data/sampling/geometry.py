@@ -60,7 +60,7 @@ def warp_into(
     target = canvas[region]
     # OpenCV puts a pixel's centre, not its corner, at whole coordinates.
     by_index = shift(-columns.start - 0.5, -rows.start - 0.5) @ matrix @ shift(0.5, 0.5)
-    if matrix[0, 1] == matrix[1, 0] == 0:  # an upright image fills its whole region; a turned one leaves the corners
+    if np.count_nonzero(matrix[:2, :2]) == 2:  # sides along the axes fill the whole region; tilted ones leave corners
         border = cv2.BORDER_REPLICATE
     else:
         border = cv2.BORDER_TRANSPARENT if background is None else cv2.BORDER_CONSTANT

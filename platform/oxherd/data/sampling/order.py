@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from oxherd.data.dataset import Record, Split
+from oxherd.data.sampling.oversampling import oversampled
 
-_SHARDS, _ROWS, _PARTNERS = range(3)
+_SHARDS, _ROWS, _PARTNERS, _TURNS = range(4)
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class _Window:
 
 
 class SampleOrder:
-    def __init__(self, split: Split, seed: int) -> None:
+    def __init__(self, split: Split, seed: int, oversample: float = 0) -> None:
         self.split = split
         self.seed = seed
+        self.oversample = oversample
         self._window: _Window | None = None
         self._held: tuple[int, int] | None = None
 
@@ -34,7 +36,7 @@ class SampleOrder:
         return self.__dict__ | {"_window": None, "_held": None}
 
     def rows(self, position: int, count: int) -> list[int]:
-        """The row that leads the sample, then `count - 1` partners. Reads nothing."""
+        """The row that leads the sample, then `count - 1` partners. Only oversampling reads anything."""
         window = self._window_at(position)
         places = [position - window.first]
         if count > 1:
@@ -56,10 +58,14 @@ class SampleOrder:
         sizes = np.diff(starts)
         firsts = np.cumsum([0, *(sizes[shards].sum() for shards in windows)])
         index = int(np.searchsorted(firsts, offset, side="right")) - 1
-        rows = np.concatenate([np.arange(starts[shard], starts[shard + 1]) for shard in windows[index]])
-        self._generator(_ROWS, epoch, index).shuffle(rows)
         following = windows[index + 1] if index + 1 < len(windows) else self._windows(epoch + 1)[0]
         upcoming = [shard for shard in following if shard not in windows[index]]
+        if self.oversample:
+            self.split.hold(windows[index], upcoming)
+            rows = oversampled(self.split, windows[index], self.oversample, self._generator(_TURNS, epoch, index))
+        else:
+            rows = np.concatenate([np.arange(starts[shard], starts[shard + 1]) for shard in windows[index]])
+        self._generator(_ROWS, epoch, index).shuffle(rows)
         self._window = _Window(position - offset + int(firsts[index]), rows, windows[index], upcoming)
         return self._window
 

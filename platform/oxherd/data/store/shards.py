@@ -100,6 +100,12 @@ class Shard:
         for column in self._box_columns:
             column.flags.writeable = False
 
+    def labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the label of each box that is neither a crowd nor difficult."""
+        _, labels, crowd, difficult, _ = self._box_columns
+        rows, is_target = np.repeat(np.arange(len(self._names)), np.diff(self._box_starts)), ~(crowd | difficult)
+        return rows[is_target], labels[is_target]
+
     def __getitem__(self, row: int) -> Record:
         first, last = self._box_starts[row : row + 2].tolist()
         start, end = self._image_starts[row : row + 2].tolist()
