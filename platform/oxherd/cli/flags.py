@@ -28,6 +28,7 @@ HINTS = {
     **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
     **{"plot": "FILE", "backend": "|".join(get_args(Backend))},
+    "augment.custom": "FILE.py:FUNCTION",
 }
 TYPE_HINTS = {"bool": "true|false", "int": "N", "float": "X"}
 
