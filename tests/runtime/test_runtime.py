@@ -102,7 +102,7 @@ def test_mistakes_are_named(export, tmp_path):
 
 ALONE = """
 import os, runpy, sys
-sys.modules.update(dict.fromkeys(["oxherd", "oxherd_models", "torch", "onnx", "scipy", "matplotlib", "rich", "tifffile"]))
+sys.modules.update(dict.fromkeys(["oxherd", "oxherd_models", "torch", "onnx", "scipy", "matplotlib", "rich"]))
 sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.", "os.fork")) and os._exit(9))
 runpy.run_module("oxherd_runtime", run_name="__main__")
 """

@@ -27,7 +27,7 @@ class Activation(NamedTuple):
 
     low: float
     high: float
-    means: NDArray[np.float32]  # [channels]
+    means: NDArray[Any]  # [channels]
 
 
 def calibrate(model: OnnxModel, images: Iterable[NDArray[np.float32]]) -> dict[str, Activation]:
@@ -41,7 +41,7 @@ def calibrate(model: OnnxModel, images: Iterable[NDArray[np.float32]]) -> dict[s
     activations = {}
     for name, seen in zip(tensors, zip(*by_image, strict=True), strict=True):
         lows, highs, means = zip(*seen, strict=True)
-        activations[name] = Activation(min(lows), np.mean(highs), np.stack(means).mean(0))
+        activations[name] = Activation(min(lows), np.mean(highs), np.mean(means, 0))
     return activations | {INPUT: activations[INPUT]._replace(low=0, high=255)}  # pixels lose nothing
 
 
@@ -83,7 +83,7 @@ class _Writer:
         self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._twins: dict[str, list[onnx.NodeProto]] = {}  # the nodes that make it, by the original's name
 
-    def round_filters(self, layer: onnx.NodeProto, input_means: NDArray[np.float32]) -> None:
+    def round_filters(self, layer: onnx.NodeProto, input_means: NDArray[Any]) -> None:
         """With a scale for each filter. The bias takes back the shift that rounding gives to the mean output."""
         _, name, bias = layer.input
         filters = self._constants.pop(name)  # [outputs, inputs, height, width]; depthwise ones have one input
