@@ -44,8 +44,8 @@ def copies_between(first: Identities, second: Identities) -> Pairs:
 
 def _labelled_again(first: Identities, second: Identities, everything: Identities) -> Pairs:
     """Those whose pictures are very close, whatever their boxes, unless they are a fixed camera's."""
-    alike = _alike(first, second, COLOUR)
-    close = alike[_distance(first[alike[:, 0], SKETCH], second[alike[:, 1], SKETCH]) <= SKETCH_WITH_OTHER_BOXES]
+    close = _alike(first, second, COLOUR, SKETCH_WITH_OTHER_BOXES)
+    close = close[(first[close[:, 0], LAYOUT] != second[close[:, 1], LAYOUT]).any(1)]
     rows = np.unique(close[:, 0])
     around = _alike(first[rows], everything, COLOUR)
     layouts = np.unique(np.column_stack([rows[around[:, 0]], everything[around[:, 1], LAYOUT]]), axis=0)
@@ -124,7 +124,3 @@ def _alike(first: Identities, second: Identities, last_part: slice, sketch: int 
     limits[BOX_COUNT], limits[OBJECT_COLOUR] = 0, OBJECT_COLOUR_TOLERANCE
     units = limits[: last_part.stop] + 0.5
     return neighbours(first[:, : last_part.stop] / units, second[:, : last_part.stop] / units)
-
-
-def _distance(first: Identities, second: Identities) -> np.ndarray:
-    return np.abs(first.astype(np.int16) - second).max(1, initial=0)

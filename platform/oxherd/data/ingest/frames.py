@@ -17,30 +17,37 @@ from oxherd.data.images.copies import (
     original_photo,
     sharing_a_key,
 )
-from oxherd.data.images.identity import BOX_COUNT, LAYOUT, Identities
+from oxherd.data.images.identity import BOX_COUNT, LAYOUT, LUMA, THUMBNAIL, Identities
+from oxherd.data.ingest.frame_comparison import LARGEST_SHIFT, SHIFT_BY_SIZE, SMALLEST_SHIFT, Likeness, compare_frames
+from oxherd.data.ingest.similar_pictures import SIGNATURE_LENGTH, nearest_in_other_groups, signature_of
 
-SCENE_SIDE = 5
-SCENE_TOLERANCE = 0.35  # of the picture's contrast
+COARSE_SIDE = 5
+COARSE_TOLERANCE = 0.35  # of the picture's contrast
 LEAST_CONTRAST = 8  # grey levels. Without it, the noise in an empty frame would count as its scene
-# How far the boxes may have moved: a share of their size, within limits that are shares of the image.
-SHIFT_BY_SIZE, SMALLEST_SHIFT, LARGEST_SHIFT = 0.35, 0.015, 0.05
-# Where few images show a scene, chance matches are rare, and the camera may have moved further.
-MOVED_SCENE_TOLERANCE, LARGEST_CAMERA_SHIFT = 0.7, 0.08
-MOST_GROUPS_IN_A_SCENE = 12  # among an image's nearest neighbours. More are a fixed camera's
-PLAIN_GROUND = 0.2  # of the contrast. If most of a picture varies less, it does not tell one clip from another
-EVEN_CHANGE = 0.08  # the median over the largest. Objects change a part of the picture, and a camera all of it
-BOXES_COMPARED = 64
+ROUNDS, CANDIDATES = 3, 3  # how often each group is compared with the most similar others, and with how many
+FRAMES_OF_A_GROUP = 8  # that stand for it in a round
+MOST_GROUPS_IN_A_CLIP = 32  # a scene with more is a fixed camera's
 LARGEST_GROUP = 2 / 3  # of the images with boxes
 
 Groups = NDArray[np.int64]  # [images]: a number that the members of a group share
 
+SCENE = np.dtype(
+    [
+        ("box_side", np.float32),  # the mean, as a share of the image
+        ("label_sum", np.float32),
+        ("coarse", np.float16, 3 * COARSE_SIDE**2),  # stays the same when the camera trembles or its exposure drifts
+        ("signature", np.float16, SIGNATURE_LENGTH),
+        ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
+    ]
+)
 
-def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarray) -> NDArray[np.float32]:
-    """What stays the same when a camera shakes or its exposure drifts. The boxes' mean side comes first."""
-    coarse = cv2.resize(thumbnail, (SCENE_SIDE, SCENE_SIDE), interpolation=cv2.INTER_AREA)
-    picture = (coarse - coarse.mean()).ravel() / (coarse.std(axis=(0, 1)).mean() + LEAST_CONTRAST)
+
+def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One `SCENE`: what grouping needs to know of an image besides its identity. It is not stored."""
+    coarse = cv2.resize(thumbnail, (COARSE_SIDE, COARSE_SIDE), interpolation=cv2.INTER_AREA)
+    coarse = (coarse - coarse.mean()).ravel() / (coarse.std(axis=(0, 1)).mean() + LEAST_CONTRAST)
     side = (boxes[:, 2:] - boxes[:, :2]).mean() if len(boxes) else 0
-    return np.concatenate([[side, labels.sum()], picture]).astype(np.float32)
+    return np.array((side, labels.sum(), coarse, signature_of(thumbnail), (thumbnail @ LUMA).round()), SCENE)
 
 
 def group_images(
@@ -59,15 +66,14 @@ def group_images(
     copies = np.concatenate([same_file, copies_between(identities, identities)])
 
     layouts = identities[:, LAYOUT][:, 1:] / 255
-    exact = np.column_stack([identities[:, BOX_COUNT], scenes[:, 1]])  # the number of boxes, and their classes
-    points = np.hstack([2 * exact, layouts / LARGEST_SHIFT, scenes[:, 2:] / SCENE_TOLERANCE])
+    exact = np.column_stack([identities[:, BOX_COUNT], scenes["label_sum"]])  # the number of boxes, and their classes
+    points = np.hstack([2 * exact, layouts / LARGEST_SHIFT, scenes["coarse"] / COARSE_TOLERANCE])
     near = neighbours(points, points)
-    allowed = np.maximum(SHIFT_BY_SIZE * scenes[near, 0].mean(1), SMALLEST_SHIFT)
+    allowed = np.maximum(SHIFT_BY_SIZE * scenes["box_side"][near].mean(1), SMALLEST_SHIFT)
     near = near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed]
 
-    links = np.concatenate([copies, near])
-    moved = _moved_frames(groups_of(len(names), links), scenes, boxes, classes)
-    groups = groups_of(len(names), np.concatenate([links, moved]))
+    by_content = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # so that names and order do not matter
+    groups = _join_clips(groups_of(len(names), np.concatenate([copies, near])), by_content, scenes, boxes, classes)
 
     copy_groups, file_groups, was_cut = groups_of(len(names), copies), groups_of(len(names), same_file), False
     for group in _groups_to_cut(groups, classes):
@@ -81,41 +87,52 @@ def group_images(
     return groups, was_cut
 
 
-def _moved_frames(
-    groups: Groups, scenes: np.ndarray, boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
-) -> Pairs:
-    """Frames of one clip that are not joined yet: the camera jerked or panned, or a few objects came or went."""
-    cells = scenes[:, 2:].reshape(len(scenes), -1, 3)
-    relief = np.median(np.abs(cells - np.median(cells, axis=1, keepdims=True)), axis=(1, 2))
-    telling = np.flatnonzero((relief > PLAIN_GROUND) & np.array(list(map(bool, classes))))
-    pictures = scenes[telling, 2:] / MOVED_SCENE_TOLERANCE
-    pairs = telling[neighbours(pictures, pictures)]
-    pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
-    pairs = pairs[np.unique(pairs[:, 0] * len(groups) + groups[pairs[:, 1]], return_index=True)[1]]  # one for a group
-    is_clip = np.bincount(pairs[:, 0], minlength=len(groups)) <= MOST_GROUPS_IN_A_SCENE
-    pairs = pairs[is_clip[pairs].all(1)]
-    changes = np.abs(scenes[pairs[:, 0], 2:] - scenes[pairs[:, 1], 2:])
-    camera_moved = np.median(changes, axis=1) > EVEN_CHANGE * changes.max(1)
-    return pairs[
-        [
-            bool(classes[first] & classes[second]) and _boxes_match(boxes[first], boxes[second], moved)
-            for (first, second), moved in zip(pairs.tolist(), camera_moved.tolist(), strict=True)
-        ]
-    ]
+def _join_clips(
+    groups: Groups,
+    by_content: NDArray[np.int64],
+    scenes: np.ndarray,
+    boxes: Sequence[np.ndarray],
+    classes: Sequence[frozenset[int]],
+) -> Groups:
+    """Joins the frames between which the camera moved, or some boxes came or went.
+
+    A frame's most similar ones soon all belong to its own part of a clip, so later rounds look past those.
+    """
+    pairs, likeness, rng = np.empty((0, 2), int), np.empty(0, np.int8), np.random.default_rng(0)
+    for _ in range(ROUNDS):
+        frames = _some_of_each_group(groups, rng.permutation(by_content))
+        new = _not_compared_yet(_similar_frames(frames, groups, scenes), pairs, by_content)
+        found = compare_frames(new, scenes["grey"], boxes, classes)
+        pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, found])
+        groups = _joined(groups, new[found == Likeness.SAME_CLIP])
+    scene = _joined(groups, pairs[likeness > Likeness.OTHER_SCENE])
+    groups_in_scene = np.bincount(scene[np.unique(groups, return_index=True)[1]])
+    is_clip = groups_in_scene[scene[pairs[:, 0]]] <= MOST_GROUPS_IN_A_CLIP
+    return _joined(groups, pairs[is_clip & (likeness == Likeness.MOST_OBJECTS)])
 
 
-def _boxes_match(first: np.ndarray, second: np.ndarray, camera_moved: bool) -> bool:
-    """Whether over half of the boxes lie on those of the other frame, after one small shift if the camera moved."""
-    fewer, more = sorted((first, second), key=len)
-    if len(more) >= 2 * len(fewer) or (len(more) < 3 and not camera_moved):  # the layout says all about one or two
-        return False
-    some = more[np.lexsort(more.T)][:: math.ceil(len(more) / BOXES_COMPARED)]
-    offsets = some[:, None] - fewer  # [some, fewer, 4]
-    to_nearest = offsets[np.arange(len(some)), np.abs(offsets).max(2).argmin(1)]
-    shift = np.tile(np.median(to_nearest.reshape(-1, 2), axis=0), 2) if camera_moved else np.zeros(4)
-    allowed = np.clip(SHIFT_BY_SIZE * (some[:, 2:] - some[:, :2]).mean(1), SMALLEST_SHIFT, LARGEST_SHIFT)
-    matched = np.abs(offsets - shift).max(2).min(1) <= allowed
-    return bool(np.abs(shift).max() <= LARGEST_CAMERA_SHIFT and matched.mean() > 0.5)
+def _similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarray) -> Pairs:
+    """The coarse picture tells more scenes apart, and the signature survives a larger move of the camera."""
+    looks = (scenes[field][frames].astype(np.float32) for field in ("coarse", "signature"))
+    return frames[np.concatenate([nearest_in_other_groups(look, groups[frames], CANDIDATES) for look in looks])]
+
+
+def _not_compared_yet(proposed: Pairs, compared: Pairs, by_content: NDArray[np.int64]) -> Pairs:
+    """Each pair once. Its order follows from the content, because a comparison is not quite symmetric."""
+    rank, count = np.argsort(by_content), len(by_content)
+    codes = np.setdiff1d(*(np.sort(rank[pairs], axis=1) @ (count, 1) for pairs in (proposed, compared)))
+    return by_content[np.column_stack(np.divmod(codes, count))]
+
+
+def _joined(groups: Groups, pairs: Pairs) -> Groups:
+    return groups_of(len(groups), groups[pairs])[groups]
+
+
+def _some_of_each_group(groups: Groups, shuffled: NDArray[np.int64]) -> NDArray[np.int64]:
+    order = np.argsort(groups[shuffled], kind="stable")
+    in_order = groups[shuffled[order]]
+    place_in_group = np.arange(len(order)) - np.searchsorted(in_order, in_order)
+    return shuffled[np.sort(order[place_in_group < FRAMES_OF_A_GROUP])]
 
 
 def _groups_to_cut(groups: Groups, classes: Sequence[frozenset[int]]) -> list[int]:
