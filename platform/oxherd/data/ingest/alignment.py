@@ -11,8 +11,8 @@ from oxherd.data.images.identity import THUMBNAIL
 Pictures = NDArray[np.float32]  # [pairs, THUMBNAIL, THUMBNAIL], in grey levels
 Mask = NDArray[np.bool_]  # of the same shape, or of one picture
 
-LARGEST_SHIFT = 8  # pixels of the thumbnail
-LARGEST_DISTORTION = 0.3  # how far an entry of the linear map may be from the identity's
+LARGEST_SHIFT = 6  # pixels of the thumbnail
+LARGEST_DISTORTION = 0.2  # how far an entry of the linear map may be from the identity's
 LEAST_PEAK = 0.3  # the correlation after a shift alone, below which no roll or zoom is tried
 FAINT_DETAIL = 2  # grey levels
 STEPS = 4

@@ -14,7 +14,7 @@ from oxherd.data.ingest.alignment import Mask, Pictures, detail_of, moved_boxes,
 
 # How far a box may have moved: a share of its size, within limits that are shares of the image.
 SHIFT_BY_SIZE, SMALLEST_SHIFT, LARGEST_SHIFT = 0.35, 0.015, 0.05
-SAME_PICTURE, SIMILAR_PICTURE = 0.85, 0.7  # correlations of the detail. A similar picture needs its boxes to agree
+SAME_PICTURE, SIMILAR_PICTURE = 0.88, 0.75  # correlations of the detail. A similar picture needs its boxes to agree
 CLEAR_DETAIL, PLAIN_GROUND = 0.25, 0.3  # a picture is plain if a smaller share of it has that much detail
 CAMERA_MOVED = 0.025  # of the image
 NO_COINCIDENCE = 3  # matching boxes

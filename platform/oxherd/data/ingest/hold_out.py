@@ -79,8 +79,8 @@ def _describe(
     own = [classes[index] for index in members]
     earlier_splits = set(earlier[members].tolist())
     earlier_split = next((split for split in (TRAINED_ON, HELD_OUT) if split in earlier_splits), UNASSIGNED)
-    middle = sorted(vignettes[members].tolist())[len(members) // 2]
-    return _Group(members, sum(map(bool, own)), frozenset().union(*own), middle, earlier_split)
+    vignette = float(vignettes[members].max())  # a new member seldom changes it, and would mostly change a median
+    return _Group(members, sum(map(bool, own)), frozenset().union(*own), vignette, earlier_split)
 
 
 def _period(vignettes: np.ndarray) -> float:

@@ -1,0 +1,139 @@
+"""Which images count as frames of one clip."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import pytest
+
+from oxherd.data.images.decoding import open_image
+from oxherd.data.images.identity import identity_of, thumbnail_of
+from oxherd.data.ingest.frames import group_images, scene_of
+from oxherd.data.ingest.hold_out import hold_out
+from oxherd.data.ingest.similar_pictures import LEAF, nearest_in_other_groups
+from tests.data.builders import encode
+from tests.data.scenes import HEIGHT, SIZE, WIDTH, landscape
+
+MARGIN = 30  # pixels of ground around the view, for the camera to move into
+
+
+class Frame(NamedTuple):
+    content: bytes
+    boxes: np.ndarray  # in shares of the image
+    label: int = 0
+
+
+def ground_of(seed):
+    return landscape(seed, (WIDTH + 2 * MARGIN, HEIGHT + 2 * MARGIN)).astype(np.float32)
+
+
+def places(rng, count, side=14):
+    corners = MARGIN + rng.integers(0, np.subtract(SIZE, side), (count, 2))
+    return np.hstack([corners, corners + side])
+
+
+def film(rng, ground, objects, labelled=slice(None), shake=0.0, roll=0.0, contrast=60):
+    """`shake` is a share of the image either way, and `roll` is in degrees and in per cent of zoom."""
+    pixels = ground.copy()
+    for x1, y1, x2, y2 in objects:
+        pixels[y1:y2, x1:x2] += contrast
+    angle, zoom = rng.uniform(-roll, roll, 2)
+    camera = cv2.getRotationMatrix2D((MARGIN + WIDTH / 2, MARGIN + HEIGHT / 2), angle, 1 + zoom / 100)
+    camera[:, 2] += rng.uniform(-shake, shake, 2) * SIZE - MARGIN
+    pixels = cv2.warpAffine(pixels, camera, SIZE) * rng.uniform(0.95, 1.05) + rng.normal(0, 2, (HEIGHT, WIDTH, 1))
+    boxes = ((objects[labelled].reshape(-1, 2) @ camera[:, :2].T + camera[:, 2]) / SIZE).reshape(-1, 4).clip(0, 1)
+    return Frame(encode(pixels.clip(0, 255).astype(np.uint8), quality=90), boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)])
+
+
+def grouped(frames):
+    identities, scenes = [], []
+    for content, boxes, label in frames:
+        thumbnail = thumbnail_of(open_image(content), None)
+        identities.append(identity_of(thumbnail, boxes, content))
+        scenes.append(scene_of(thumbnail, boxes, np.full(len(boxes), label)))
+    classes = [frozenset([frame.label] if len(frame.boxes) else []) for frame in frames]
+    names, boxes = [f"{n}.jpg" for n in range(len(frames))], [frame.boxes for frame in frames]
+    return group_images(names, np.array(identities), np.array(scenes), boxes, classes)[0]
+
+
+def partition(groups):
+    return {frozenset(np.flatnonzero(groups == group).tolist()) for group in set(groups)}
+
+
+@pytest.mark.parametrize(
+    ("shake", "roll", "missing"),
+    [(0.1, 0, 0), (0.08, 3, 0), (0, 0, 0.5), (0.08, 2, 0.4)],
+    ids=["shake", "shake and roll", "missing labels", "all at once"],
+)
+def test_each_clip_is_one_group_of_its_own(shake, roll, missing):
+    rng, frames, clips = np.random.default_rng(0), [], []
+    for clip, (length, count) in enumerate([(6, 1), (10, 2), (6, 5), (10, 12), (40, 8)]):
+        ground, objects = ground_of(clip), places(rng, count)
+        frames += [film(rng, ground, objects, rng.random(count) >= missing, shake, roll) for _ in range(length)]
+        clips += [clip] * length
+    assert partition(grouped(frames)) == partition(np.array(clips))
+
+
+def test_a_short_clip_stays_together_when_a_third_of_its_objects_vanish_from_each_frame():
+    rng, frames = np.random.default_rng(1), []
+    for clip in range(4):
+        ground, objects = ground_of(clip), places(rng, 9)
+        frames += [film(rng, ground, rng.permutation(objects)[:6]) for _ in range(16)]
+    assert partition(grouped(frames)) == partition(np.arange(4).repeat(16))
+
+
+def test_a_clip_stays_together_across_a_jerk_between_two_steady_views():
+    rng, frames = np.random.default_rng(2), []
+    for clip in range(3):
+        ground, objects = ground_of(clip), places(rng, 3)
+        for jerk in (0, 20):
+            views = (np.roll(ground, jerk, 1), objects + np.array([jerk, 0, jerk, 0]))
+            frames += [film(rng, *views) for _ in range(20)]
+    assert partition(grouped(frames)) == partition(np.arange(3).repeat(40))
+
+
+@pytest.mark.parametrize(
+    ("cameras", "side", "contrast", "shake"),
+    [(1, 14, 60, 0.015), (1, 2, 60, 0), (1, 14, 2, 0), (8, 14, 60, 0)],
+    ids=["swaying", "tiny objects", "faint objects", "few frames each"],
+)
+def test_a_fixed_cameras_frames_with_other_objects_stay_apart(cameras, side, contrast, shake):
+    rng, grounds = np.random.default_rng(3), [ground_of(camera) for camera in range(cameras)]
+    frames = [film(rng, grounds[n % cameras], places(rng, 2, side), shake=shake, contrast=contrast) for n in range(64)]
+    assert len(set(grouped(frames))) >= 60
+
+
+def test_an_object_that_moves_over_a_plain_ground_is_not_taken_for_a_camera_that_moves():
+    rng, ground = np.random.default_rng(4), np.full_like(ground_of(0), 90)
+    assert len(set(grouped([film(rng, ground, places(rng, 1)) for _ in range(30)]))) >= 27
+
+
+def test_the_groups_do_not_depend_on_the_order_of_the_images():
+    rng, grounds = np.random.default_rng(5), [ground_of(clip) for clip in range(3)]
+    objects = places(rng, 4)
+    frames = [film(rng, grounds[n % 3], objects[rng.random(4) < 0.5], shake=0.16, roll=8) for n in range(60)]
+    groups, order = grouped(frames), rng.permutation(len(frames))
+    assert 6 < len(set(groups)) < 54  # so many links are at the limit that a change in any would show
+    assert partition(grouped([frames[n] for n in order])) == partition(groups[order])
+
+
+def test_a_clip_that_grows_mostly_keeps_its_side():
+    vignettes = np.random.default_rng(6).uniform(0, 30, (200, 10))  # as far apart as a strong shake leaves them
+
+    def sides(length):
+        groups = np.arange(200).repeat(length)
+        classes, earlier = [frozenset([0])] * len(groups), np.zeros(len(groups), int)
+        return hold_out(groups, vignettes[:, :length].ravel(), classes, earlier, 0.2, 0)[::length]
+
+    assert (sides(9) != sides(10)).mean() < 0.08
+
+
+def test_in_a_set_too_large_to_compare_in_full_a_point_finds_its_twin_and_none_of_its_own_group():
+    rng, count = np.random.default_rng(7), 4 * LEAF
+    points = np.tile(rng.normal(size=(count, 20)), (3, 1)) + rng.normal(0, 0.05, (3 * count, 20))
+    groups = np.concatenate([np.arange(count), np.arange(2 * count)])  # the first two of three twins are joined
+
+    pairs = nearest_in_other_groups(points.astype(np.float32), groups, 3)
+
+    assert (groups[pairs[:, 0]] != groups[pairs[:, 1]]).all() and len(np.unique(pairs, axis=0)) == 3 * len(points)
+    assert len(set(pairs[pairs[:, 0] % count == pairs[:, 1] % count, 0])) > 0.99 * len(points)
