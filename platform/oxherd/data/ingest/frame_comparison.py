@@ -74,7 +74,7 @@ def _likeness_in_one_scene(objects: _Objects, camera_moved: bool) -> Likeness:
     """A fixed camera makes so many pairs that some agree by chance, so a camera that stood still needs more proof."""
     shared = objects.matched + objects.unchanged
     is_proven = shared > objects.changed + objects.unknown or _boxes_agree(objects)
-    is_no_coincidence = objects.matched >= NO_COINCIDENCE or (objects.matched and objects.unchanged)
+    is_no_coincidence = objects.matched + bool(objects.unchanged) >= NO_COINCIDENCE
     if is_proven and (camera_moved or (is_no_coincidence and not objects.changed)):
         return Likeness.SAME_CLIP
     if shared > objects.changed or 2 * objects.matched > objects.fewer_boxes:

@@ -19,7 +19,13 @@ from oxherd.data.images.copies import (
 )
 from oxherd.data.images.identity import BOX_COUNT, LAYOUT, LUMA, THUMBNAIL, Identities
 from oxherd.data.ingest.frame_comparison import LARGEST_SHIFT, SHIFT_BY_SIZE, SMALLEST_SHIFT, Likeness, compare_frames
-from oxherd.data.ingest.similar_pictures import SIGNATURE_LENGTH, nearest_in_other_groups, signature_of
+from oxherd.data.ingest.similar_pictures import (
+    ARRANGEMENT_LENGTH,
+    SIGNATURE_LENGTH,
+    arrangement_of,
+    nearest_in_other_groups,
+    signature_of,
+)
 
 COARSE_SIDE = 5
 COARSE_TOLERANCE = 0.35  # of the picture's contrast
@@ -37,6 +43,7 @@ SCENE = np.dtype(
         ("label_sum", np.float32),
         ("coarse", np.float16, 3 * COARSE_SIDE**2),  # stays the same when the camera trembles or its exposure drifts
         ("signature", np.float16, SIGNATURE_LENGTH),
+        ("arrangement", np.float16, ARRANGEMENT_LENGTH),
         ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
     ]
 )
@@ -47,7 +54,8 @@ def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarr
     coarse = cv2.resize(thumbnail, (COARSE_SIDE, COARSE_SIDE), interpolation=cv2.INTER_AREA)
     coarse = (coarse - coarse.mean()).ravel() / (coarse.std(axis=(0, 1)).mean() + LEAST_CONTRAST)
     side = (boxes[:, 2:] - boxes[:, :2]).mean() if len(boxes) else 0
-    return np.array((side, labels.sum(), coarse, signature_of(thumbnail), (thumbnail @ LUMA).round()), SCENE)
+    grey = (thumbnail @ LUMA).round()
+    return np.array((side, labels.sum(), coarse, signature_of(thumbnail), arrangement_of(boxes), grey), SCENE)
 
 
 def group_images(
@@ -99,12 +107,19 @@ def _join_clips(
     A frame's most similar ones soon all belong to its own part of a clip, so later rounds look past those.
     """
     pairs, likeness, rng = np.empty((0, 2), int), np.empty(0, np.int8), np.random.default_rng(0)
+    clips = groups
     for _ in range(ROUNDS):
-        frames = _some_of_each_group(groups, rng.permutation(by_content))
-        new = _not_compared_yet(_similar_frames(frames, groups, scenes), pairs, by_content)
+        frames = _some_of_each_group(clips, rng.permutation(by_content))
+        new = _not_compared_yet(_similar_frames(frames, clips, scenes), pairs, by_content)
         found = compare_frames(new, scenes["grey"], boxes, classes)
         pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, found])
-        groups = _joined(groups, new[found == Likeness.SAME_CLIP])
+        clips = _clips(groups, pairs, likeness)
+    return clips
+
+
+def _clips(groups: Groups, pairs: Pairs, likeness: NDArray[np.int8]) -> Groups:
+    """Sharing most objects joins two frames only in a scene that has too few groups to be a fixed camera's."""
+    groups = _joined(groups, pairs[likeness == Likeness.SAME_CLIP])
     scene = _joined(groups, pairs[likeness > Likeness.OTHER_SCENE])
     groups_in_scene = np.bincount(scene[np.unique(groups, return_index=True)[1]])
     is_clip = groups_in_scene[scene[pairs[:, 0]]] <= MOST_GROUPS_IN_A_CLIP
@@ -112,8 +127,14 @@ def _join_clips(
 
 
 def _similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarray) -> Pairs:
-    """The coarse picture tells more scenes apart, and the signature survives a larger move of the camera."""
-    looks = (scenes[field][frames].astype(np.float32) for field in ("coarse", "signature"))
+    """The coarse picture tells more scenes apart, and the signature survives a larger move of the camera.
+
+    Where the objects move as well, their arrangement tells which frames of a scene follow each other.
+    """
+    coarse, signature, arrangement = (
+        scenes[field][frames].astype(np.float32) for field in ("coarse", "signature", "arrangement")
+    )
+    looks = (coarse, signature, np.hstack([signature, arrangement]))
     return frames[np.concatenate([nearest_in_other_groups(look, groups[frames], CANDIDATES) for look in looks])]
 
 

@@ -11,10 +11,12 @@ from oxherd.data.images.identity import LUMA, THUMBNAIL
 
 QUANTILES, SCALES = 8, (1, 2, 4, 8)  # the scales are in pixels of the thumbnail
 SIGNATURE_LENGTH = 3 * QUANTILES + 4 * len(SCALES)
-TEXTURE_WEIGHT = 2
+TEXTURE_WEIGHT, ARRANGEMENT_WEIGHT = 2, 10
 TREES, LEAF = 4, 512  # a leaf's points are all compared with each other
 
 _LUMA_AND_CHROMA = np.array([LUMA, (1, -1, 0), (0, -1, 1)], np.float32)
+_DIRECTIONS = np.array([(np.cos(angle), np.sin(angle)) for angle in np.arange(8) * np.pi / 4])
+ARRANGEMENT_LENGTH = len(_DIRECTIONS)
 
 
 def signature_of(thumbnail: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -36,6 +38,14 @@ def signature_of(thumbnail: NDArray[np.float32]) -> NDArray[np.float32]:
     textures = np.log1p(steps)
     textures -= textures.mean() / 2  # their ratios last longer than their strength
     return np.concatenate([np.arcsinh(tones.ravel() / 10), TEXTURE_WEIGHT * textures]).astype(np.float32)
+
+
+def arrangement_of(boxes: np.ndarray) -> np.ndarray:
+    """How far the boxes' centres reach from their mean in each direction, which a shift of the camera leaves alone."""
+    if not len(boxes):
+        return np.zeros(ARRANGEMENT_LENGTH)
+    reach = (boxes[:, :2] + boxes[:, 2:]) / 2 @ _DIRECTIONS.T  # [boxes, directions]
+    return np.asarray(ARRANGEMENT_WEIGHT * (reach.max(0) - reach.mean(0)))
 
 
 def nearest_in_other_groups(points: np.ndarray, groups: np.ndarray, count: int) -> Pairs:
