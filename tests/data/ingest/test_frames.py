@@ -82,6 +82,14 @@ def test_a_short_clip_stays_together_when_a_third_of_its_objects_vanish_from_eac
     assert partition(grouped(frames)) == partition(np.arange(4).repeat(16))
 
 
+def test_a_long_clip_stays_together_while_the_camera_shakes_and_its_objects_drift():
+    rng, frames = np.random.default_rng(8), []
+    for clip in range(2):
+        ground, starts, ends = ground_of(clip), places(rng, 4), places(rng, 4)
+        frames += [film(rng, ground, objects, shake=0.06) for objects in np.linspace(starts, ends, 50, dtype=int)]
+    assert partition(grouped(frames)) == partition(np.arange(2).repeat(50))
+
+
 def test_a_clip_stays_together_across_a_jerk_between_two_steady_views():
     rng, frames = np.random.default_rng(2), []
     for clip in range(3):

@@ -63,7 +63,7 @@ def compare_frames(
             objects = _count_objects(own_boxes, share_a_class, in_both[n], has_changed[n], smallest_seen[n])
             if correlation[n] >= SAME_PICTURE and not is_plain[n]:
                 likeness[start + aligned[n]] = _likeness_in_one_scene(objects, camera_moved[n])
-            elif _boxes_agree(objects) and objects.matched > objects.changed:
+            elif _boxes_agree(objects) and 2 * objects.matched > objects.changed:  # a match has a box in each frame
                 likeness[start + aligned[n]] = Likeness.MOST_OBJECTS
             elif not is_plain[n]:
                 likeness[start + aligned[n]] = Likeness.OTHER_OBJECTS
