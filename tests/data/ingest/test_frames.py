@@ -74,6 +74,14 @@ def test_each_clip_is_one_group_of_its_own(shake, roll, missing):
     assert partition(grouped(frames)) == partition(np.array(clips))
 
 
+def test_frames_that_lack_the_label_of_a_clips_only_tiny_object_stay_with_it():
+    rng, frames = np.random.default_rng(9), []
+    for clip in range(3):
+        ground, objects = ground_of(clip), places(rng, 1, side=2)
+        frames += [film(rng, ground, objects, slice(frame % 2)) for frame in range(8)]
+    assert partition(grouped(frames)) == partition(np.arange(3).repeat(8))
+
+
 def test_a_short_clip_stays_together_when_a_third_of_its_objects_vanish_from_each_frame():
     rng, frames = np.random.default_rng(1), []
     for clip in range(4):

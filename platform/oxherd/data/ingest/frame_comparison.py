@@ -77,7 +77,8 @@ def _likeness_in_one_scene(objects: _Objects, camera_moved: bool) -> Likeness:
     is_no_coincidence = objects.matched + bool(objects.unchanged) >= NO_COINCIDENCE
     if is_proven and (camera_moved or (is_no_coincidence and not objects.changed)):
         return Likeness.SAME_CLIP
-    if shared > objects.changed or 2 * objects.matched > objects.fewer_boxes:
+    may_lack_its_labels = not objects.fewer_boxes and not objects.changed
+    if shared > objects.changed or 2 * objects.matched > objects.fewer_boxes or may_lack_its_labels:
         return Likeness.MOST_OBJECTS
     return Likeness.MOST_OBJECTS if camera_moved and objects.changed <= shared + 1 else Likeness.OTHER_OBJECTS
 
