@@ -20,7 +20,7 @@ STEPS = 4
 _CENTRES = (np.arange(THUMBNAIL, dtype=np.float32) + 0.5) / THUMBNAIL - 0.5
 _PLACES = np.stack([*np.meshgrid(_CENTRES, _CENTRES), np.ones((THUMBNAIL, THUMBNAIL), np.float32)]).reshape(3, -1)
 _BLUR = cv2.GaussianBlur(np.eye(THUMBNAIL, dtype=np.float32), (1, 0), 0, sigmaY=2)
-_SLOPE = np.gradient(np.eye(THUMBNAIL, dtype=np.float32), axis=0) * np.float32(THUMBNAIL)
+_SLOPE = np.asarray(np.gradient(np.eye(THUMBNAIL), 1 / THUMBNAIL, axis=0), np.float32)
 _PADDED = THUMBNAIL + LARGEST_SHIFT  # so that no shift within the limit wraps around
 _SHIFTS = np.arange(-LARGEST_SHIFT, LARGEST_SHIFT + 1)
 

@@ -141,7 +141,8 @@ def _similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarra
 def _not_compared_yet(proposed: Pairs, compared: Pairs, by_content: NDArray[np.int64]) -> Pairs:
     """Each pair once. Its order follows from the content, because a comparison is not quite symmetric."""
     rank, count = np.argsort(by_content), len(by_content)
-    codes = np.setdiff1d(*(np.sort(rank[pairs], axis=1) @ (count, 1) for pairs in (proposed, compared)))
+    proposed_codes, compared_codes = (np.sort(rank[pairs], axis=1) @ (count, 1) for pairs in (proposed, compared))
+    codes = np.setdiff1d(proposed_codes, compared_codes)
     return by_content[np.column_stack(np.divmod(codes, count))]
 
 
