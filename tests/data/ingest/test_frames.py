@@ -78,7 +78,7 @@ def test_frames_that_lack_the_label_of_a_clips_only_tiny_object_stay_with_it():
     rng, frames = np.random.default_rng(9), []
     for clip in range(3):
         ground, objects = ground_of(clip), places(rng, 1, side=1)
-        frames += [film(rng, ground, objects, slice(frame % 2), shake=0.004) for frame in range(8)]
+        frames += [film(rng, ground, objects, slice(frame % 2), shake=0.01) for frame in range(8)]
     assert partition(grouped(frames)) == partition(np.arange(3).repeat(8))
 
 
