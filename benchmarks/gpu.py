@@ -30,7 +30,8 @@ TOLERANCES = {
     "loss, fp16": 0.1,
     "batches changed by the transfer": 0,
     "loss, worst step": 0.1,
-    "update's error, over the ordinary": 1.25,
+    "difference from the ordinary step": 0.1,
+    "error, over the ordinary step's": 1.25,
     "steps skipped": 0,
     "weights changed by a checkpoint": 0,
     "boxes moved from the CPU's, in px": 0.05,
@@ -51,7 +52,7 @@ class Part:
 
 
 def parts(data: str, small: bool) -> dict[str, Part]:
-    """In order: whether the results are right, then our speed, then the peers'."""
+    """In order: whether the results are right, then our speed, then the peers'. Then the same, compiled."""
     loaders = min(machine.cores(), MOST_CORES) - 1
     large = Setup(data, "s", 640, 64, device="cuda", loader_processes=loaders, cached=True, steps=3 * loaders)
     nano = replace(large, model="nano", image_size=416, batch_size=16, epochs=30)
@@ -64,12 +65,12 @@ def parts(data: str, small: bool) -> dict[str, Part]:
     every_part = {
         "check-cpu": Part("agreement", "with_the_cpu", checked, 120),
         "check-step": Part("agreement", "with_the_ordinary_step", checked, 120, finetune),
-        "check-compiled": Part("agreement", "with_the_ordinary_step", large, 200, compiled),
         "s": Part("ours", "speed", large, 120, finetune | {"compile": "never"}),
-        "s-compiled": Part("ours", "speed", large, 200, compiled),
         "nano-run": Part("ours", "whole_run", nano, 120, finetune),
-        "megvii": Part("megvii", "speed", large, 120),
+        "megvii": Part("megvii", "speed", large, 120, {"mixup": False}),  # as on the other two sides
         "yolov8s": Part("ultralytics", "speed", large, 120),
+        "check-compiled": Part("agreement", "with_the_ordinary_step", large, 200, compiled),
+        "s-compiled": Part("ours", "speed", large, 200, compiled),
         "yolov8s-compiled": Part("ultralytics", "speed", large, 300, {"compile": True}),
     }
     return {name: part for name, part in every_part.items() if not (small and "compiled" in name)}
@@ -119,11 +120,13 @@ def main() -> None:
             try:
                 result = measure(part.side, part.task, part.setup, arguments.peers, seconds, **part.settings)
             except SideFailed as error:
-                results[name], text, is_wrong = {"error": str(error)}, str(error), part.is_ours
+                is_out_of_time = time.monotonic() - start > 60 * arguments.minutes
+                text = f"not finished within --minutes. Run it with --only {name}" if is_out_of_time else str(error)
+                results[name], is_wrong = {"error": text}, part.is_ours and not (is_out_of_time and "compiled" in name)
             else:
                 results[name], text, is_wrong = result, describe(part, result), bool(exceeded(result))
                 if part.task == "speed":
-                    speeds[name] = 1 / result["whole"]
+                    speeds[name] = result
             if is_wrong:
                 failed.append(name)
             print(f"[{time.monotonic() - start:3.0f} s] {name}: {text}", flush=True)
@@ -131,7 +134,8 @@ def main() -> None:
 
     for name in (name for name in speeds if chosen[name].is_ours):
         for peer in (peer for peer in speeds if not chosen[peer].is_ours):
-            print(f"{name} is {speeds[name] / speeds[peer]:.2f}x as fast as {peer}")
+            whole, alone = (speeds[peer][key] / speeds[name][key] for key in ("whole", "step"))
+            print(f"{name} is {whole:.2f}x as fast as {peer}, and {alone:.2f}x in the step alone")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else None)
 
 

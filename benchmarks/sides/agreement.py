@@ -1,6 +1,7 @@
 """How far a device's results are from the CPU's in float32, and how far the fast step is from the ordinary one."""
 
 import sys
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -16,7 +17,9 @@ from benchmarks.sides.ours import batches_of, start
 from oxherd.data.sampling.loader import Batch
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
+from oxherd.model.devices import cudnn_settings
 from oxherd.training.checkpoint import Snapshot, restore
+from oxherd.training.replay import changes_by_kind
 from oxherd.training.state import State
 from oxherd.training.step import Stepper, stepper_for
 from oxherd_models.boxes import Targets
@@ -44,29 +47,37 @@ def with_the_ordinary_step(setup: Setup, scratch: Path, **settings: Any) -> dict
 
     Runs drift apart by rounding alone, so every step starts from one state. Rounding to 16 bits also changes an update
     by much, so the step's distance from one in float32 is given as a multiple of the ordinary step's distance.
+    Each figure is that of the worst kind of tensor: weights, BatchNorm's statistics, the optimisers' or the average.
     """
     settings = WITH_AN_AVERAGE | settings
     exact, world = start(setup, scratch, **settings | {"precision": "fp32"})
     ordinary, fast = (start(setup, scratch, **settings)[0] for _ in range(2))
-    losses, updates = [], []
+    losses, errors = [], defaultdict(list)  # for each kind of tensor, a row for each step
     with closing(stepper_for(fast, world, sys.exit)) as fast_step:
-        steppers = {exact: Stepper(exact, world), ordinary: Stepper(ordinary, world), fast: fast_step}
+        exact_step, ordinary_step = Stepper(exact, world), Stepper(ordinary, world)
         for step, batch in enumerate(islice(batches_of(exact, world), STEPS)):
+            arguments = [batch], (step + 1) / STEPS, step >= 20
+            before = {name: tensor.clone() for name, tensor in exact.tensors().items()}
             for state in (ordinary, fast):
-                torch._foreach_copy_(list(state.tensors().values()), list(exact.tensors().values()))
-            arguments, before = ([batch], (step + 1) / STEPS, step >= 20), _weights(exact)
-            totals = {state: take_step(*arguments) for state, take_step in steppers.items()}
-            if all(each.any() for each in totals.values()):
-                losses.append(_distance(_loss(totals[fast]), _loss(totals[exact])))
-                errors = [_distance(_weights(state) - before, _weights(exact) - before) for state in (fast, ordinary)]
-                updates.append(errors[0] / max(errors[1], ROUNDING_IN_FLOAT32))
+                torch._foreach_copy_(list(state.tensors().values()), list(before.values()))
+            with cudnn_settings(allow_tf32=False, search=False):
+                totals = [exact_step(*arguments)]
+            totals += [ordinary_step(*arguments), fast_step(*arguments)]
+            if all(each.any() for each in totals):
+                losses.append(_distance(_loss(totals[2]), _loss(totals[0])))
+                right, usual, actual = (changes_by_kind(state.tensors(), before) for state in (exact, ordinary, fast))
+                for kind in (kind for kind, change in right.items() if change.any()):
+                    pairs = (actual, right), (usual, right), (actual, usual)
+                    errors[kind].append([_distance(first[kind], second[kind]) for first, second in pairs])
         if world.device.type == "cuda":
             torch.cuda.set_sync_debug_mode("error")  # a step that waits for the device now raises
             fast_step(*arguments)
             torch.cuda.set_sync_debug_mode("default")
-    return {
+    fast_error, usual_error, difference = np.array([np.mean(rows, 0) for rows in errors.values()]).T  # [kinds]
+    uncompiled = {} if fast.job.config.compile == "always" else {"difference from the ordinary step": difference.max()}
+    return uncompiled | {
         "loss, worst step": max(losses),
-        "update's error, over the ordinary": float(np.mean(updates)),
+        "error, over the ordinary step's": (fast_error / usual_error.clip(ROUNDING_IN_FLOAT32)).max(),
         "steps skipped": STEPS - len(losses),
         "weights changed by a checkpoint": _changed_by_a_checkpoint(fast, start(setup, scratch, **settings)[0]),
         "boxes moved from the CPU's, in px": _box_shift(fast, world.device),
@@ -106,10 +117,6 @@ def _box_shift(state: State, device: torch.device) -> float:
     for expected, actual in zip(on_cpu, on_device, strict=True):
         shifts.append(np.abs(expected.boxes[:10, None] - actual.boxes).max(2).min(1).max())
     return float(max(shifts))
-
-
-def _weights(state: State) -> Tensor:
-    return torch.cat([weights.detach().flatten() for weights in state.network.parameters()])
 
 
 def _distance(actual: Tensor, expected: Tensor) -> float:

@@ -28,7 +28,7 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 class Training:
     """Its defaults for the size, without multi-scale; on a GPU, with fp16 as its README advises."""
 
-    def __init__(self, setup: Setup, scratch: Path) -> None:
+    def __init__(self, setup: Setup, scratch: Path, mixup: bool = True) -> None:
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(setup.seed)
         torch.backends.cudnn.benchmark = True
@@ -40,6 +40,7 @@ class Training:
         )
         config.num_classes, config.max_epoch, config.seed = len(self.dataset.classes), setup.epochs, setup.seed
         config.input_size = (setup.image_size, setup.image_size)
+        config.enable_mixup &= mixup
         if setup.cached:
             config.dataset = config.get_dataset(cache=True, cache_type="ram")
         self.network = config.get_model().to(setup.device)
@@ -90,8 +91,8 @@ def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
     return {"AP": best, "seconds": seconds}
 
 
-def speed(setup: Setup, scratch: Path) -> dict[str, float]:
-    training = Training(setup, scratch)
+def speed(setup: Setup, scratch: Path, mixup: bool = True) -> dict[str, float]:
+    training = Training(setup, scratch, mixup)
     return time_training(training.batches(), training.step, setup)
 
 

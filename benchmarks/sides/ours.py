@@ -85,7 +85,7 @@ def whole_run(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
                 first_step = now(setup) - began
     seconds = time.perf_counter() - began
     images = state.progress.steps * setup.batch_size
-    busy = {"busy": statistics.mean(samples)} if samples else {}
+    busy = {"busy": statistics.mean(samples)} if setup.device == "cuda" else {}
     return {"first": first_step, "seconds": seconds, "images": images, "AP": state.progress.best_fitness} | busy
 
 

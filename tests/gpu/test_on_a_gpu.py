@@ -85,7 +85,11 @@ def test_a_share_too_small_for_graphs_gets_a_notice_and_a_finished_run_gives_its
 def with_a_host_read(job, world):
     step = Optimizer.step
     Optimizer.step = lambda self, lr_scale, skip: step(self, lr_scale * skip.item() + lr_scale, skip)
-    return list(with_outcome(train_as(job, GPU, lambda event: False)))
+    events = list(with_outcome(train_as(job, GPU, lambda event: False)))
+    torch.empty(2**30, dtype=torch.uint8, device=GPU.device)
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < 2**30
+    return events
 
 
 def with_an_assertion(job, world):

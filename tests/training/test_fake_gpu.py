@@ -1,10 +1,12 @@
 """The CUDA path, as far as it can be followed without a GPU. `tests/gpu` needs one."""
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
 
 from oxherd.data.sampling.loader import Batch
+from oxherd.model import torch_backend
 from oxherd.training.checkpoint import Snapshot
 from oxherd.training.state import State
 from oxherd.training.step import TOTALS, Stepper
@@ -58,3 +60,15 @@ def test_a_step_moves_nothing_between_host_and_gpu_and_a_checkpoint_moves_once_f
     assert {tensor.device for tensor in state.tensors().values()} == {GPU}
     assert saved.keys() == state.tensors().keys() and all(tensor.is_cpu for tensor in saved.values())
     assert len(in_saving.operations) == len({tensor.dtype for tensor in saved.values()})
+
+
+def test_prediction_sends_the_images_to_the_gpu_and_nothing_else_either_way_until_nms(make_job, monkeypatch):
+    """NMS must count the boxes, so it is tested on real values, in `tests/model`."""
+    job, given_to_nms = make_job(), []
+    monkeypatch.setattr(torch_backend, "suppress_on_device", lambda decoded, *settings: given_to_nms.extend(decoded))
+    with fake_gpu():
+        model = State(job, GPU).model()
+        with Transfers() as transfers:
+            torch_backend.torch_backend(model, GPU)(np.zeros((2, 64, 64, 3), np.uint8), 0.5)
+    assert len(transfers.operations) == 1
+    assert [(output.device, len(output)) for output in given_to_nms] == [(GPU, 2)] * 3

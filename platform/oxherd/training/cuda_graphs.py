@@ -1,7 +1,7 @@
 """Recording a GPU's work once, and launching all of it again with one call."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor
@@ -60,5 +60,11 @@ class CudaRecorder:
     def _end(self) -> None:
         assert self._graph
         graph, self._graph = self._graph, None
-        graph.capture_end()
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            with suppress(RuntimeError):  # torch 2.11 would go on as if it were recording, and never free its cache
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+                torch._C._cuda_releasePool(torch.cuda.current_device(), self._pool)
+            raise
         self._actions.append(graph.replay)

@@ -1,5 +1,6 @@
 """Batches on their way from the loader to the device."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import torch
@@ -34,17 +35,23 @@ def training_batches(state: State, schedule: Schedule, world: World) -> Iterator
 
 
 def _on_gpu(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
-    """The host runs ahead of a GPU, so a copy on a stream of its own overlaps the steps that are still queued."""
-    copying = torch.cuda.Stream(device)
+    """The host runs ahead of a GPU, so a copy on a stream of its own overlaps the steps that are still queued.
+
+    What that stream wrote is kept until the other has read it. `record_stream` would do so too, but after a GPU error
+    it aborts the process.
+    """
+    copying, arrivals = torch.cuda.Stream(device), deque[tuple[torch.cuda.Event, Batch]]()
     while True:
+        while arrivals and arrivals[0][0].query():
+            arrivals.popleft()
         with torch.cuda.stream(copying):
-            if (copied := next(batches, None)) is None:
+            if (arrived := next(batches, None)) is None:
                 return
         computing = torch.cuda.current_stream(device)
         computing.wait_stream(copying)
-        for tensor in copied:
-            tensor.record_stream(computing)
-        yield copied
+        batch = Batch(*(tensor.clone() for tensor in arrived))
+        arrivals.append((computing.record_event(), arrived))
+        yield batch
 
 
 def with_few_shapes(batch: Batch) -> Batch:

@@ -94,7 +94,7 @@ class Replays:
 
         def changes(work: Callable[[], Tensor]) -> dict[str, Tensor]:
             with undone():
-                return {"loss": work()} | _changes_by_kind(live, before)
+                return {"loss": work()} | changes_by_kind(live, before)
 
         self._is_checking = True
         try:
@@ -138,7 +138,7 @@ def _by_kind(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {kind: torch.cat(parts).float() for kind, parts in members.items()}
 
 
-def _changes_by_kind(after: dict[str, Tensor], before: dict[str, Tensor]) -> dict[str, Tensor]:
+def changes_by_kind(after: dict[str, Tensor], before: dict[str, Tensor]) -> dict[str, Tensor]:
     start = _by_kind(before)
     return {kind: values.sub_(start[kind]) for kind, values in _by_kind(after).items()}
 

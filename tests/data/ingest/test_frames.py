@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import pytest
-
 from oxherd.data.images.decoding import open_image
+
 from oxherd.data.images.identity import identity_of, thumbnail_of
 from oxherd.data.ingest.frames import group_images, scene_of
 from oxherd.data.ingest.hold_out import hold_out
