@@ -5,12 +5,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import pytest
-from oxherd.data.images.decoding import open_image
 
 from oxherd.data.images.identity import identity_of, thumbnail_of
 from oxherd.data.ingest.frames import group_images, scene_of
 from oxherd.data.ingest.hold_out import hold_out
 from oxherd.data.ingest.similar_pictures import LEAF, nearest_in_other_groups
+from oxherd_runtime.images.decoding import open_image
 from tests.data.builders import encode
 from tests.data.scenes import HEIGHT, SIZE, WIDTH, landscape
 
@@ -139,9 +139,19 @@ def test_a_clip_that_grows_mostly_keeps_its_side():
     def sides(length):
         groups = np.arange(200).repeat(length)
         classes, earlier = [frozenset([0])] * len(groups), np.zeros(len(groups), int)
-        return hold_out(groups, vignettes[:, :length].ravel(), classes, earlier, 0.2, 0)[::length]
+        return hold_out(groups, groups, vignettes[:, :length].ravel(), classes, earlier, 0.2, 0)[::length]
 
     assert (sides(9) != sides(10)).mean() < 0.08
+
+
+def test_frames_that_a_new_one_joins_into_a_clip_never_leave_train():
+    vignettes, alone = np.random.default_rng(8).uniform(0, 30, 600), np.arange(600)
+    joined = np.where(alone < 150, alone // 3, alone)
+    before, after = (
+        hold_out(groups, alone, vignettes, [frozenset([0])] * 600, np.zeros(600, int), 0.2, 0)
+        for groups in (alone, joined)
+    )
+    assert (before & ~after).any() and not (after & ~before).any()
 
 
 def test_in_a_set_too_large_to_compare_in_full_a_point_finds_its_twin_and_none_of_its_own_group():

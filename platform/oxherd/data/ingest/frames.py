@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -49,6 +50,12 @@ SCENE = np.dtype(
 )
 
 
+class Grouping(NamedTuple):
+    groups: Groups
+    cores: Groups  # the smaller groups before aligned frames were joined: copies, and frames that hardly differ
+    was_cut: bool  # a long sequence, which would have left too little to hold out
+
+
 def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """One `SCENE`: what grouping needs to know of an image besides its identity. It is not stored."""
     coarse = cv2.resize(thumbnail, (COARSE_SIDE, COARSE_SIDE), interpolation=cv2.INTER_AREA)
@@ -64,11 +71,8 @@ def group_images(
     scenes: np.ndarray,
     boxes: Sequence[np.ndarray],
     classes: Sequence[frozenset[int]],
-) -> tuple[Groups, bool]:
-    """Also says whether a long sequence had to be cut, as it would have left too little to hold out.
-
-    Frames of a fixed camera are near-identical only if their boxes are too.
-    """
+) -> Grouping:
+    """Frames of a fixed camera are near-identical only if their boxes are too."""
     originals, keys = [original_photo(name) for name in names], file_keys(identities)
     same_file = np.concatenate([sharing_a_key(originals, originals), sharing_a_key(keys, keys)])
     copies = np.concatenate([same_file, copies_between(identities, identities)])
@@ -81,7 +85,8 @@ def group_images(
     near = near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed]
 
     by_content = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # so that names and order do not matter
-    groups = _join_clips(groups_of(len(names), np.concatenate([copies, near])), by_content, scenes, boxes, classes)
+    cores = groups_of(len(names), np.concatenate([copies, near]))
+    groups = _join_clips(cores, by_content, scenes, boxes, classes)
 
     copy_groups, file_groups, was_cut = groups_of(len(names), copies), groups_of(len(names), same_file), False
     for group in _groups_to_cut(groups, classes):
@@ -92,7 +97,7 @@ def group_images(
         if len(np.unique(parts)) > 1:
             groups[members] = groups.max() + 1 + _cut_into_stretches(points[members], parts, [keys[i] for i in members])
             was_cut = True
-    return groups, was_cut
+    return Grouping(groups, cores, was_cut)
 
 
 def _join_clips(

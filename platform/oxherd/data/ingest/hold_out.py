@@ -20,6 +20,9 @@ from oxherd.data.ingest.frames import Groups
 PERIOD = 3.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # each seed turns the window by this, so that no two seeds come close
 _WAVE = np.cos(2 * np.pi * (np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
+# A new image can join cores that were apart. Each can veto, so that none of them leaves train. But then a long clip
+# would never be held out.
+MOST_CORES_WITH_A_VETO = 32
 
 UNASSIGNED, TRAINED_ON, HELD_OUT = 0, 1, -1  # what an earlier split of the same images did with one
 
@@ -29,7 +32,7 @@ class _Group:
     members: NDArray[np.int64]
     labelled: int  # how many of them have a box to learn from
     classes: frozenset[int]
-    vignette: float
+    vignettes: list[float]  # it is held out only if all of them lie in the window
     earlier: int
 
 
@@ -40,6 +43,7 @@ def vignette_of(thumbnail: NDArray[np.float32]) -> float:
 
 def hold_out(
     groups: Groups,
+    cores: Groups,
     vignettes: np.ndarray,
     classes: Sequence[frozenset[int]],
     earlier: np.ndarray,
@@ -49,16 +53,17 @@ def hold_out(
     """Which images go to validation. Each argument but the last two has an entry for each image."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    all_groups = [_describe(some, vignettes, classes, earlier) for some in members]
+    all_groups = [_describe(some, cores, vignettes, classes, earlier) for some in members]
     labelled = [group for group in all_groups if group.labelled]
     held = np.zeros(len(groups), bool)
     if len(labelled) < 2:
         return held
-    period = _period(np.array([group.vignette for group in labelled]))
+    period = _period(np.array([max(group.vignettes) for group in labelled]))
 
     def distance(group: _Group) -> float:
         """From the middle of the window, such that `fraction` of all phases are nearer than `fraction`."""
-        return 2 * abs((group.vignette / period + seed % 2**20 * GOLDEN_RATIO) % 1 - 0.5)
+        turn = seed % 2**20 * GOLDEN_RATIO
+        return max(2 * abs((vignette / period + turn) % 1 - 0.5) for vignette in group.vignettes)
 
     def is_inside(group: _Group) -> bool:
         return group.earlier == HELD_OUT or (group.earlier == UNASSIGNED and distance(group) < fraction)
@@ -74,13 +79,21 @@ def hold_out(
 
 
 def _describe(
-    members: NDArray[np.int64], vignettes: np.ndarray, classes: Sequence[frozenset[int]], earlier: np.ndarray
+    members: NDArray[np.int64],
+    cores: Groups,
+    vignettes: np.ndarray,
+    classes: Sequence[frozenset[int]],
+    earlier: np.ndarray,
 ) -> _Group:
     own = [classes[index] for index in members]
     earlier_splits = set(earlier[members].tolist())
     earlier_split = next((split for split in (TRAINED_ON, HELD_OUT) if split in earlier_splits), UNASSIGNED)
-    vignette = float(vignettes[members].max())  # a new member seldom changes it, and would mostly change a median
-    return _Group(members, sum(map(bool, own)), frozenset().union(*own), vignette, earlier_split)
+    # A new member seldom changes the highest value, and would mostly change a median.
+    voters = [members[cores[members] == core] for core in np.unique(cores[members])[: MOST_CORES_WITH_A_VETO + 1]]
+    highest = [
+        float(vignettes[some].max()) for some in (voters if len(voters) <= MOST_CORES_WITH_A_VETO else [members])
+    ]
+    return _Group(members, sum(map(bool, own)), frozenset().union(*own), highest, earlier_split)
 
 
 def _period(vignettes: np.ndarray) -> float:
@@ -97,7 +110,8 @@ def _with_plausible_size(ranked: list[_Group], inside: int, fraction: float) -> 
     """The first `inside` groups, unless chance cannot explain their size, or a side gets under half of its share."""
     total = sum(group.labelled for group in ranked)
     wanted = max(fraction * total, 1)
-    slack = max(3 * math.sqrt(wanted * (1 - fraction)), wanted / 4)
+    spread = math.sqrt(fraction * (1 - fraction) * sum(group.labelled**2 for group in ranked))  # whole groups are drawn
+    slack = max(3 * spread, wanted / 4)
     chosen = _take_keeping_classes(ranked, ranked[:inside], math.inf)
     count = sum(group.labelled for group in chosen)
     if max(wanted - slack, wanted / 2) <= count <= min(wanted + slack, (1 + fraction) * total / 2):

@@ -76,13 +76,13 @@ def _held_out(
     settings, identities = annotations.settings, identities_of(images)
     scenes, classes = np.array([image.scene for image in images]), [image.trainable_classes for image in images]
     names, boxes = [image.labels.name for image in images], [image.box_shares for image in images]
-    groups, was_cut = group_images(names, identities, scenes, boxes, classes)
+    groups, cores, was_cut = group_images(names, identities, scenes, boxes, classes)
     earlier_splits = np.full(len(images), UNASSIGNED)
     for split, mark in (("val", HELD_OUT), ("train", TRAINED_ON)):
         if split in earlier:
             earlier_splits[has_copy(identities, earlier[split])] = mark
     vignettes = np.array([image.vignette for image in images])
-    held = hold_out(groups, vignettes, classes, earlier_splits, settings.val_fraction, settings.split_seed)
+    held = hold_out(groups, cores, vignettes, classes, earlier_splits, settings.val_fraction, settings.split_seed)
     if not held.any():
         annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []
