@@ -1,21 +1,23 @@
-"""All that it takes to get a model's answers right. Training, scoring and every backend read this one description."""
+"""All that it takes to get a model's answers right. Training, scoring and every backend read this one description.
+
+These are plain dataclasses, because importing pydantic would add an eighth to the runtime's memory.
+"""
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from oxherd_runtime.errors import OxherdError
 from oxherd_runtime.images.decoding import GREY
 from oxherd_runtime.images.pixel_range import Range
 from oxherd_runtime.images.resizing import BILINEAR, Resize
-from oxherd_runtime.versioned import first_fault, parse_versioned
+from oxherd_runtime.versioned import read_versioned
 
 FORMAT_VERSION = 2
 INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
 DEFAULT_THRESHOLD = 0.3
-
-Side = Annotated[int, Field(gt=0, multiple_of=32)]
+COPY_AGAIN = "Copy the model again."
 
 
 class Shape(NamedTuple):
@@ -32,10 +34,9 @@ class Shape(NamedTuple):
         return min(math.ceil(self.width * longer / width), math.ceil(self.height * longer / height))
 
 
-class Preprocessing(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
     """The defaults are Megvii's. It is all spelt out for those who run the weights without this package."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
 
     channels: Literal["BGR"] = "BGR"
     pixel_range: tuple[Literal[0], Literal[255]] = (0, 255)
@@ -44,33 +45,50 @@ class Preprocessing(BaseModel):
     deep_range: Range | None = None
     """The values of a 16-bit or float image that become 0 and 255. Without it, each goes by its own bit depth."""
 
-    @model_validator(mode="after")
-    def _range_rises(self) -> Self:
-        if self.deep_range and self.deep_range[0] >= self.deep_range[1]:
+    def __post_init__(self) -> None:
+        if (self.channels, self.pixel_range, self.pad_value) != ("BGR", (0, 255), GREY):
+            raise ValueError(f"the input must be BGR from 0 to 255, padded with {GREY}")
+        if self.resize not in get_args(Resize):
+            raise ValueError(f"the resize {self.resize!r} is unknown")
+        if (ends := self.deep_range) is not None and not (len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf):
             raise ValueError("the low end of the range must be below the high end")
-        return self
 
 
-class Description(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Description:
     """The part of `model.json` that running a model needs."""
 
-    model_config = ConfigDict(frozen=True)
-
-    format_version: int = FORMAT_VERSION
-    classes: tuple[str, ...] = Field(min_length=1)
-    image_size: Side  # the input's longer side
-    input_size: tuple[Side, Side] | None = None  # width and height. Without it, as in format 1, the input is square
+    classes: tuple[str, ...]
+    image_size: int  # the input's longer side
+    input_size: tuple[int, int] | None = None  # width and height. Without it, as in format 1, the input is square
     preprocessing: Preprocessing = Preprocessing()
-    score_threshold: float = Field(default=DEFAULT_THRESHOLD, ge=0, le=1)  # after training, the one with the best F1
-    nms_iou: float = Field(default=0.65, ge=0, le=1)
+    score_threshold: float = DEFAULT_THRESHOLD  # after training, the one with the best F1
+    nms_iou: float = 0.65
     nms_across_classes: bool = False
     precision: Literal["float32", "int8"] = "float32"
+
+    def __post_init__(self) -> None:
+        if not self.classes:
+            raise ValueError("there are no classes")
+        if max(self.shape) != self.image_size:
+            raise ValueError(f"image_size {self.image_size} is not the longer side of input_size {self.shape}")
+        if any(side <= 0 or side % 32 for side in self.shape):
+            raise ValueError(f"image_size: each side of {self.shape} should be a positive multiple of 32")
+        for key in ("score_threshold", "nms_iou"):
+            if not (isinstance(value := getattr(self, key), Real) and 0 <= float(value) <= 1):
+                raise ValueError(f"{key} cannot be {value!r}: it runs from 0 to 1")
 
     @classmethod
     def parse(cls, text: str | bytes, source: object) -> Self:
         """Format 1 lacks only fields that have defaults."""
-        info = parse_versioned(cls, text, source, "Copy the model again.")
-        return info.model_copy(update={"format_version": FORMAT_VERSION})
+
+        return read_versioned(cls._of_fields, FORMAT_VERSION, text, source, COPY_AGAIN)
+
+    @classmethod
+    def _of_fields(cls, stored: dict[str, Any]) -> Self:
+        known = _fields_of(cls, stored)
+        known["preprocessing"] = Preprocessing(**_fields_of(Preprocessing, stored.get("preprocessing", {})))
+        return cls(**known)
 
     @property
     def shape(self) -> Shape:
@@ -78,22 +96,25 @@ class Description(BaseModel):
         return Shape(*self.input_size or (self.image_size, self.image_size))
 
     def changes(
-        self, shape: tuple[int, int] | None = None, pixel_range: Range | None = None, **fields: Any
+        self, shape: tuple[int, int] | None = None, pixel_range: Range | None = None, **settings: Any
     ) -> dict[str, Any]:
         """The fields that differ once these settings apply, checked. A setting of None stays as it is."""
-        wanted = {key: value for key, value in fields.items() if value is not None}
+        wanted = {key: value for key, value in settings.items() if value is not None}
         if shape and shape != self.shape:
-            wanted |= {"image_size": max(shape), "input_size": shape}
-        if pixel_range is not None:
-            wanted["preprocessing"] = dict(self.preprocessing) | {"deep_range": pixel_range}
+            wanted |= {"image_size": max(shape), "input_size": tuple(shape)}
         try:
-            changed = self.model_validate(dict(self) | wanted)
-        except ValidationError as error:
-            raise OxherdError(f"A setting is not valid ({first_fault(error)}).") from None
-        return {key: getattr(changed, key) for key in wanted if getattr(changed, key) != getattr(self, key)}
+            if pixel_range is not None:
+                wanted["preprocessing"] = replace(self.preprocessing, deep_range=tuple(pixel_range))  # type: ignore[arg-type]
+            Description(**_fields_of(Description, vars(self)) | wanted)
+        except (ValueError, TypeError) as error:
+            raise OxherdError(f"A setting is not valid ({error}).") from None
+        return {key: value for key, value in wanted.items() if value != getattr(self, key)}
 
-    @model_validator(mode="after")
-    def _sizes_agree(self) -> Self:
-        if max(self.shape) != self.image_size:
-            raise ValueError(f"image_size {self.image_size} is not the longer side of input_size {self.shape}")
-        return self
+    def changed(self, changes: dict[str, Any]) -> Self:
+        return replace(self, **changes)
+
+
+def _fields_of(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """Those that the dataclass has, with JSON's lists as tuples."""
+    known = {field.name: values[field.name] for field in fields(kind) if field.name in values}
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in known.items()}

@@ -56,7 +56,7 @@ class OnnxFile:
             raise OxherdError(
                 f"{self.name} has {built_in[key]} built in. Leave that setting out, or export again with it."
             )
-        return replace(self, info=self.info.model_copy(update=changes))
+        return replace(self, info=self.info.changed(changes))
 
     def on(self, backend: str) -> Self:
         return replace(self, engine=choose_engine(backend, is_int8=self.info.precision == "int8"))

@@ -1,25 +1,23 @@
 """Reading the JSON files that carry a `format_version`."""
 
 import json
-
-from pydantic import BaseModel, ValidationError
+from collections.abc import Callable
+from typing import Any
 
 from oxherd_runtime.errors import OxherdError
 
 
-def parse_versioned[T: BaseModel](kind: type[T], text: str | bytes, source: object, remedy: str) -> T:
-    """The newest version that can be read is the default of the kind's `format_version`."""
+def read_versioned[T](
+    make: Callable[[dict[str, Any]], T], newest: int, text: str | bytes, source: object, remedy: str
+) -> T:
+    """`make` takes the fields, and raises a ValueError or a TypeError that names a wrong one."""
     try:
         fields = json.loads(text)
-        if (version := fields["format_version"]) > kind.model_fields["format_version"].default:
+        if (version := fields["format_version"]) > newest:
             raise OxherdError(f"{source} was saved by a newer Oxherd, in format version {version}. Upgrade Oxherd.")
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise OxherdError(f"{source} is damaged ({first_fault(error)}). {remedy}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise OxherdError(f"{source} is damaged. {remedy}") from error
-
-
-def first_fault(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return ": ".join(map(str, (*first["loc"], first["msg"])))
+    try:
+        return make(fields)
+    except (ValueError, TypeError) as error:
+        raise OxherdError(f"{source} is damaged ({error}). {remedy}") from error

@@ -14,7 +14,7 @@ import oxherd
 import oxherd_runtime
 from oxherd_runtime import OxherdError
 from oxherd_runtime.box_overlap import ious
-from oxherd_runtime.description import Description, Shape
+from oxherd_runtime.description import Description, Preprocessing, Shape
 from oxherd_runtime.detector import Detector
 from oxherd_runtime.nms import Candidates
 from tests.first_hour.examples import ROOT, blocks
@@ -50,7 +50,9 @@ def test_an_image_of_any_shape_is_whole_in_the_input_and_its_boxes_come_back_in_
 
     (width, height), image = size, np.zeros((*size[::-1], 3), np.uint8)
     image[height // 2 :, width // 4 :] = 255
-    info = Description(classes=("a",), image_size=max(shape), input_size=shape, preprocessing={"resize": resize})
+    info = Description(
+        classes=("a",), image_size=max(shape), input_size=shape, preprocessing=Preprocessing(resize=resize)
+    )
     (found,) = Detector(info, box_of_the_white_patch).predict(image)
 
     one_input_pixel = max(width / shape.width, height / shape.height)
@@ -83,6 +85,8 @@ def test_mistakes_are_named(export, tmp_path):
         ("cut", content[: len(content) // 2], "incomplete"),
         ("pointer", b"version https://git-lfs.github.com/spec/v1\n", "not an ONNX file"),
         ("foreign", foreign.SerializeToString(), "not written by `oxherd export`"),
+        ("edited", content.replace(b'"nms_iou":0.65', b'"nms_iou":"ab"'), "damaged .nms_iou cannot be 'ab'"),
+        ("resized", content.replace(b"bilinear to fit", b"bi-cubic to fit"), "resize .* is unknown"),
         ("newer", content.replace(b'"format_version":2', b'"format_version":9'), "newer Oxherd"),
     ]:
         (tmp_path / name).write_bytes(data)
@@ -94,7 +98,8 @@ def test_mistakes_are_named(export, tmp_path):
         ("s3://bucket/m.onnx", {}, "Only a local file"),
         (export, {"backend": "torch"}, "onnxruntime or openvino"),
         (export, {"threads": 0}, "threads cannot be 0"),
-        (export, {"nms_iou": 65}, "nms_iou"),
+        (export, {"nms_iou": 65}, "nms_iou cannot be 65"),
+        (export, {"pixel_range": (9, 1)}, "low end"),
     ]:
         with pytest.raises(OxherdError, match=message):
             oxherd_runtime.load(model, **settings)
@@ -102,7 +107,7 @@ def test_mistakes_are_named(export, tmp_path):
 
 ALONE = """
 import os, runpy, sys
-sys.modules.update(dict.fromkeys(["oxherd", "oxherd_models", "torch", "onnx", "scipy", "matplotlib", "rich"]))
+sys.modules.update(dict.fromkeys(["oxherd", "oxherd_models", "torch", "onnx", "scipy", "matplotlib", "pydantic"]))
 sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.", "os.fork")) and os._exit(9))
 runpy.run_module("oxherd_runtime", run_name="__main__")
 """

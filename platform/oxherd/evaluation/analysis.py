@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from oxherd.config.schema import Scorer
 from oxherd.evaluation.metrics import IGNORED, MATCH_IOU, UNMATCHED, Matches, ScoredImage, Scores, score_and_match
 from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
 from oxherd_runtime.box_overlap import areas, ious
 from oxherd_runtime.description import DEFAULT_THRESHOLD
-from oxherd_runtime.versioned import parse_versioned
 
 FORMAT_VERSION = 1
 ANALYSIS_FILE = "analysis.json"

@@ -2,11 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
-from pydantic import Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -14,18 +14,22 @@ from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage import locations
 from oxherd.storage.locations import Location
+from oxherd.storage.versioned import parse_versioned
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
-from oxherd_runtime.description import Description
+from oxherd_runtime.description import COPY_AGAIN, FORMAT_VERSION, Description
 
 INFO_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 
 
-class ModelInfo(Description):
+class ModelInfo(BaseModel, Description):  # type: ignore[misc]
     """What running a model needs, and where it came from."""
 
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
     size: SizeName
     category_ids: tuple[int, ...]  # each class's id in the dataset that it was trained on
     step: int = 0
@@ -34,6 +38,13 @@ class ModelInfo(Description):
     training_boxes: tuple[int, ...] | None = None  # for each class. Like the next, format 1 and Megvii's files lack it
     trained_on: TrainedOn | None = None
 
+    @classmethod
+    def parse(cls, text: str | bytes, source: object) -> Self:
+        return parse_versioned(cls, text, source, COPY_AGAIN).changed({"format_version": FORMAT_VERSION})
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        return self.model_copy(update=changes)
+
     @property
     def learnt_classes(self) -> list[str]:
         """A class that had no box to learn from is one in name only."""
@@ -41,7 +52,8 @@ class ModelInfo(Description):
         return [name for name, count in zip(self.classes, boxes, strict=True) if count]
 
     @model_validator(mode="after")
-    def _one_id_for_each_class(self) -> "ModelInfo":
+    def _fields_agree(self) -> Self:
+        self.__post_init__()
         if len(self.category_ids) != len(self.classes):
             raise ValueError(f"{len(self.category_ids)} category_ids for {len(self.classes)} classes")
         if self.training_boxes and len(self.training_boxes) != len(self.classes):
@@ -59,7 +71,7 @@ class Model:
         return hashlib.sha256(to_safetensors(self.tensors)).hexdigest()
 
     def changed(self, changes: dict[str, Any]) -> "Model":
-        return replace(self, info=self.info.model_copy(update=changes))
+        return replace(self, info=self.info.changed(changes))
 
     def network(self, device: torch.device | str = "cpu") -> YOLOX:
         with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes

@@ -7,11 +7,11 @@ from pydantic import BaseModel
 from oxherd.config.keys import Settings
 from oxherd.model.folder import read_model_info
 from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
 from oxherd.training.checkpoint import read_history
 from oxherd.training.events import Measured
 from oxherd.training.job import BEST, ENDING_FILE
 from oxherd.training.run_record import FORMAT_VERSION, RunRecord
-from oxherd_runtime.versioned import parse_versioned
 
 FinalState = Literal["finished", "pruned", "failed"]
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from oxherd.config.keys import PLACEMENT_KEYS, Settings
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
+from oxherd.storage.versioned import parse_versioned
 from oxherd.training.events import Finished
 from oxherd.training.parent import Parent
-from oxherd_runtime.versioned import parse_versioned
 
 FORMAT_VERSION = 3
 OLDEST_FORMAT = 2

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
-from oxherd_runtime.versioned import parse_versioned
+from oxherd.storage.versioned import parse_versioned
 
 FORMAT_VERSION = 2
 MANIFEST = "oxherd-dataset.json"
