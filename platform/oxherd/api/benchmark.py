@@ -45,7 +45,7 @@ def benchmark(model: str | Path, data: str | Path | None = None, **settings: Any
         return result
 
     info = models[0].info
-    title = f"YOLOX-{info.size} in {info.precision}, on {counted(options.threads, 'thread')}, for {result.images}"
+    title = f"YOLOX-{info.size} in {info.precision}, {counted(options.threads, 'thread')}, timed on {result.images}"
     try:
         locations.write(picture, plot(result.rows, title))
     except OxherdError as error:

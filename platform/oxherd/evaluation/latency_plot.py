@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 
 from oxherd.evaluation.latency import Row
 
-LATENCY = "median latency in ms, with a line to the 95th percentile"
-
 
 def plot(rows: Sequence[Row], title: str) -> bytes:
     by_backend = {row.backend: [other for other in rows if other.backend == row.backend] for row in rows}
@@ -18,8 +16,8 @@ def plot(rows: Sequence[Row], title: str) -> bytes:
     axes = figure.subplots()
     (_bars if rows[0].AP is None else _trade_off)(axes, by_backend)
     axes.set_title(title, parse_math=False, wrap=True)
-    axes.set_xlabel(LATENCY)
-    axes.set_xlim(0, 1.15 * max(row.p95_ms for row in rows))
+    axes.set_xlabel("median latency in ms")
+    axes.set_xlim(0, 1.1 * max(row.latency_ms for row in rows))
     figure.legend(loc="outside lower center", ncols=len(by_backend), frameon=False)
     figure.savefig(content := io.BytesIO(), format="png", dpi=110)
     return content.getvalue()
@@ -27,12 +25,11 @@ def plot(rows: Sequence[Row], title: str) -> bytes:
 
 def _trade_off(axes: Axes, by_backend: dict[str, list[Row]]) -> None:
     for backend, rows in by_backend.items():
-        aps = [row.AP or 0 for row in rows]
-        axes.errorbar([row.latency_ms for row in rows], aps, xerr=_tails(rows), fmt="o", elinewidth=1, label=backend)
+        axes.plot(*zip(*sorted((row.latency_ms, row.AP) for row in rows), strict=True), "o-", label=backend)
     for size in zip(*by_backend.values(), strict=True):  # its backends have about one AP, and so share a label
         fastest = min(size, key=lambda row: row.latency_ms)
         place = (fastest.latency_ms, fastest.AP or 0)
-        axes.annotate(str(fastest.shape), place, (-7, 0), textcoords="offset points", ha="right", va="center", size=9)
+        axes.annotate(str(fastest.shape), place, (3, 6), textcoords="offset points", ha="right", size=9)
     axes.set_ylabel("AP")
     axes.margins(y=0.1)
     axes.grid(alpha=0.3)
@@ -42,12 +39,8 @@ def _bars(axes: Axes, by_backend: dict[str, list[Row]]) -> None:
     height = 0.8 / len(by_backend)
     for number, (backend, rows) in enumerate(by_backend.items()):
         places = np.arange(len(rows)) - 0.4 + (number + 0.5) * height
-        bars = axes.barh(places, [row.latency_ms for row in rows], height, xerr=_tails(rows), label=backend)
-        axes.bar_label(bars, [f"{row.latency_ms:.1f}" for row in rows], padding=4)
+        bars = axes.barh(places, [row.latency_ms for row in rows], height, label=backend)
+        axes.bar_label(bars, fmt="%.1f", padding=4)
     axes.set_yticks(range(len(rows)), [str(row.shape) for row in rows])
     axes.set_ylabel("input")
     axes.invert_yaxis()
-
-
-def _tails(rows: Sequence[Row]) -> list[list[float]]:
-    return [[0] * len(rows), [row.p95_ms - row.latency_ms for row in rows]]
