@@ -37,7 +37,7 @@ class Detector:
 
         An image is a path, a file's bytes, a PIL image, or a uint8 [height, width, 3] array in OpenCV's BGR order.
         A model that was trained on 16-bit or float images also takes such arrays.
-        With `tile`, an image is also searched in overlapping squares of that many pixels.
+        With `tile`, an image is also searched in overlapping tiles of the input's shape, that many pixels long.
         """
         sources: Iterable[ImageSource] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
         return list(self.detect(sources, score_threshold, tile))
@@ -52,7 +52,7 @@ class Detector:
             return
         for source in images:
             image = as_pixels(source, info.preprocessing.deep_range, self.read_file)
-            places = tiles.windows(image.shape[0], image.shape[1], tile)
+            places = tiles.windows(image.shape[0], image.shape[1], tile, info.shape)
             parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold)
             yield tiles.join(list(parts), places, info.nms_across_classes)
 

@@ -17,16 +17,21 @@ EDGE = 0.015  # a box within this share of a tile's side from its edge is taken 
 SAME_OBJECT = 0.5
 
 
-def windows(height: int, width: int, tile: int) -> NDArray[np.int64]:
-    """[n, 4]: x1, y1, x2, y2. The first is the whole image, for objects too large for any tile."""
+def windows(height: int, width: int, tile: int, shape: tuple[int, int] = (1, 1)) -> NDArray[np.int64]:
+    """[n, 4]: x1, y1, x2, y2. The first is the whole image, for objects too large for any tile.
+
+    A tile has the proportions of `shape`, so that it fills such an input. `tile` is its longer side.
+    """
     if tile < SMALLEST_TILE:
         raise OxherdError(f"tile cannot be {tile}: it is a side in pixels, and at least {SMALLEST_TILE}.")
 
-    def starts(extent: int) -> NDArray[np.int64]:
-        spare = max(extent - tile, 0)
-        return np.linspace(0, spare, math.ceil(spare / (tile * (1 - OVERLAP))) + 1).astype(np.int64)
+    def spans(extent: int, side: int) -> list[tuple[int, int]]:
+        length = math.ceil(tile * side / max(shape))
+        spare = max(extent - length, 0)
+        starts = np.linspace(0, spare, math.ceil(spare / (length * (1 - OVERLAP))) + 1).astype(np.int64)
+        return [(start, min(start + length, extent)) for start in starts]
 
-    tiles = [(x, y, min(x + tile, width), min(y + tile, height)) for y in starts(height) for x in starts(width)]
+    tiles = [(x1, y1, x2, y2) for y1, y2 in spans(height, shape[1]) for x1, x2 in spans(width, shape[0])]
     return np.array([(0, 0, width, height), *(tiles if len(tiles) > 1 else [])])
 
 

@@ -138,6 +138,11 @@ def test_tiles_cover_the_image_and_overlap(height, width):
         assert all(end - start >= 20 for (_, end), (start, _) in pairwise(spans))
 
 
+def test_tiles_have_the_shape_of_the_input():
+    _, *rest = tiles.windows(1000, 1000, 640, (320, 192))
+    assert {(x2 - x1, y2 - y1) for x1, y1, x2, y2 in rest} == {(640, 384)}
+
+
 def test_an_object_on_a_seam_is_reported_once_and_whole_though_its_fragment_is_surer():
     places = tiles.windows(100, 180, 100)
     left = found([85, 10, 100, 30, 0.9, 0], [82, 50, 96, 70, 0.6, 1], [0, 0, 10, 10, 0.4, 0])

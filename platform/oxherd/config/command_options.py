@@ -121,7 +121,7 @@ class PredictOptions(LoadOptions, WritingOptions):
     annotations: Location | None = None
     """A COCO file whose image and category ids the results take. Implies --format coco."""
     tile: int | None = Field(default=None, ge=64)
-    """Also search overlapping squares of this many pixels, for small objects in large images."""
+    """Also search overlapping tiles, this many pixels on their longer side, for small objects in large images."""
     workers: NonNegativeInt | None = None
     """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
 

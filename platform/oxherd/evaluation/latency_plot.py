@@ -9,12 +9,15 @@ from matplotlib.figure import Figure
 
 from oxherd.evaluation.latency import Row
 
+BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}  # of a label that may cross a line
+
 
 def plot(rows: Sequence[Row], title: str) -> bytes:
     by_backend = {row.backend: [other for other in rows if other.backend == row.backend] for row in rows}
-    figure = Figure((7.5, 4.5), layout="constrained")
+    has_ap = rows[0].AP is not None
+    figure = Figure((7.5, 4.5 if has_ap else 1.4 + 0.35 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    (_bars if rows[0].AP is None else _trade_off)(axes, by_backend)
+    (_trade_off if has_ap else _bars)(axes, by_backend)
     axes.set_title(title, parse_math=False, wrap=True)
     axes.set_xlabel("median latency in ms")
     axes.set_xlim(0, 1.1 * max(row.latency_ms for row in rows))
@@ -29,7 +32,7 @@ def _trade_off(axes: Axes, by_backend: dict[str, list[Row]]) -> None:
     for size in zip(*by_backend.values(), strict=True):  # its backends have about one AP, and so share a label
         fastest = min(size, key=lambda row: row.latency_ms)
         place = (fastest.latency_ms, fastest.AP or 0)
-        axes.annotate(str(fastest.shape), place, (3, 6), textcoords="offset points", ha="right", size=9)
+        axes.annotate(str(fastest.shape), place, (0, 7), textcoords="offset points", ha="right", size=9, bbox=BACKING)
     axes.set_ylabel("AP")
     axes.margins(y=0.1)
     axes.grid(alpha=0.3)
