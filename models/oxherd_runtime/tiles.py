@@ -28,7 +28,7 @@ def windows(height: int, width: int, tile: int, shape: tuple[int, int] = (1, 1))
     def spans(extent: int, side: int) -> list[tuple[int, int]]:
         length = math.ceil(tile * side / max(shape))
         spare = max(extent - length, 0)
-        starts = np.linspace(0, spare, math.ceil(spare / (length * (1 - OVERLAP))) + 1).astype(np.int64)
+        starts = np.linspace(0, spare, math.ceil(spare / (length * (1 - OVERLAP))) + 1).astype(int).tolist()
         return [(start, min(start + length, extent)) for start in starts]
 
     tiles = [(x1, y1, x2, y2) for y1, y2 in spans(height, shape[1]) for x1, x2 in spans(width, shape[0])]
