@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from oxherd.cli import main
-from oxherd.model import onnx_model
 from oxherd.model.folder import save_model
 from oxherd.training.state import State
+from oxherd_runtime import engines
 from tests.read_only import read_only
 from tests.training.runs import ALONE
 
@@ -82,8 +82,8 @@ def test_a_wrong_input(message_for, model):
 
 
 def test_a_missing_extra(message_for, model, monkeypatch):
-    monkeypatch.setattr(onnx_model, "find_spec", lambda name: None)
-    assert "[onnx] extra, or pip install onnx" in message_for("export model --out a.onnx")
+    monkeypatch.setattr(engines, "find_spec", lambda name: name != "openvino")
+    assert "pip install openvino" in message_for("benchmark model --backend openvino")
 
 
 @pytest.mark.parametrize(
