@@ -1,5 +1,6 @@
 """A short run on real data gives the curve that is recorded here. Only a deliberate change to training may move it."""
 
+import cv2
 import mlflow
 import pytest
 
@@ -9,10 +10,18 @@ pytestmark = pytest.mark.slow
 
 SETTINGS = {"image_size": 160, "batch_size": 8, "epochs": 2, "precision": "fp32", "threads": 1, "log_every": 2}
 LOSSES = [  # at every second step
-    *(14.2032, 12.5764, 11.1546, 10.4563, 9.0695, 8.0744, 9.0457, 7.6884, 7.8215, 6.7764, 6.6883, 6.8664, 6.1462),
-    *(6.0209, 5.6542, 5.7, 5.6328, 5.1913, 5.292, 5.6411, 5.3405, 5.7863, 5.1902, 5.7108, 4.9618, 4.9897),
+    *(14.1537, 12.5632, 11.1343, 10.5892, 9.0935, 8.059, 9.103, 7.7609, 7.88, 6.7692, 6.8006, 6.9168, 6.1389),
+    *(5.9286, 5.6406, 5.587, 5.483, 5.1983, 5.2409, 5.6204, 5.2545, 5.8057, 5.1204, 5.6358, 5.0086, 4.9648),
 ]
-AP = 0.3379
+AP = 0.3674
+
+
+@pytest.fixture(autouse=True)
+def the_same_pixels_on_every_cpu():
+    """OpenCV's code for AVX2 and for AVX-512 rounds pixels differently, which alone moves the first loss by 0.2%."""
+    cv2.setUseOptimized(False)
+    yield
+    cv2.setUseOptimized(True)
 
 
 def test_the_loss_curve_and_the_ap_are_as_recorded(shared_data, reference_weights, tmp_path):

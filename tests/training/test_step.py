@@ -100,7 +100,7 @@ def test_running_statistics_keep_up_at_the_start_and_at_high_rates(make_job, opt
 @pytest.mark.parametrize(("recipe", "is_background"), [("scratch", False), ("finetune", False), ("paper", True)])
 def test_only_the_papers_recipe_trains_a_crowd_as_background(make_job, recipe, is_background):
     state = State(make_job(recipe=recipe), ALONE.device)
-    images = torch.zeros(8, 64, 64, 3, dtype=torch.uint8)
+    images = first_batches(state)[0].images
     all_crowd = Batch(images, torch.tensor([0.0, 0, 64, 64]).expand(8, 1, 4), torch.full((8, 1), IGNORED))
     totals = dict(zip(TOTALS, Stepper(state, ALONE)([all_crowd], 1.0, False), strict=True))
     assert (totals["objectness"] > 0, totals["boxes"], state.skipped_steps) == (is_background, 0, 0)
