@@ -4,7 +4,7 @@ from oxherd.config.handedness import handed_names
 from oxherd.config.recipes import RECIPES
 from oxherd.config.resolve import resolve
 from oxherd.data.dataset import Dataset
-from oxherd.terminal.training_view import explain_no_flips
+from oxherd.terminal.training_view import explain_defaults
 from oxherd.training.job import Job
 
 
@@ -56,7 +56,7 @@ def test_the_run_says_why_it_does_not_flip(shapes, capsys):
     def said(classes, has_class_names=True, flip_prob=0):
         manifest = shapes.manifest.model_copy(update={"classes": classes, "has_class_names": has_class_names})
         dataset = Dataset(shapes.location, manifest, shapes.settings)
-        explain_no_flips(Job(resolve({"augment.flip_prob": flip_prob}, 100), dataset, None, ""))
+        explain_defaults(Job(resolve({"augment.flip_prob": flip_prob}, 100), dataset, None, ""))
         return capsys.readouterr().err
 
     assert "not flipped, because a mirror changes classes such as L_eye, R_eye." in said(["nose", "L_eye", "R_eye"])

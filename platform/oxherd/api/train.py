@@ -33,6 +33,7 @@ class Run:
     tracking_uri: str
     model: str  # the best model's folder
     registered: str | None  # such as models:/bccd/1
+    image_size: int  # the input's longer side
     steps: int
     resumed_from_step: int
     train_seconds: float  # in the loop, without start-up or evaluation
@@ -71,6 +72,7 @@ def train(*, config: str | Path | None = None, on_event: Callable[[Event], None]
         tracking_uri=session.store.shown_uri,
         model=job.best,
         registered=registered,
+        image_size=job.config.image_size,
         steps=ending.steps,
         resumed_from_step=resumed_from_step,
         train_seconds=ending.train_seconds or 0.0,

@@ -147,7 +147,7 @@ class Config(Group):
     weights: Location = "coco"
     """Where to start: coco, none, a Megvii .pth, a model folder, or a models:/ or runs:/ URI."""
     image_size: ImageSize = 416
-    """The input's longer side, a multiple of 32. Follows the model: 416 for nano and tiny, 640 for the others."""
+    """The input's longer side, a multiple of 32. By default it is fitted to the images and their objects."""
     epochs: PositiveInt = 30
     """Passes over the training split."""
     batch_size: PositiveInt = 16

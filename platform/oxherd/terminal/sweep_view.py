@@ -14,7 +14,7 @@ from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.study import BASELINE, Trial
 from oxherd.sweep.summary import other_code_lines, ranked
 from oxherd.terminal.console import console, say, warn
-from oxherd.terminal.training_view import describe, explain_no_flips, short_path, show_next_steps
+from oxherd.terminal.training_view import describe, explain_defaults, short_path, show_next_steps
 from oxherd.text import counted
 from oxherd.training.job import Job
 
@@ -80,7 +80,7 @@ def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
         f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
         f"{slots.concurrency}{more} at a time, each on {describe(slots.placement)}"
     )
-    explain_no_flips(baseline)
+    explain_defaults(baseline)
     if ended := sum(trial.state != "unfinished" for trial in sweep.study.trials()):
         say(f"Continuing, with {counted(ended, 'trial')} ended.")
     for line in other_code_lines(trials_with_code(sweep)):

@@ -31,12 +31,14 @@ def announce(job: Job, hardware: Hardware) -> None:
         f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
         f"{describe(job.placement)}; saving to {short_path(job.folder)}"
     )
-    explain_no_flips(job)
+    explain_defaults(job)
     if reason := why_gpus_are_idle(config, job.placement, hardware):
         say(reason)
 
 
-def explain_no_flips(job: Job) -> None:
+def explain_defaults(job: Job) -> None:
+    if job.why_this_input:
+        say(f"The input is {job.input_shape} px: {job.why_this_input}. --image-size sets another.")
     names = handed_names(job.dataset.classes)
     if names and job.dataset.manifest.has_class_names and not job.config.augment.flip_prob:
         say(

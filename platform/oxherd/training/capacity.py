@@ -8,17 +8,24 @@ from oxherd.errors import OxherdError
 from oxherd_models.sizes import STRIDES
 
 
+def has_enough_cells(dataset: Dataset, image_size: int) -> bool:
+    return all(split.max_boxes <= _cells(split, image_size) for split in _learnt_and_validated(dataset).values())
+
+
 def require_enough_cells(dataset: Dataset, image_size: int) -> None:
-    splits = {name: split for name, split in dataset.manifest.splits.items() if name != "test"}
     sizes = range(image_size, LARGEST_IMAGE_SIZE + 1, STRIDES[-1])
-    enough = next((size for size in sizes if all(s.max_boxes <= _cells(s, size) for s in splits.values())), None)
-    for name, split in splits.items():
+    enough = next((size for size in sizes if has_enough_cells(dataset, size)), None)
+    for name, split in _learnt_and_validated(dataset).items():
         if split.max_boxes > (cells := _cells(split, image_size)):
             fix = f"Pass --image-size {enough} or more, or cut" if enough else "Cut"
             raise OxherdError(
                 f"An image in the {name} split has {split.max_boxes:,} boxes, but at {image_size} px the network has "
                 f"{cells:,} cells for it, and a cell finds one box at most. {fix} the images into tiles."
             )
+
+
+def _learnt_and_validated(dataset: Dataset) -> dict[str, SplitInfo]:
+    return {name: split for name, split in dataset.manifest.splits.items() if name != "test"}
 
 
 def _cells(split: SplitInfo, image_size: int) -> int:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from oxherd.config.keys import Settings
-from oxherd.config.resolve import resolve, wants_auto_batch
+from oxherd.config.resolve import checked, resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
 from oxherd.model.folder import Model
 from oxherd.model.trained_on import TrainedOn
 from oxherd.training.batch_size import auto_batch
 from oxherd.training.capacity import require_enough_cells
+from oxherd.training.input_size import InputSize, input_size_for
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RunRecord
@@ -31,6 +32,10 @@ class JobInputs:
     def config(self, chosen: Settings) -> Config:
         images = len(self.dataset.split("train"))
         implied: Settings = {"model": self.parent.size, "image_size": self.parent.image_size} if self.parent else {}
+        if self.record:
+            implied["image_size"] = self.record.settings["image_size"]
+        elif fitted := self._fitted_input(chosen):
+            implied["image_size"] = fitted.side
         if self.record and self.record.is_from_first_release:  # which flipped any class, and took any number of boxes
             return resolve(implied | {"augment.flip_prob": self.record.settings["augment.flip_prob"]} | chosen, images)
         config = resolve(
@@ -43,7 +48,16 @@ class JobInputs:
         config = self.config(chosen)
         if config.augment.custom:
             config.augment.custom.load()
-        return Job(config, self.dataset, self.pretrained, folder, parent=self.parent, trained_on=self.trained_on)
+        fitted = self._fitted_input(chosen)
+        return Job(
+            config,
+            self.dataset,
+            self.pretrained,
+            folder,
+            parent=self.parent,
+            trained_on=self.trained_on,
+            why_this_input=fitted.reason if fitted and fitted.side == config.image_size else None,
+        )
 
     def with_batch(
         self, chosen: Settings, gpus_for: GpusFor, share_of_a_gpu: float = 1, workers: int | None = None
@@ -63,3 +77,11 @@ class JobInputs:
         if self.record and self.record.is_from_first_release:  # whose earlier scores are of the whole split
             return self
         return replace(self, dataset=unseen_by(parents, self.dataset, splits))
+
+    def _fitted_input(self, chosen: Settings) -> InputSize | None:
+        """None where the size is the user's, the paper's, or that of a model which was trained here."""
+        if "image_size" in chosen or (self.parent and self.parent.run_id):
+            return None
+        asked = checked(chosen)
+        usual = self.parent.image_size if self.parent else asked.image_size
+        return None if asked.recipe == "paper" else input_size_for(self.dataset, usual)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -200,6 +200,8 @@ def _split_info(parts: list[SplitInfo], identities: str) -> SplitInfo:
         boxes_by_class=np.sum([part.boxes_by_class for part in parts], axis=0).tolist(),
         boxes_by_size=np.sum([part.boxes_by_size for part in parts], axis=0).tolist(),
         frame=np.max([part.frame for part in parts], axis=0).tolist(),
+        images_by_side=sum((Counter(part.images_by_side) for part in parts), Counter[int]()),
+        log_shares_by_class=np.sum([part.log_shares_by_class for part in parts], axis=0).round(3).tolist(),
         shards=[shard for part in parts for shard in part.shards],
         identities=identities,
     )

@@ -15,6 +15,7 @@ SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
 IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.bin"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
+SIDE_STEP = 32
 
 
 class ShardInfo(BaseModel):
@@ -35,6 +36,10 @@ class SplitInfo(BaseModel):
     boxes_by_size: list[int]
     frame: tuple[float, float] = (1.0, 1.0)
     """The share of a square's width and height that the images reach, when each is fitted into it."""
+    images_by_side: dict[int, int] = {}
+    """By their longer side, rounded up to a multiple of SIDE_STEP. Format 1 lacks this and the next."""
+    log_shares_by_class: list[float] = []
+    """Summed over the boxes: the logarithm of the square root of the area, as a share of the image's longer side."""
     shards: list[ShardInfo]
     identities: str | None = Field(default=None, pattern=f"^{IDENTITIES_NAME}$")
     """The file that tells its images from others. Format 1 has none."""
