@@ -1,6 +1,8 @@
 """The usual mistakes each end in a few lines that name the cause and the fix, before Ray starts."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,3 +110,8 @@ def test_no_verb_shows_the_help(capsys):
     with pytest.raises(SystemExit, match="0"):
         main([])
     assert "Train a detector" in capsys.readouterr().out
+
+
+def test_a_command_that_has_loaded_triton_ends_in_silence():
+    script = "from oxherd import cli; cli.main = lambda arguments: __import__('torch._dynamo'); cli.program()"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr == b""

@@ -91,7 +91,11 @@ def test_a_copy_of_odd_size_is_h264_for_browsers_with_the_same_colours_and_shape
     assert outcome(predictor, source, tmp_path / "copy.mp4") == (12, [])
     with av.open(str(tmp_path / "copy.mp4")) as copy:
         stream = copy.streams.video[0]
-        assert (stream.name, stream.pix_fmt, stream.sample_aspect_ratio) == ("h264", "yuv420p", Fraction(4, 3))
+        assert (stream.name, stream.codec_context.pix_fmt, stream.sample_aspect_ratio) == (
+            "h264",
+            "yuv420p",
+            Fraction(4, 3),
+        )
     first = played(tmp_path / "copy.mp4")[1][0]
     assert first.shape == (48, 66, 3) and np.abs(first[6, 8] - np.array([0, 0, 255])).max() < 8
 

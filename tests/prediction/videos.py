@@ -19,7 +19,7 @@ def write_video(path, codec="libx264", times=STEADY, *, sound=0, size=(64, 48), 
     """`sound` is in seconds, `turn` is counter-clockwise degrees and then flips, and `settings` are the encoder's."""
     with av.open(str(path), "w", container_options=muxer) as file:
         video = file.add_stream(codec, rate=20 if codec != "mpeg2video" else 25)
-        video.width, video.height = size
+        video.codec_context.width, video.codec_context.height = size
         for name, value in settings.items():
             setattr(video.codec_context, name, value)
         if turn:

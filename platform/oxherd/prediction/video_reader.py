@@ -55,7 +55,7 @@ class VideoReader:
             self.close()
             raise OxherdError("the file has no video that can be decoded")
         self._stream, self.fps = stream, _as_fraction(stream.guessed_rate or DEFAULT_FPS)
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         self.is_damaged = is_truncated(path, stream)
         self.has_unread_colours = False  # as in the rare YCgCo coding
         self._picture_end = self._sound_end = Fraction(0)
