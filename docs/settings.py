@@ -25,12 +25,12 @@ def settings_page() -> str:
     }
     values = {name: as_settings(resolve(chosen, 6400)) for name, chosen in starts.items()}
     sections: dict[str, list[str]] = {}
-    for key, field in [*fields(Config), *fields(SweepOptions)]:
+    for schema, key, field in [(each, *entry) for each in (Config, SweepOptions) for entry in fields(each)]:
         default = "" if field.default_factory or field.default is None else f"`{field.default}`"
         if key not in starts["paper"]:
             differing = {name: v[key] for name, v in values.items() if v.get(key) != values["finetune"].get(key)}
             default += "".join(f"; {name} `{value}`" for name, value in differing.items())
-        section = "tune only" if key in SweepOptions.model_fields else key.rpartition(".")[0] or "The run"
+        section = "tune only" if schema is SweepOptions else key.rpartition(".")[0] or "The run"
         sections.setdefault(section, []).append(f"| `{key}` | {default} | {field.description} |\n")
     head = "| Key | Default | Meaning |\n|---|---|---|\n"
     return INTRODUCTION + "".join(f"\n## {name}\n\n{head}{''.join(rows)}" for name, rows in sections.items())

@@ -108,4 +108,4 @@ def loss(setup: Setup, scratch: Path, rule: str) -> dict[str, float]:
 
 
 def batches_of(state: State, world: World) -> Any:
-    return training_batches(state, state.job.schedule, world)
+    return training_batches(state, world)

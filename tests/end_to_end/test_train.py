@@ -33,7 +33,15 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 OXHERD = [sys.executable, "-m", "oxherd"]
 CLASS_NAMES = ["circle (red), +1", "[bold]square@home", "三角形"]
-UNSET = {"augment.custom", "weights_mirror", "min_workers", "dataset.images", "dataset.pixel_range"}
+UNSET = {
+    "minutes",
+    "latency_ms",
+    "augment.custom",
+    "weights_mirror",
+    "min_workers",
+    "dataset.images",
+    "dataset.pixel_range",
+}
 SMALL = ["--weights", "none", "--image-size", "64", "--batch-size", "8", "--threads", "1"]
 
 

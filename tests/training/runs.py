@@ -38,7 +38,7 @@ def of_kind(events, kind):
 
 
 def first_batches(state, world=ALONE):
-    batches = training_batches(state, state.job.schedule, world)
+    batches = training_batches(state, world)
     return [next(batches) for _ in range(state.job.config.optim.accumulate)]
 
 

@@ -21,7 +21,7 @@ def trained(job, world=ALONE, recorder=None, steps=None):
     state, schedule, notices = State(job, world.device), job.schedule, []
     take_step, batches = (
         Stepper(state, world, recorder=recorder, tell=notices.append),
-        training_batches(state, schedule, world),
+        training_batches(state, world),
     )
     totals = []
     for step in range(steps or schedule.steps):

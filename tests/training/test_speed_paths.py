@@ -53,7 +53,7 @@ def test_a_compiled_run_has_a_graph_for_each_shape_and_not_for_each_step(make_jo
     state = State(make_job(epochs=3, **{"augment.plain_epochs": 0}), ALONE.device)
     stepper, batches = (
         step.Stepper(state, ALONE, compiled=True),
-        list(training_batches(state, state.job.schedule, ALONE)),
+        list(training_batches(state, ALONE)),
     )
     for number, batch in enumerate(batches):
         stepper([batch], 1 / (1 + number), plain=False)

@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime
 
 from oxherd import machine
+from oxherd.api.budgets import for_latency, for_minutes
 from oxherd.api.load import read_pinned_info
 from oxherd.api.prepare import open_data, require_source
 from oxherd.api.weights import open_parent
@@ -22,15 +23,30 @@ from oxherd.training.job_inputs import JobInputs
 from oxherd.training.placement import Hardware
 from oxherd.training.run_record import RunRecord, read_record
 from oxherd.training.seen_images import trained_on
+from oxherd_models.sizes import SIZES
 
 
 def open_job(chosen: Settings) -> Job:
     asked = checked(chosen)
     name = asked.name or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     folder = Storage.at(asked.storage).run(name)
-    inputs = open_inputs(chosen, folder if asked.name else None)
+    continued, dataset = folder if asked.name else None, None
+    if asked.latency_ms and asked.weights in ("coco", "none") and "model" not in chosen:
+        chosen, dataset = _with_a_model_for_its_latency(chosen, continued)
+    inputs = open_inputs(chosen, continued, dataset)
     inputs = inputs.scored_on_unseen([inputs.parent] if inputs.parent else [], ["val"])
-    return inputs.job(inputs.with_batch(chosen, gpus_for) | {"name": name}, folder)
+    if "image_size" not in chosen:
+        chosen = chosen | for_latency(inputs, chosen)
+    chosen = inputs.with_batch(chosen, gpus_for)
+    return inputs.job(chosen | for_minutes(inputs, chosen) | {"name": name}, folder)
+
+
+def _with_a_model_for_its_latency(chosen: Settings, folder: str | None) -> tuple[Settings, Dataset]:
+    """The model decides which weights are fetched, so it is chosen before they are opened."""
+    inputs = open_inputs(without_weights := chosen | {"weights": "none"}, folder)
+    if inputs.record:
+        return chosen | {"model": inputs.record.settings["model"]}, inputs.dataset
+    return chosen | for_latency(inputs, without_weights, list(SIZES)), inputs.dataset
 
 
 def open_inputs(chosen: Settings, folder: str | None, dataset: Dataset | None = None) -> JobInputs:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
+from oxherd.api.budgets import for_latency
 from oxherd.api.inputs import gpus_for, open_inputs
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, wants_auto_batch
@@ -69,7 +70,7 @@ def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, na
     # Trials can only be compared on the same images.
     first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
     starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
-    chosen = first.with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
+    chosen = first.with_batch(chosen | for_latency(first, chosen), gpus_for, options.gpus_per_trial, workers=1)
     baseline = first.job(chosen | {"name": name}, storage.sweep(name))
     inputs = SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
     if given_space:

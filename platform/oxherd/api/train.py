@@ -1,5 +1,6 @@
 """`oxherd train`."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 from oxherd.api.inputs import open_job
 from oxherd.cluster import has_own_cluster
-from oxherd.config.keys import as_settings
+from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, chosen_settings
 from oxherd.lifecycle import run as lifecycle
 from oxherd.lifecycle.executors import execute, executor_for
@@ -18,6 +19,7 @@ from oxherd.model.folder import read_model_info
 from oxherd.storage import locations
 from oxherd.terminal.console import say, spinner
 from oxherd.terminal.training_view import TrainingView, announce, conclude
+from oxherd.tracking.logged_model import logged_latency
 from oxherd.tracking.tracked_run import TrackedRun
 from oxherd.training.ending import Ending, ending_of_run
 from oxherd.training.events import Event
@@ -38,6 +40,7 @@ class Run:
     resumed_from_step: int
     train_seconds: float  # in the loop, without start-up or evaluation
     metrics: dict[str, float]  # the best model's, on the validation split
+    latency_ms: float  # of its ONNX export, on one thread of this machine
 
 
 def train(*, config: str | Path | None = None, on_event: Callable[[Event], None] | None = None, **settings: Any) -> Run:
@@ -45,10 +48,13 @@ def train(*, config: str | Path | None = None, on_event: Callable[[Event], None]
 
     `on_event` is called with each of the loop's events, which `oxherd.training.events` defines.
     """
-    chosen = chosen_settings(config, settings)
+    return train_since(time.time(), chosen_settings(config, settings), on_event)
+
+
+def train_since(asked_at: float, chosen: Settings, on_event: Callable[[Event], None] | None = None) -> Run:
     if not has_own_cluster():
         place(checked(chosen), Hardware.of_this_machine())  # refuses missing GPUs before any slow work
-    job = open_job(chosen)
+    job = replace(open_job(chosen), asked_at=asked_at)
     name = locations.name_of(job.folder)
     identity = as_settings(job.config) | {WEIGHTS_HASH: (job.parent and job.parent.sha256) or "none"}
 
@@ -64,6 +70,7 @@ def train(*, config: str | Path | None = None, on_event: Callable[[Event], None]
             ending, resumed_from_step = _train(session, job, on_event)
         with spinner("logging the model"):
             registered = publish(job, session.store, session.run_id())
+            latency_ms = logged_latency(session.store, session.run_id())
 
     conclude(job, read_model_info(job.best), registered)
     return Run(
@@ -77,6 +84,7 @@ def train(*, config: str | Path | None = None, on_event: Callable[[Event], None]
         resumed_from_step=resumed_from_step,
         train_seconds=ending.train_seconds or 0.0,
         metrics=ending.best,
+        latency_ms=latency_ms,
     )
 
 

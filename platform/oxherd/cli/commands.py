@@ -1,5 +1,6 @@
 """What each command calls, and what it prints."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -23,9 +24,11 @@ def prepare(settings: Settings) -> Result:
 
 
 def train(settings: Settings) -> Result:
-    file = settings.pop("config", None)
-    checked(chosen_settings(file, settings))  # a typo should not have to wait for torch, Ray and MLflow to load
-    return asdict(oxherd.train(config=file, **settings))
+    asked_at, chosen = time.time(), chosen_settings(settings.pop("config", None), settings)
+    checked(chosen)  # a typo should not have to wait for torch, Ray and MLflow to load
+    from oxherd.api.train import train_since
+
+    return asdict(train_since(asked_at, chosen))
 
 
 def tune(settings: Settings) -> Result:

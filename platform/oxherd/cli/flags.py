@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -18,6 +18,7 @@ TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 SHORT_FLAGS = {"dataset.format": ["--format"]}
 COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
+    *("minutes", "latency_ms"),
     *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "int8", "force", "port"),
     "storage",
 )
@@ -52,7 +53,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
     """The common flags come first, then the rest, then each group's. Returns the first two sections."""
-    settings = [entry for schema in schemas for entry in fields(schema)]
+    settings = list(ChainMap(*(dict(fields(schema)) for schema in schemas)).items())  # the first schema's key stands
     flags = {flag_for(key) for key, _ in settings}
     sections = {title: parser.add_argument_group(title) for title in ("common flags", "more flags")}
     for key, field in sorted(settings, key=lambda entry: COMMON.index(entry[0]) if entry[0] in COMMON else len(COMMON)):

@@ -23,6 +23,7 @@ PLACEMENT_KEYS = (
     *("workers", "min_workers", "device", "threads", "loader_processes", "compile", "cuda_graphs", "image_cache"),
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
+DECIDED_BY = {"minutes": "epochs", "latency_ms": "image_size"}  # each budget, and the setting that it stands in for
 MOST_UNKNOWN_SHOWN = 5
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 # Elsewhere an empty value means "not set". For these, the default would train on something else than was meant.
@@ -51,7 +52,12 @@ def as_settings(config: Group) -> Settings:
 
 def settings_yaml(settings: Settings) -> str:
     """A file for `--config` that repeats a run, without its name or where it ran."""
-    kept = {key: without_secrets(value) for key, value in settings.items() if key not in ("name", *PLACEMENT_KEYS)}
+    left_out = ["name", *PLACEMENT_KEYS]
+    if "minutes" in settings:  # its epochs were only a first guess
+        left_out.append("epochs")
+    if "image_size" in settings:  # what a latency decided is repeated on any machine
+        left_out.append("latency_ms")
+    kept = {key: without_secrets(value) for key, value in settings.items() if key not in left_out}
     return "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in kept.items())
 
 

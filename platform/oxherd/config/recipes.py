@@ -57,6 +57,8 @@ def scratch(config: Config, images: int) -> Settings:
 
 
 def _evaluation_interval(config: Config) -> int:
+    if config.minutes:  # evaluations take their time from the steps
+        return min(math.ceil(config.epochs / 3), 10)
     return min(math.ceil(config.epochs / 10), 10)
 
 

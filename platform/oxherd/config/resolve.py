@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oxherd.config.handedness import handed_names
-from oxherd.config.keys import NEVER_EMPTY, Settings, build, fields, flatten, read_settings
+from oxherd.config.keys import DECIDED_BY, NEVER_EMPTY, Settings, build, fields, flag_for, flatten, read_settings
 from oxherd.config.recipes import DEMO, RECIPES, RUN_LENGTHS, companions
 from oxherd.config.schema import Config
 from oxherd.config.sweep_options import SweepOptions
@@ -17,18 +17,23 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
     chosen = _merged(file, flags)
     if ":" in str(chosen.get("workers")):
         chosen["min_workers"], chosen["workers"] = chosen["workers"].split(":", 1)
+    for budget, decided in DECIDED_BY.items():
+        if budget in chosen and decided in chosen:
+            raise OxherdError(f"{flag_for(budget)} chooses {decided}, which is given too. Leave one of them out.")
     if "data" in chosen:
         return chosen
     if "demo" not in str(chosen.get("register", "demo")).lower():
         raise OxherdError(
             "Without --data this is the demo, which is registered only under a name with `demo` in it. Give --data."
         )
-    return DEMO | chosen
+    replaced = {DECIDED_BY.get(key) for key in chosen}
+    return {key: value for key, value in DEMO.items() if key not in replaced} | chosen
 
 
 def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepOptions, Settings]:
     """The sweep's own options, and its baseline's settings."""
     given, baseline_keys = _merged(file, flags), dict(fields(Config))
+    del baseline_keys["minutes"]  # a sweep has its own, for the whole search
     for_baseline = {key: given.pop(key) for key in baseline_keys if key in given}
     return build(SweepOptions, given, also_known=baseline_keys), chosen_settings(None, for_baseline)
 

@@ -150,6 +150,10 @@ class Config(Group):
     """The input's longer side, a multiple of 32. By default it is fitted to the images and their objects."""
     epochs: PositiveInt = 30
     """Passes over the training split."""
+    minutes: PositiveFloat | None = None
+    """Train for this long in all, in place of --epochs. The schedule is fitted to the clock, and so is the batch."""
+    latency_ms: PositiveFloat | None = None
+    """Choose the input and the model so that an image takes at most this long, on one thread of this machine."""
     batch_size: PositiveInt = 16
     """Images in a step, over all workers; or auto, to fit it to the GPUs and the dataset."""
     workers: PositiveInt | None = None

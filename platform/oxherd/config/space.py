@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from oxherd.config.keys import PLACEMENT_KEYS, Settings, build, flatten, read_tree
+from oxherd.config.keys import DECIDED_BY, PLACEMENT_KEYS, Settings, build, flatten, read_tree
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
 
@@ -107,6 +107,8 @@ def _read_range(key: str, description: Any) -> Range:
         raise OxherdError(
             f"{key} does not change what a trial learns, so there is nothing to search. Pass it as a flag."
         )
+    if key in DECIDED_BY:
+        raise OxherdError(f"{key} is a budget, which cannot be searched. Search {DECIDED_BY[key]} instead.")
     if key == "data" or key.startswith("dataset."):
         raise OxherdError(
             f"{key} changes the data, and scores on different data cannot be compared. Run a sweep for each."

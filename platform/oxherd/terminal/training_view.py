@@ -3,6 +3,7 @@
 import shlex
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from oxherd.storage.folders import Storage
 from oxherd.storage.locations import Location
 from oxherd.terminal.console import Bar, console, progress_bar, say, spinner, warn
 from oxherd.text import counted, printable
-from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
+from oxherd.training.events import Evaluated, Event, Finished, Notice, Replanned, Started, Stepped
 from oxherd.training.job import Job
 from oxherd.training.placement import Hardware, Placement, why_gpus_are_idle
 
@@ -100,6 +101,8 @@ class TrainingView:
                 self._bar.restart_at(event.step, event.total_steps)
                 if event.step:
                     say(f"Continuing from step {event.step} of {event.total_steps}.")
+            case Replanned():
+                self.started, self._epochs = replace(self.started, total_steps=event.total_steps), event.epochs
             case Stepped():
                 self._show_step(event)
             case Evaluated():

@@ -19,6 +19,7 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.latency import Row
 from oxherd.model.folder import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
+from oxherd.storage.retries import retried
 from oxherd.tracking.model_versions import CHAMPION, find_version
 from oxherd.tracking.store import Store
 
@@ -77,6 +78,12 @@ def log_latency(store: Store, run_id: str, model_uri: str, step: int, timed: Row
     now, model_id = int(time.time() * 1000), model_uri.removeprefix("models:/")
     values = {LATENCY: timed.latency_ms, LATENCY_P95: timed.p95_ms}
     store.client.log_batch(run_id, [Metric(key, value, now, step, model_id) for key, value in values.items()])
+
+
+@retried
+def logged_latency(store: Store, run_id: str) -> float:
+    with store.errors("give the model's latency"):
+        return float(store.client.get_run(run_id).data.metrics[LATENCY])
 
 
 def pin(store: Store, uri: str) -> str:

@@ -20,12 +20,16 @@ PIXELS_A_SECOND = 1000 * 640**2  # that YOLOX-s trains on, uncompiled
 SHORTEST_REPLAYED_PASS, SHORTEST_ORDINARY_PASS = 0.009, 0.04  # seconds, however small the work
 
 
+def gpu_step_seconds(config: Config, workers: int) -> float:
+    work = (SIZES[config.model].width / SIZES["s"].width) ** 2 * config.image_size**2
+    shortest = config.optim.accumulate * (SHORTEST_REPLAYED_PASS if config.cuda_graphs else SHORTEST_ORDINARY_PASS)
+    return max(config.batch_size / workers * work / PIXELS_A_SECOND, shortest)
+
+
 def repays_compiling(config: Config, steps_left: int, world: World) -> bool:
     if config.compile != "auto" or world.device.type != "cuda":
         return config.compile == "always"
-    work = (SIZES[config.model].width / SIZES["s"].width) ** 2 * config.image_size**2
-    shortest = config.optim.accumulate * (SHORTEST_REPLAYED_PASS if config.cuda_graphs else SHORTEST_ORDINARY_PASS)
-    seconds = steps_left * max(config.batch_size / world.size * work / PIXELS_A_SECOND, shortest)
+    seconds = steps_left * gpu_step_seconds(config, world.size)
     sizes = 1 + config.augment.multiscale_down + config.augment.multiscale_up
     return SHARE_SAVED_BY_COMPILING * seconds > sizes * SECONDS_TO_COMPILE
 

@@ -31,6 +31,14 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Replanned:
+    """A run by the clock has a new length."""
+
+    total_steps: int
+    epochs: int
+
+
+@dataclass(frozen=True)
 class Saved:
     """The checkpoint of this step is safely stored. Training has usually moved on by then."""
 
@@ -49,4 +57,4 @@ class Finished:
     stopped_early: bool
 
 
-Event = Started | Stepped | Evaluated | Saved | Notice | Finished
+Event = Started | Stepped | Evaluated | Replanned | Saved | Notice | Finished

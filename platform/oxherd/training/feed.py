@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import count
 
 import torch
 from torch.nn import functional as F
@@ -10,7 +11,6 @@ from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import Batch, load_batches
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.image_cache import ImageCache
-from oxherd.training.schedule import Schedule
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.boxes import PADDING
@@ -18,17 +18,18 @@ from oxherd_models.boxes import PADDING
 FEWEST_BOX_SLOTS = 16
 
 
-def training_batches(state: State, schedule: Schedule, world: World) -> Iterator[Batch]:
+def training_batches(state: State, world: World) -> Iterator[Batch]:
     """This worker's passes, from the state's step to the end of the run."""
     config, dataset = state.job.config, state.job.dataset
     decoded = ImageCache.if_it_fits(dataset, config.image_size, config.image_cache)
     order = SampleOrder(dataset.split("train"), config.seed, config.augment.oversample)
-    steps = range(state.progress.steps, schedule.steps)
+    first = state.progress.steps
+    steps = count(first) if config.minutes else range(first, state.schedule.steps)  # a clock may move the end
     batches = load_batches(
         Augmenter(order, config.augment, config.seed, config.image_size, decoded),
-        (request for step in steps for request in schedule.requests(step, world.rank, world.size)),
+        (request for step in steps for request in state.schedule.requests(step, world.rank, world.size)),
         processes=state.job.placement.loader_processes,
-        largest=schedule.largest_request(world.size),
+        largest=state.schedule.largest_request(world.size),
         device=world.device,
     )
     return _on_gpu(batches, world.device) if world.device.type == "cuda" else batches

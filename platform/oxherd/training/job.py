@@ -28,6 +28,7 @@ class Job:
     sweep: str | None = None  # the folder of the sweep that this is a trial of
     parent: Parent | None = None
     trained_on: TrainedOn | None = None  # what its models will have seen
+    asked_at: float | None = None  # when the command began, in Unix time, which its minutes count from
     why_this_input: str | None = None  # if its size was fitted to the data
     placement: Placement = field(default_factory=Placement)
 

@@ -16,7 +16,8 @@ from oxherd.model.devices import release_gpu_memory
 from oxherd.notices import notify
 from oxherd.storage.retries import waiting_out_outages
 from oxherd.training.checkpoint import read_checkpoint, restore
-from oxherd.training.events import Evaluated, Event, Finished, Notice, Started, Stepped
+from oxherd.training.clock import Clock
+from oxherd.training.events import Evaluated, Event, Finished, Notice, Replanned, Started, Stepped
 from oxherd.training.feed import training_batches
 from oxherd.training.meter import Meter
 from oxherd.training.saver import Saver
@@ -26,7 +27,6 @@ from oxherd.training.world import World
 
 
 def train(state: State, world: World) -> Generator[Event, None, None]:
-    schedule = state.job.schedule
     with waiting_out_outages(state.job.config.outage_minutes):
         yield from _resume(state, world)
     with (
@@ -43,18 +43,18 @@ def train(state: State, world: World) -> Generator[Event, None, None]:
         saver.model(state.job.last)
         yield from saver.until_idle()
     progress = state.progress
-    yield Finished(progress.steps, progress.train_seconds, stopped_early=progress.steps < schedule.steps)
+    yield Finished(progress.steps, progress.train_seconds, stopped_early=progress.steps < state.schedule.steps)
 
 
 def _steps(state: State, world: World, take_step: Stepper, saver: Saver) -> Iterator[Event]:
-    config, schedule, progress = state.job.config, state.job.schedule, state.progress
-    batches = training_batches(state, schedule, world)
+    config, schedule, progress = state.job.config, state.schedule, state.progress
+    batches = training_batches(state, world)
     yield Started(progress.steps, schedule.steps, tuple(state.history))
 
-    meter = Meter(state, schedule.steps)
+    meter, clock = Meter(state, schedule.steps), Clock(state, world)
     while True:
         if progress.steps and schedule.ends_epoch(progress.steps, config.evaluate.every):
-            with meter.paused():
+            with meter.paused(), clock.evaluating():
                 yield from saver.require_checkpoint()
                 yield _evaluate_and_keep_if_best(state, world, schedule.epochs_after(progress.steps), saver)
         if progress.steps == schedule.steps or 0 < config.evaluate.patience <= progress.evaluations_since_best:
@@ -65,11 +65,14 @@ def _steps(state: State, world: World, take_step: Stepper, saver: Saver) -> Iter
             passes = list(islice(batches, schedule.passes))
         meter.add(take_step(passes, schedule.lr_scale(step), schedule.is_plain(step)))
         ends_epoch = schedule.ends_epoch(done)
-        is_logged = ends_epoch or done % config.log_every == 0
+        is_logged = ends_epoch or done % config.log_every == 0 or clock.needs_a_reading()
         metrics = meter.read(config.optim.lr * schedule.lr_scale(step)) if is_logged else {}
         stepped = Stepped(done, schedule.epochs_after(step) + 1, metrics)
         if is_logged:
             state.history.append(stepped)
+            if clock.replan():
+                schedule = state.schedule
+                yield Replanned(schedule.steps, schedule.epochs)
         yield stepped
         yield from saver.news()
         saver.offer_checkpoint(ends_epoch)

@@ -1,6 +1,7 @@
 """Everything that changes over a run, as a function of the step. Steps count from 0; `done` counts finished ones."""
 
 import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,18 +18,34 @@ class Schedule:
     config: Config
     images: int  # in the training split
     passes: int = 1  # that each worker splits its share of a batch into
+    planned_steps: int | None = None  # by the clock. The epochs are then stretched to this many steps
 
     @property
     def steps(self) -> int:
-        return self._steps_in(self.config.epochs)
+        return self.planned_steps or self._steps_in(self.config.epochs)
+
+    @property
+    def epochs(self) -> int:
+        """The last may be cut short."""
+        return (
+            math.ceil(self.steps * self.config.batch_size / self.images) if self.planned_steps else self.config.epochs
+        )
 
     @property
     def first_plain_step(self) -> int:
-        return self._steps_in(max(self.config.epochs - self.config.augment.plain_epochs, 0))
+        augmented_epochs = max(self.config.epochs - self.config.augment.plain_epochs, 0)
+        if self.planned_steps:
+            return math.ceil(self.planned_steps * augmented_epochs / self.config.epochs)
+        return self._steps_in(augmented_epochs)
+
+    def longest_that_is_plain_at(self, step: int) -> int:
+        """A run that has reached its plain phase must not leave it again."""
+        augmented_share = 1 - self.config.augment.plain_epochs / self.config.epochs
+        return math.floor(step / augmented_share) if augmented_share > 0 else sys.maxsize
 
     def epochs_after(self, done: int) -> int:
         """A step may straddle two epochs, so no image is dropped and every batch is full."""
-        return min(done * self.config.batch_size // self.images, self.config.epochs)
+        return self.epochs if done >= self.steps else min(done * self.config.batch_size // self.images, self.epochs)
 
     def ends_epoch(self, done: int, every: int = 1) -> bool:
         return done == self.steps or self.epochs_after(done) // every > self.epochs_after(done - 1) // every

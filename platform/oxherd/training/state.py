@@ -1,6 +1,6 @@
 """All that changes during a run. Two runs with equal states continue identically."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from oxherd.training.events import Measured
 from oxherd.training.job import Job
 from oxherd.training.network import starting_network
 from oxherd.training.optimizer import Optimizer
+from oxherd.training.schedule import Schedule
 
 FIRST_FP16_LOSS_SCALE = 128.0  # lower than usual, because it multiplies a sum over positives rather than their mean
 
@@ -22,6 +23,8 @@ class Progress:
     train_seconds: float = 0.0
     best_fitness: float = -1.0
     evaluations_since_best: int = 0
+    planned_steps: int | None = None  # these two are for a run by the clock
+    clock_seconds: float = 0.0
 
 
 class State:
@@ -38,6 +41,10 @@ class State:
         self.loss_scale = torch.tensor(FIRST_FP16_LOSS_SCALE, device=device)
         self.skipped_steps = torch.tensor(0, device=device)
         self.skipped_in_a_row = torch.tensor(0, device=device)
+
+    @property
+    def schedule(self) -> Schedule:
+        return replace(self.job.schedule, planned_steps=self.progress.planned_steps)
 
     def tensors(self) -> dict[str, Tensor]:
         """The live tensors: writing to them changes the state."""

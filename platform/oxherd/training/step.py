@@ -49,7 +49,6 @@ class Stepper:
             world = replace(world, all_reduce=self._replays.all_reduce)
         self._state, self._world, self._config = state, world, state.job.config
         self._rates = Rates.on(world.device)
-        self._schedule = state.job.schedule
         self._dtype = compute_dtype(self._config.precision, world)
         state.optimizer.share_work(world, self._dtype)
         self._grid = functools.cache(lambda height, width: make_grid(height, width, world.device))
@@ -81,7 +80,7 @@ class Stepper:
     def __call__(self, batches: Sequence[Batch], lr_scale: float, plain: bool) -> Tensor:
         """The batches are on the device. Returns the TOTALS, which are all 0 if the step was skipped."""
         progress = self._state.progress
-        if is_fixed := fixes_statistics(self._schedule, self._world, progress.steps):
+        if is_fixed := fixes_statistics(self._state.schedule, self._world, progress.steps):
             for layer in self._norms:
                 layer.eval()
         self._rates.set(self._config, progress.steps, lr_scale, plain)
@@ -170,5 +169,5 @@ def stepper_for(state: State, world: World, tell: Callable[[str], None]) -> Step
     job = state.job
     replays = world.device.type == "cuda" and job.config.cuda_graphs
     recorder = CudaRecorder(world.device, job.placement.gpu_share) if replays else None
-    compiled = repays_compiling(job.config, job.schedule.steps - state.progress.steps, world)
+    compiled = repays_compiling(job.config, state.schedule.steps - state.progress.steps, world)
     return Stepper(state, world, compiled, recorder, tell)

@@ -1,0 +1,42 @@
+"""Turning `--latency-ms` and `--minutes` into settings."""
+
+from oxherd.cluster import has_own_cluster
+from oxherd.config.keys import Settings
+from oxherd.config.schema import Config
+from oxherd.terminal.console import say, spinner
+from oxherd.training.budgets import latency_on_this_machine, likely_length, within_latency
+from oxherd.training.job_inputs import JobInputs
+from oxherd.training.placement import Hardware, Placement, place
+from oxherd_models.sizes import SizeName
+
+
+def for_latency(inputs: JobInputs, chosen: Settings, sizes: list[SizeName] | None = None) -> Settings:
+    """`sizes` are the models to choose from. A run or a sweep that is continued has its own already."""
+    if "latency_ms" not in chosen or inputs.record:
+        return {}
+    job = inputs.job(chosen, folder="")
+    config = job.config
+    assert config.latency_ms
+    with spinner("timing the network"):
+        size, side = within_latency(
+            config.latency_ms, sizes or [config.model], config.image_size, latency_on_this_machine(job)
+        )
+    reason = "a larger input is too slow" if side < config.image_size else "a larger input would gain little"
+    say(f"For {config.latency_ms:g} ms on this machine: YOLOX-{size} at {side} px, as {reason}.")
+    return {"image_size": side} | ({"model": size} if sizes else {})
+
+
+def for_minutes(inputs: JobInputs, chosen: Settings) -> Settings:
+    if "minutes" not in chosen:
+        return {}
+    if inputs.record:
+        return {key: inputs.record.settings[key] for key in ("epochs", "batch_size") if key not in chosen}
+    job = inputs.job(chosen, folder="")
+    return likely_length(job, _likely_placement(job.config), may_change_batch="batch_size" not in chosen)
+
+
+def _likely_placement(config: Config) -> Placement:
+    """A cluster may have no node up yet. Most have GPUs."""
+    if has_own_cluster():
+        return Placement("cpu" if config.device == "cpu" else "cuda", config.workers or 1)
+    return place(config, Hardware.of_this_machine())
