@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from numbers import Real
 
 import numpy as np
 
@@ -39,7 +40,8 @@ class Detector:
         A model that was trained on 16-bit or float images also takes such arrays.
         With `tile`, an image is also searched in overlapping tiles of the input's shape, that many pixels long.
         """
-        sources: Iterable[ImageSource] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
+        are_several = isinstance(images, Iterable) and not is_one_image(images)
+        sources: Iterable[ImageSource] = images if are_several else [images]  # type: ignore[assignment, list-item]
         return list(self.detect(sources, score_threshold, tile))
 
     def detect(
@@ -65,8 +67,8 @@ class Detector:
         """The model's own, unless another is wanted."""
         if wanted is None:
             return self.info.score_threshold
-        if not 0 <= wanted <= 1:
-            raise OxherdError(f"score_threshold cannot be {wanted}: scores run from 0 to 1.")
+        if not isinstance(wanted, Real) or not 0 <= float(wanted) <= 1:
+            raise OxherdError(f"score_threshold cannot be {wanted!r}: scores run from 0 to 1.")
         if wanted < self._lowest_threshold:
             raise OxherdError(
                 f"This ONNX file drops scores up to {self._lowest_threshold}, so it cannot give those above {wanted}. "

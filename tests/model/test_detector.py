@@ -160,3 +160,10 @@ def test_tiles_find_what_is_too_small_in_the_whole_image(detector, photo):
     expected = alone.boxes[:1] + np.array([3000, 500, 3000, 500])
     assert not (ious(expected, plain.boxes) > 0.5).any()
     assert (ious(expected, tiled.boxes[tiled.class_indices == alone.class_indices[0]]) > 0.5).sum() == 1
+
+
+def test_what_imread_gives_for_a_wrong_path_and_a_threshold_in_quotes_are_named(detector, photo):
+    with pytest.raises(OxherdError, match="NoneType"):
+        detector.predict(None)
+    with pytest.raises(OxherdError, match=r"cannot be '0\.5'"):
+        detector.predict(photo, score_threshold="0.5")

@@ -1,6 +1,8 @@
 import pytest
 
 from oxherd.api.inputs import open_job
+from oxherd.api.sweep_inputs import open_sweep_inputs
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.data.dataset import Dataset
 from oxherd.model.folder import Model, save_model
 from oxherd.training.input_size import input_size_for
@@ -61,3 +63,13 @@ def test_the_user_the_papers_recipe_a_trained_model_and_a_continued_run_keep_the
     assert size(image_size=64) == (64, False)
     assert size(recipe="paper") == (416, False)
     assert size(weights=str(tmp_path / "trained")) == size(name="x") == (96, False)
+
+
+def test_a_continued_sweep_gives_each_model_the_size_that_it_had(tmp_path):
+    (space := tmp_path / "space.yaml").write_text("model: {choice: [nano, s]}")
+    chosen = {"data": dataset_with(tmp_path, [1000], 300).location, "weights": "none", "storage": tmp_path}
+    for _ in range(2):
+        inputs = open_sweep_inputs(chosen, SweepOptions(space=space))
+        assert [inputs.job({"model": model}).config.image_size for model in ("nano", "s")] == [416, 640]
+        record = RunRecord(settings=inputs.identity, fingerprint=inputs.baseline.dataset.fingerprint)
+        record.save(inputs.baseline.folder)

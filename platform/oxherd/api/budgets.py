@@ -3,8 +3,10 @@
 from oxherd.cluster import has_own_cluster
 from oxherd.config.keys import Settings
 from oxherd.config.schema import Config
+from oxherd.errors import OxherdError
 from oxherd.terminal.console import say, spinner
 from oxherd.training.budgets import latency_on_this_machine, likely_length, within_latency
+from oxherd.training.capacity import has_enough_cells
 from oxherd.training.job_inputs import JobInputs
 from oxherd.training.placement import Hardware, Placement, place
 from oxherd_models.sizes import SizeName
@@ -12,14 +14,20 @@ from oxherd_models.sizes import SizeName
 
 def for_latency(inputs: JobInputs, chosen: Settings, sizes: list[SizeName] | None = None) -> Settings:
     """`sizes` are the models to choose from. A run or a sweep that is continued has its own already."""
-    if "latency_ms" not in chosen or inputs.record:
+    if "latency_ms" not in chosen:
         return {}
+    if inputs.record:
+        return {key: inputs.record.settings[key] for key in (["image_size", "model"] if sizes else ["image_size"])}
     job = inputs.job(chosen, folder="")
     config = job.config
     assert config.latency_ms
     with spinner("timing the network"):
         size, side = within_latency(
             config.latency_ms, sizes or [config.model], config.image_size, latency_on_this_machine(job)
+        )
+    if not has_enough_cells(job.dataset, side):
+        raise OxherdError(
+            f"An input of {side} px meets the latency, but has fewer cells than an image has boxes. Raise --latency-ms."
         )
     reason = "a larger input is too slow" if side < config.image_size else "a larger input would gain little"
     say(f"For {config.latency_ms:g} ms on this machine: YOLOX-{size} at {side} px, as {reason}.")

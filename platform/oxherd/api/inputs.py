@@ -36,7 +36,8 @@ def open_job(chosen: Settings) -> Job:
     inputs = open_inputs(chosen, continued, dataset)
     inputs = inputs.scored_on_unseen([inputs.parent] if inputs.parent else [], ["val"])
     if "image_size" not in chosen:
-        chosen = chosen | for_latency(inputs, chosen)
+        kept = {"image_size": inputs.record.settings["image_size"]} if inputs.record else None
+        chosen = chosen | (kept or for_latency(inputs, chosen))
     chosen = inputs.with_batch(chosen, gpus_for)
     return inputs.job(chosen | for_minutes(inputs, chosen) | {"name": name}, folder)
 
@@ -44,8 +45,6 @@ def open_job(chosen: Settings) -> Job:
 def _with_a_model_for_its_latency(chosen: Settings, folder: str | None) -> tuple[Settings, Dataset]:
     """The model decides which weights are fetched, so it is chosen before they are opened."""
     inputs = open_inputs(without_weights := chosen | {"weights": "none"}, folder)
-    if inputs.record:
-        return chosen | {"model": inputs.record.settings["model"]}, inputs.dataset
     return chosen | for_latency(inputs, without_weights, list(SIZES)), inputs.dataset
 
 

@@ -17,7 +17,7 @@ from oxherd.config.sweep_options import SweepOptions
 from oxherd.storage.folders import Storage
 from oxherd.training.job import Job
 from oxherd.training.job_inputs import JobInputs
-from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, read_record, records_in
+from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, identity_of, read_record, records_in
 
 START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
 
@@ -58,21 +58,23 @@ def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, na
             starts[_start_of(settings)] = open_inputs(settings, None, first.dataset)
     parents = [start.parent for start in starts.values() if start.parent]
 
-    def identity_of(config: Config) -> Settings:
-        return {key: value for key, value in as_settings(config).items() if key != "name"} | {
+    def sweep_identity(config: Config) -> Settings:
+        return {key: value for key, value in identity_of(config).items() if key != "name"} | {
             "space": "; ".join(f"{key} {values}" for key, values in sorted(space.items())),
             "reduction": options.reduction,
             WEIGHTS_HASH: _hash(b"".join(bytes.fromhex(parent.sha256 or "") for parent in parents)),
         }
 
-    asked_for = identity_of(config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
+    asked_for = sweep_identity(config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
     name = name or f"{_stem(config)}-{_name_hash(asked_for, first.dataset.fingerprint)}"
     # Trials can only be compared on the same images.
     first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
     starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
-    chosen = first.with_batch(chosen | for_latency(first, chosen), gpus_for, options.gpus_per_trial, workers=1)
+    if "latency_ms" in chosen:  # with the model named, so that best.yaml does not choose another
+        chosen = chosen | for_latency(first, chosen) | ({} if set(searched) else {"model": config.model})
+    chosen = first.with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
     baseline = first.job(chosen | {"name": name}, storage.sweep(name))
-    inputs = SweepInputs(chosen, baseline, space, starts, identity_of(baseline.config))
+    inputs = SweepInputs(chosen, baseline, space, starts, sweep_identity(baseline.config))
     if given_space:
         check_space(given_space, inputs.job)
     return inputs

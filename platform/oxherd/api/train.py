@@ -9,7 +9,7 @@ from typing import Any
 
 from oxherd.api.inputs import open_job
 from oxherd.cluster import has_own_cluster
-from oxherd.config.keys import Settings, as_settings
+from oxherd.config.keys import Settings
 from oxherd.config.resolve import checked, chosen_settings
 from oxherd.lifecycle import run as lifecycle
 from oxherd.lifecycle.executors import execute, executor_for
@@ -25,7 +25,7 @@ from oxherd.training.ending import Ending, ending_of_run
 from oxherd.training.events import Event
 from oxherd.training.job import Job
 from oxherd.training.placement import Hardware, place
-from oxherd.training.run_record import WEIGHTS_HASH
+from oxherd.training.run_record import WEIGHTS_HASH, identity_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def train_since(asked_at: float, chosen: Settings, on_event: Callable[[Event], N
         place(checked(chosen), Hardware.of_this_machine())  # refuses missing GPUs before any slow work
     job = replace(open_job(chosen), asked_at=asked_at)
     name = locations.name_of(job.folder)
-    identity = as_settings(job.config) | {WEIGHTS_HASH: (job.parent and job.parent.sha256) or "none"}
+    identity = identity_of(job.config) | {WEIGHTS_HASH: (job.parent and job.parent.sha256) or "none"}
 
     with open_session(job, identity) as session:
         if ending := ending_of_run(job.folder, session.record):

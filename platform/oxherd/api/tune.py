@@ -70,7 +70,7 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
             best = winner(trials, gains)
             summary, job = summary_lines(trials, gains, best), sweep.job(best.number)
             changes = study.params(best.number)
-            choices = {key: value for key, value in as_settings(job.config).items() if key in chosen | changes}
+            choices = {key: value for key, value in as_settings(job.config).items() if key in inputs.chosen | changes}
             best_config = report(sweep, trials, best, gains, summary, choices)
             session.outbox.drain()
             assert best.run_id

@@ -32,16 +32,21 @@ def chosen_settings(file: str | Path | None, flags: Settings) -> Settings:
 
 def chosen_for_a_sweep(file: str | Path | None, flags: Settings) -> tuple[SweepOptions, Settings]:
     """The sweep's own options, and its baseline's settings."""
-    given, baseline_keys = _merged(file, flags), dict(fields(Config))
+    given, baseline_keys = _merged(file, flags, in_a_sweep=True), dict(fields(Config))
     del baseline_keys["minutes"]  # a sweep has its own, for the whole search
     for_baseline = {key: given.pop(key) for key in baseline_keys if key in given}
     return build(SweepOptions, given, also_known=baseline_keys), chosen_settings(None, for_baseline)
 
 
-def _merged(file: str | Path | None, flags: Settings) -> Settings:
+def _merged(file: str | Path | None, flags: Settings, in_a_sweep: bool = False) -> Settings:
     if file == "":
         raise OxherdError("config is empty. Give a YAML file, or leave it out.")
-    merged = (read_settings(file) if file else {}) | flatten(flags)
+    merged, given = read_settings(file) if file else {}, flatten(flags)
+    for pair in DECIDED_BY.items():  # a flag also overrides the setting that it stands in for
+        for key, other in (pair, pair[::-1]):
+            if key in given and not (in_a_sweep and "minutes" in pair):
+                merged.pop(other, None)
+    merged |= given
     if "data" in flags:
         merged.setdefault("data", "")
     for key, advice in NEVER_EMPTY.items():

@@ -32,9 +32,7 @@ class JobInputs:
     def config(self, chosen: Settings) -> Config:
         images = len(self.dataset.split("train"))
         implied: Settings = {"model": self.parent.size, "image_size": self.parent.image_size} if self.parent else {}
-        if self.record:
-            implied["image_size"] = self.record.settings["image_size"]
-        elif fitted := self._fitted_input(chosen):
+        if fitted := self._fitted_input(chosen):
             implied["image_size"] = fitted.side
         if self.record and self.record.is_from_first_release:  # which flipped any class, and took any number of boxes
             return resolve(implied | {"augment.flip_prob": self.record.settings["augment.flip_prob"]} | chosen, images)
@@ -48,6 +46,7 @@ class JobInputs:
         config = self.config(chosen)
         if config.augment.custom:
             config.augment.custom.load()
+            config.augment.custom.require_sendable()
         fitted = self._fitted_input(chosen)
         return Job(
             config,
@@ -79,8 +78,9 @@ class JobInputs:
         return replace(self, dataset=unseen_by(parents, self.dataset, splits))
 
     def _fitted_input(self, chosen: Settings) -> InputSize | None:
-        """None where the size is the user's, the paper's, or that of a model which was trained here."""
-        if "image_size" in chosen or (self.parent and self.parent.run_id):
+        """None where the size is the user's, the paper's, release 0.1.0's, or that of a model trained here."""
+        is_from_first_release = self.record and self.record.is_from_first_release
+        if "image_size" in chosen or (self.parent and self.parent.run_id) or is_from_first_release:
             return None
         asked = checked(chosen)
         usual = self.parent.image_size if self.parent else asked.image_size

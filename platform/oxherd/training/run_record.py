@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from oxherd.config.keys import PLACEMENT_KEYS, Settings
+from oxherd.config.keys import PLACEMENT_KEYS, Settings, as_settings
+from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from oxherd.storage.versioned import parse_versioned
@@ -56,6 +57,12 @@ class RunRecord(BaseModel):
 
     def save(self, folder: str) -> None:
         locations.write(f"{folder}/{RECORD_FILE}", self.model_dump_json(indent=2).encode())
+
+
+def identity_of(config: Config) -> Settings:
+    """What must stay the same for a run or a sweep to continue, apart from its data and its weights."""
+    custom = config.augment.custom
+    return as_settings(config) | ({"the hash of augment.custom": custom.code_hash()} if custom else {})
 
 
 def read_record(folder: str) -> RunRecord | None:

@@ -4,13 +4,17 @@ import pickle
 import random
 import subprocess
 import sys
+import threading
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from oxherd.api.inputs import open_job
+from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.keys import as_settings
+from oxherd.config.sweep_options import SweepOptions
 from oxherd.errors import OxherdError
 from oxherd.training.pictures import _first_samples
 
@@ -71,3 +75,28 @@ def test_a_mistake_in_it_is_named(make_job, function, message):
 def test_it_may_remove_every_box(make_job):
     job = make_job(augment={"custom": lambda image, boxes, labels, rng: (image, [], [])})
     assert (_first_samples(job, 2, False).labels < 0).all()
+
+
+def test_a_file_may_hold_a_dataclass_and_import_its_neighbour(make_job, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "shade_of_the_test.py").write_text("GREY = 7")
+    lines = ["from __future__ import annotations", "import dataclasses, shade_of_the_test", "@dataclasses.dataclass"]
+    lines += ["class Fill:", "    grey: int", "    def __call__(self, image, *rest):"]
+    lines += ["        return image * 0 + self.grey, *rest[:2]", "fill = Fill(shade_of_the_test.GREY)"]
+    (tmp_path / "fill.py").write_text("\n".join(lines))
+    assert (_first_samples(make_job(augment={"custom": f"{tmp_path}/fill.py:fill"}), 1, False).images == 7).all()
+
+
+def test_a_changed_function_is_another_sweep_and_one_that_cannot_be_sent_is_refused(shapes, tmp_path):
+    def folder(custom):
+        chosen = {"data": shapes.location, "weights": "none", "storage": tmp_path, "augment.custom": custom}
+        return open_sweep_inputs(chosen, SweepOptions()).baseline.folder
+
+    def of_file(text):
+        (tmp_path / "edited.py").write_text(text)
+        return folder(f"{tmp_path}/edited.py:fog")
+
+    assert of_file(FOG) == of_file(FOG) != of_file(FOG.replace("1000", "10"))
+    assert folder(partial(round, ndigits=1)) == folder(partial(round, ndigits=1)) != folder(partial(round, ndigits=2))
+    with pytest.raises(OxherdError, match="cannot be sent"):
+        folder(partial(print, threading.Lock()))
