@@ -12,6 +12,7 @@ from oxherd.text import counted
 from oxherd.training.events import Notice
 
 POLL_SECONDS = 0.25
+SECONDS_TO_SETTLE = 1
 SECONDS_TO_FIND_ROOM = 5  # which includes Ray taking back the resources of the workers before
 
 
@@ -29,6 +30,8 @@ class Reservation:
         return sum(size for size, reference in zip(self._sizes, self._ready, strict=True) if reference in ready)
 
     def close(self) -> None:
+        # Ray loses a group's resources for good if it is removed just while it is being placed.
+        self.granted(SECONDS_TO_SETTLE)
         for group in self._groups:
             ray.util.remove_placement_group(group)
 
@@ -37,6 +40,8 @@ def wait_for_room(
     resources: dict[str, float], fewest: int, most: int, stop: threading.Event
 ) -> Generator[Notice | None, None, int]:
     """Returns how many workers there is room for, or 0 once `stop` is set. Nothing tells whether room will come."""
+    if stop.is_set():
+        return 0
     deadline, has_said_so = time.monotonic() + SECONDS_TO_FIND_ROOM, False
     with closing(Reservation(resources, fewest, most - fewest)) as reservation:
         while not stop.is_set():
