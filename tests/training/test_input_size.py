@@ -30,9 +30,18 @@ def dataset_with(folder, image_sides, cat_side, dog_side=None):
         ([1000], 10, None, 640, "the largest default"),
         ([1000], 10, 200, 640, "the largest default"),
         ([200, 200, 190, 200, 1000], 10, None, 224, "no larger"),
+        ([416], 10, None, 512, "no larger than 416"),
         ([40], 8, None, 128, "no larger"),
     ],
-    ids=["large objects", "middling", "small", "a rare small class", "small images and an odd one", "icons"],
+    ids=[
+        "large objects",
+        "middling",
+        "small",
+        "a rare small class",
+        "small images and an odd one",
+        "a little larger",
+        "icons",
+    ],
 )
 def test_the_size_follows_the_objects_and_never_blows_images_up(
     tmp_path, image_sides, cat_side, dog_side, side, reason
