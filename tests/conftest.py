@@ -14,6 +14,7 @@ from oxherd.training.job import Job
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OXHERD_STORAGE", "OXHERD_WEIGHTS_MIRROR"):
     os.environ.pop(name, None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred processes compiles the project again
 torch.set_num_threads(1)  # the tensors here are too small to gain from more
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

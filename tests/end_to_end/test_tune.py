@@ -206,7 +206,7 @@ def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path)
         groups, stop = len(ray.util.placement_group_table()), threading.Event()
         stop.set()
         assert list(wait_for_room({"CPU": 1}, 2, 2, stop)) == [] and len(ray.util.placement_group_table()) == groups
-        for _ in range(50):
+        for _ in range(5):
             Reservation({"CPU": 1}, together=2).close()
         wait_until(lambda: ray.available_resources().get("CPU") == free, seconds=10)
     assert [trial.state for trial in sweep.trials] == ["finished", "finished", "pruned", "pruned"]

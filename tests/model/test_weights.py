@@ -172,7 +172,7 @@ def test_a_failed_download_names_the_cause_and_the_alternatives_and_caches_nothi
 def test_the_size_follows_the_weights_and_a_contradiction_is_refused(shapes, tmp_path):
     torch.save(YOLOX("s", 2).state_dict(), tmp_path / "s.pth")
     settings = {"data": shapes.location, "storage": tmp_path, "weights": tmp_path / "s.pth"}
-    config = open_job(settings).config
+    config = open_job(settings | {"recipe": "paper"}).config  # which does not fit the input to the data
     assert (config.model, config.image_size) == ("s", 640)
     with pytest.raises(OxherdError, match=r"model is nano, but .* is YOLOX-s"):
         open_job(settings | {"model": "nano"})

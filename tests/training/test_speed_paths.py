@@ -156,7 +156,7 @@ def test_a_continued_run_or_sweep_keeps_the_batch_that_was_chosen_for_it(shapes,
     chosen = {"data": shapes.location, "weights": "none", "batch_size": "auto", "storage": tmp_path}
     job = open_job(chosen | {"workers": 3, "name": "x"})
     assert job.config.batch_size == 12
-    RunRecord(settings={"batch_size": 48}, fingerprint=shapes.fingerprint).save(job.folder)
+    RunRecord(settings={"batch_size": 48, "image_size": 64}, fingerprint=shapes.fingerprint).save(job.folder)
     assert open_job(chosen | {"name": "x"}).config.batch_size == 48
 
     first = open_sweep_inputs(chosen | {"workers": 3}, SweepOptions())

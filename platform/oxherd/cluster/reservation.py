@@ -12,7 +12,7 @@ from oxherd.text import counted
 from oxherd.training.events import Notice
 
 POLL_SECONDS = 0.25
-SECONDS_TO_SETTLE = 1
+SECONDS_TO_SETTLE = 3  # Ray tries a waiting group again every second, so one that fits is placed by then
 SECONDS_TO_FIND_ROOM = 5  # which includes Ray taking back the resources of the workers before
 
 
