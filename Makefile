@@ -22,7 +22,8 @@ test-cluster: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_jobs.py $(FLAGS)
 
 test-faults: $(INSTALLED)
-	$(ISOLATED) $(BIN)/pytest -m long tests/long --ignore tests/long/test_jobs.py --ignore tests/long/test_autoscaler.py $(FLAGS)
+	$(ISOLATED) $(BIN)/pytest -m long tests/end_to_end tests/sweep tests/long \
+		--ignore tests/long/test_jobs.py --ignore tests/long/test_autoscaler.py $(FLAGS)
 
 test-autoscaler: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_autoscaler.py $(FLAGS)

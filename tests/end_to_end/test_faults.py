@@ -104,6 +104,7 @@ def test_a_run_in_this_process_outlives_a_killed_loader_and_saves_on_sigterm(sha
     assert_all_end(processes)
 
 
+@pytest.mark.long
 def test_a_run_says_what_it_waits_for_and_a_workers_own_error_is_not_retried(shapes, tmp_path):
     settings = {"weights": "none", "image_size": 64, "epochs": 20, "workers": 2, "threads": 1, "optim.lr": 1e30}
     notices = []

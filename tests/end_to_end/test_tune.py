@@ -155,6 +155,7 @@ def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, 
     assert trained.metrics == sweep.trials[2].metrics != sweep.trials[1].metrics
 
 
+@pytest.mark.long
 def test_diverged_trials_are_recorded_and_killed_ones_go_on_and_the_clock_pauses_the_rest(settings, tmp_path):
     (tmp_path / "space.yaml").write_text("loss.box_weight: {log: [1e38, 3e38]}")  # overflows
     sweep = settings | {"space": tmp_path / "space.yaml", "storage": tmp_path, "trials": 4, "reduction": 1}
@@ -186,6 +187,7 @@ def test_diverged_trials_are_recorded_and_killed_ones_go_on_and_the_clock_pauses
     assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FAILED", "FAILED"]
 
 
+@pytest.mark.long
 def test_two_worker_trials_are_pruned_without_leaking_a_core(settings, tmp_path):
     (tmp_path / "space.yaml").write_text("evaluate.score_threshold: {choice: [0.99]}")  # finds nothing, and so scores 0
     with connect(least_cpus=2):

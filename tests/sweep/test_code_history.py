@@ -61,6 +61,7 @@ def test_trials_are_named_by_the_code_that_ran_them():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_confirmation_compares_only_reruns_of_one_code(become, shapes, tmp_path):
     settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 12, "epochs": 1}
     settings |= {"storage": tmp_path, "name": "x", "threads": 1, "concurrency": 1, "reduction": 1, "confirm": 1}
