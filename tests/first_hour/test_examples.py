@@ -24,10 +24,11 @@ PRELUDES = {
 set -euo pipefail
 make() {{ command make --dry-run --directory {ROOT} "$@"; }}  # test_install.py runs them
 oxherd() {{
-    case $1 in
-        train) command oxherd train --weights none "${{@:2}}" {" ".join(flags(TINY))} ;;
-        tune) command oxherd tune --weights none "${{@:2}}" {" ".join(flags(TINY))} --trials 2 ;;
-        ui) command oxherd "$@" & curl --fail --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:5000/health ;;
+    case $* in
+        train*--minutes*) command oxherd "$@" --weights none ;;  # its budgets choose the size and the epochs
+        train*) command oxherd train --weights none "${{@:2}}" {" ".join(flags(TINY))} ;;
+        tune*) command oxherd tune --weights none "${{@:2}}" {" ".join(flags(TINY))} --trials 2 ;;
+        ui*) command oxherd "$@" & curl --fail --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:5000/health ;;
         *) command oxherd "$@" ;;
     esac
 }}
