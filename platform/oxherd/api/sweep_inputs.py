@@ -71,7 +71,7 @@ def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, na
     first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
     starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
     if "latency_ms" in chosen:  # with the model named, so that best.yaml does not choose another
-        chosen = chosen | for_latency(first, chosen) | ({} if set(searched) else {"model": config.model})
+        chosen = chosen | for_latency(first, chosen) | ({} if searched else {"model": config.model})
     chosen = first.with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
     baseline = first.job(chosen | {"name": name}, storage.sweep(name))
     inputs = SweepInputs(chosen, baseline, space, starts, sweep_identity(baseline.config))

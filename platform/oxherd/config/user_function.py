@@ -48,6 +48,7 @@ class UserFunction:
         return hashlib.sha256((source + given).encode()).hexdigest()[:8]
 
     def require_sendable(self) -> None:
+        self.load()
         try:
             pickle.dumps(self)
         except Exception as error:  # whatever the function holds may refuse in its own way

@@ -34,11 +34,11 @@ Latency = Callable[[SizeName, int], float]  # of a model size at an input size, 
 
 def latency_on_this_machine(job: Job) -> Latency:
     """Of an export like the job's. Weights do not change a network's speed, so random ones do."""
+    frames = frames_to_time(job.dataset.split("val"), job.model_info(0, {}))
 
     def latency(size: SizeName, side: int) -> float:
         sized = replace(job, config=job.config.model_copy(update={"model": size, "image_size": side}))
         model = Model(sized.model_info(0, {}), starting_network(sized.config, job.dataset.classes, None).state_dict())
-        frames = frames_to_time(job.dataset.split("val"), model.info)
         return time_models([to_unchecked_onnx(model)], frames, seconds=SECONDS_OF_TIMING)[0].latency_ms
 
     return latency

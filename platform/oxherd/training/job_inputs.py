@@ -45,7 +45,6 @@ class JobInputs:
     def job(self, chosen: Settings, folder: str) -> Job:
         config = self.config(chosen)
         if config.augment.custom:
-            config.augment.custom.load()
             config.augment.custom.require_sendable()
         fitted = self._fitted_input(chosen)
         return Job(
