@@ -1,5 +1,6 @@
-"""Ultralytics' own trainer, with its defaults, from scratch."""
+"""Ultralytics' own trainer, with its defaults."""
 
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from benchmarks.exported import write_yolo
 from benchmarks.sides import Setup
 from benchmarks.stopwatch import empty_the_buffer, now, warm_up_steps
 from oxherd.data.dataset import Dataset
+from oxherd.data.sampling.augment import trimmed_shape
 from oxherd.evaluation.metrics import ScoredImage, score
 
 MODELS = {"nano": "yolo11n.yaml", "s": "yolov8s.yaml"}
@@ -25,15 +27,22 @@ class Enough(Exception):
     pass
 
 
-def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
-    """Its best.pt, under our scorer."""
-    times, images, dataset = [], [], Dataset.open(setup.data)
-    model = _train(setup, scratch, "epoch", lambda _: times.append(time.process_time()))
-    for record in dataset.split("val"):
+def fine_tune(setup: Setup, scratch: Path, export_to: str) -> dict[str, float]:
+    """Its best.pt on the test split, under our scorer. It predicts, and is exported, without needless padding."""
+    dataset, times, images = Dataset.open(setup.data), [], []
+    start = time.perf_counter()
+    # By default it would update once in 64 images, which is too seldom for a small dataset.
+    model = _train(setup, scratch, "epoch", lambda _: times.append(time.perf_counter()), nbs=setup.batch_size)
+    seconds = time.perf_counter() - start
+    for record in dataset.split("test"):
         found = model.predict(record.decode(), conf=0.001, imgsz=setup.image_size, verbose=False)[0].boxes
         truth = record.boxes, record.labels, record.areas, record.crowd, record.difficult
         images.append(ScoredImage(*truth, found.xyxy.numpy(), found.cls.long().numpy(), found.conf.numpy()))
-    return {"AP": score(images, dataset.classes).metrics["AP"], "seconds": float(np.diff(times)[::2].sum())}
+    shutil.copy(
+        model.export(format="onnx", imgsz=trimmed_shape(dataset.split("train").frame, setup.image_size)), export_to
+    )
+    in_the_loop = float(np.diff(times)[::2].sum())
+    return {"AP": score(images, dataset.classes).metrics["AP"], "seconds": seconds, "loop_seconds": in_the_loop}
 
 
 def speed(setup: Setup, scratch: Path, **options: Any) -> dict[str, float]:
@@ -65,7 +74,7 @@ def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[A
 
     trainer.check_amp = lambda model: True  # it would download a model, even when told to stay offline
     (USER_CONFIG_DIR / "Arial.ttf").touch()  # and this font, which only its plots use
-    model = YOLO(MODELS[setup.model])
+    model = YOLO(MODELS[setup.model] if setup.weights == "none" else setup.weights, task="detect")
     for moment in ("start", "end"):
         model.add_callback(f"on_train_{unit}_{moment}", callback)
     options |= {"epochs": setup.epochs, "imgsz": setup.image_size, "batch": setup.batch_size, "seed": setup.seed}

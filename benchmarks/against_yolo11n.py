@@ -1,0 +1,102 @@
+"""The best model for a budget, beside YOLO11n from its COCO weights. Both sides run on one core.
+
+The peer trains for 30 epochs at 320 px. Oxherd gets shares of its latency and of its training time, as `--latency-ms` and
+`--minutes`, and no other setting. AP is that of the test split.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks.sides import Setup, measure, use_one_core
+from oxherd.data.dataset import Dataset
+from oxherd.data.ingest.preparation import ensure_prepared
+from oxherd_runtime.engines import open_engine
+
+PEER_EPOCHS = 30
+BUDGETS = {"small": (1 / 2, 1 / 4), "large": (1, 1 / 2)}  # shares of the peer's latency, and of its training time
+
+
+def peer(dataset: Dataset, seed: int, arguments: argparse.Namespace, folder: Path) -> dict[str, float]:
+    kept = folder / f"yolo11n-{dataset.fingerprint[:8]}-{seed}.json"
+    export = kept.with_suffix(".onnx").absolute()
+    if not kept.exists():
+        weights = str(arguments.peer_weights.absolute())
+        setup = Setup(dataset.location, epochs=PEER_EPOCHS, weights=weights, seed=seed, cached=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(measure("ultralytics", "fine_tune", setup, arguments.peers, export_to=str(export))))
+    return json.loads(kept.read_text()) | {"latency_ms": network_ms(export)}
+
+
+def network_ms(export: Path) -> float:
+    """In ONNX Runtime. It leaves out resizing and NMS, which our latency includes."""
+    (images,) = onnx.load(export).graph.input
+    frame = np.random.default_rng(0).random([side.dim_value for side in images.type.tensor_type.shape.dim], np.float32)
+    engine = open_engine("onnxruntime", export.read_bytes(), 1)
+    return 1000 * statistics.median(timeit.repeat(lambda: engine(frame), number=1, repeat=200))
+
+
+def ours(dataset: Dataset, seed: int, weights: str, latency_ms: float, seconds: float) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as storage:
+        data, budget = ["--data", dataset.location], ["--latency-ms", latency_ms, "--minutes", seconds / 60]
+        start = time.perf_counter()
+        run = oxherd("train", *data, *budget, "--weights", weights, "--seed", seed, "--storage", storage)
+        taken = time.perf_counter() - start
+        scores = oxherd("evaluate", run["model"], *data, "--split", "test", "--storage", storage)
+    return {"AP": scores["AP"], "seconds": taken, "latency_ms": run["latency_ms"], "image_size": run["image_size"]}
+
+
+def oxherd(*words: object) -> dict[str, Any]:
+    done = subprocess.run([sys.executable, "-m", "oxherd", *map(str, words), "--json"], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=Path, required=True, help="the folder that the peers are installed in")
+    parser.add_argument("--data", nargs="+", required=True, help="datasets that have a test split")
+    parser.add_argument("--weights", required=True, help="Megvii's yolox_nano.pth")
+    parser.add_argument("--peer-weights", type=Path, required=True, help="Ultralytics' yolo11n.pt")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--budgets", nargs="*", choices=BUDGETS, default=list(BUDGETS))
+    parser.add_argument("--keep", type=Path, help="a folder for the peer's results, to use them again on this machine")
+    arguments = parser.parse_args()
+    use_one_core()
+
+    gains = defaultdict(list)
+    print(f"{'data':<12}{'seed':>4}  {'side':<9}{'px':>4}{'AP':>7}{'gain':>8}{'ms':>6}{'limit':>6}{'s':>6}{'limit':>6}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed in arguments.seeds:
+            for data in arguments.data:
+                dataset, name = ensure_prepared(data, scratch), Path(data).name
+                theirs = peer(dataset, seed, arguments, arguments.keep or Path(scratch))
+                figures = f"{theirs['AP']:>7.3f}{theirs['latency_ms']:>14.1f}{theirs['seconds']:>12.0f}"
+                print(f"{name:<12}{seed:>4}  {'YOLO11n':<9}{Setup.image_size:>4}{figures}", flush=True)
+                for budget in arguments.budgets:
+                    ms, seconds = np.multiply(BUDGETS[budget], (theirs["latency_ms"], theirs["seconds"])).tolist()
+                    result = ours(dataset, seed, arguments.weights, ms, seconds)
+                    gains[budget].append(gain := result["AP"] - theirs["AP"])
+                    print(
+                        f"{name:<12}{seed:>4}  {budget:<9}{result['image_size']:>4}{result['AP']:>7.3f}{gain:>+8.3f}"
+                        f"{result['latency_ms']:>6.1f}{ms:>6.1f}{result['seconds']:>6.0f}{seconds:>6.0f}",
+                        flush=True,
+                    )
+    for budget, values in gains.items():
+        print(f"The {budget} budget gains {statistics.mean(values):+.3f} AP on average.")
+
+
+if __name__ == "__main__":
+    main()
