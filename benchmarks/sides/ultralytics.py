@@ -72,8 +72,10 @@ def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[A
             torch.set_num_threads(1)
         at_start_and_end(running)
 
-    trainer.check_amp = lambda model: True  # it would download a model, even when told to stay offline
-    (USER_CONFIG_DIR / "Arial.ttf").touch()  # and this font, which only its plots use
+    # Its check of mixed precision refuses a CPU. On a GPU it would download a model, even when told to stay offline.
+    if setup.device == "cuda":
+        trainer.check_amp = lambda model: True
+    (USER_CONFIG_DIR / "Arial.ttf").touch()  # it would download this font, which only its plots use
     model = YOLO(MODELS[setup.model] if setup.weights == "none" else setup.weights, task="detect")
     for moment in ("start", "end"):
         model.add_callback(f"on_train_{unit}_{moment}", callback)
