@@ -1,7 +1,7 @@
 """The best model for a budget, beside YOLO11n from its COCO weights. Both sides run on one core.
 
-The peer trains for 30 epochs at 320 px. Oxherd gets shares of its latency and of its training time, as `--latency-ms` and
-`--minutes`, and no other setting. AP is that of the test split.
+The peer trains for 30 epochs at 320 px. Oxherd gets shares of its latency and of its training time, as
+`--latency-ms` and `--minutes`, and no other setting. AP is that of the test split.
 """
 
 import argparse
@@ -54,7 +54,12 @@ def ours(dataset: Dataset, seed: int, weights: str, latency_ms: float, seconds: 
         run = oxherd("train", *data, *budget, "--weights", weights, "--seed", seed, "--storage", storage)
         taken = time.perf_counter() - start
         scores = oxherd("evaluate", run["model"], *data, "--split", "test", "--storage", storage)
-    return {"AP": scores["AP"], "seconds": taken, "latency_ms": run["latency_ms"], "image_size": run["image_size"]}
+    return {
+        "AP": scores["metrics"]["AP"],
+        "seconds": taken,
+        "latency_ms": run["latency_ms"],
+        "image_size": run["image_size"],
+    }
 
 
 def oxherd(*words: object) -> dict[str, Any]:

@@ -7,13 +7,17 @@ from torch import Tensor
 
 PADDING = -1  # the label of a slot that holds no box
 IGNORED = -2  # the label of a crowd or a difficult object, which is neither a target nor background
+# FIRST_SOURCE - n marks the area of an image from the dataset's source n, if that does not label every class.
+FIRST_SOURCE = -3
+MOST_SOURCE_AREAS = 5  # in one sample: a mosaic's four images, and one that is mixed in
 
 
 class Targets(NamedTuple):
     """Ground truth, padded to one length (at least 1) for the whole batch."""
 
     boxes: Tensor  # [batch, boxes, 4]
-    labels: Tensor  # [batch, boxes], class indices, IGNORED or PADDING
+    labels: Tensor  # [batch, boxes], class indices, IGNORED, PADDING or the mark of a source
+    undeclared: Tensor | None = None  # [sources, classes]: may it have such objects without a label?
 
     @property
     def is_target(self) -> Tensor:

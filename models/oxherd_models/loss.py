@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from oxherd_models.boxes import IGNORED, PADDING, Targets, iou
+from oxherd_models.boxes import FIRST_SOURCE, IGNORED, MOST_SOURCE_AREAS, PADDING, Targets, iou
 from oxherd_models.decode import Predictions, decode_boxes, encode_boxes
 from oxherd_models.grid import Grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign, locate_cells
@@ -33,7 +33,7 @@ def yolox_loss(
 ) -> LossSums:
     """Computed in at least float32, whatever the network ran in."""
     dtype = torch.promote_types(targets.boxes.dtype, torch.float32)
-    targets = Targets(targets.boxes.to(dtype), targets.labels)
+    targets = targets._replace(boxes=targets.boxes.to(dtype))
     match = assign(predictions, targets, grid, simota)  # [batch, cells]
 
     most_positives = min(len(grid.cells), targets.labels.shape[1] * simota.top_k)
@@ -52,7 +52,10 @@ def yolox_loss(
         F.softplus(class_logits).sum(2) - class_logits.gather(2, true_labels[..., None])[..., 0] * ious.detach()
     )
     objectness = predictions.objectness.to(dtype)  # likewise, against 1 for positives and 0 for the rest
-    is_in_loss = (match != BACKGROUND) | ~_ignored_cells(targets, grid)  # [batch, cells]
+    is_ignored = _ignored_cells(targets, grid)  # [batch, cells]
+    if targets.undeclared is not None:
+        is_ignored = is_ignored | _undeclared_cells(predictions, targets, targets.undeclared, grid)
+    is_in_loss = (match != BACKGROUND) | ~is_ignored
     l1_losses = (offsets - encode_boxes(true_boxes, cells)).abs().sum(2)
 
     def over_positives(losses: Tensor) -> Tensor:
@@ -75,3 +78,17 @@ def _ignored_cells(targets: Targets, grid: Grid) -> Tensor:
     ignored = Targets(torch.cat([low - margin, high + margin], 2), torch.where(targets.labels == IGNORED, 0, PADDING))
     inside, _ = locate_cells(ignored, grid, radius=0)
     return inside.union(grid)
+
+
+def _undeclared_cells(predictions: Predictions, targets: Targets, undeclared: Tensor, grid: Grid) -> Tensor:
+    """[batch, cells]: would the cell report a class that its image's source does not label?
+
+    Objectness is shared by all classes, so such a cell cannot be called background. All others still can.
+    """
+    marks, slots = targets.labels.topk(min(MOST_SOURCE_AREAS, targets.labels.shape[1]), largest=False)
+    inside, _ = locate_cells(
+        Targets(take(targets.boxes, slots), torch.where(marks <= FIRST_SOURCE, 0, PADDING)), grid, 0
+    )
+    sources, reported = (FIRST_SOURCE - marks).clamp(min=0), predictions.classes.argmax(2)
+    cells = torch.arange(len(grid.cells), device=marks.device).expand_as(reported)
+    return (inside.contains(slice(None), cells, grid) & undeclared[sources[..., None], reported[:, None]]).any(1)

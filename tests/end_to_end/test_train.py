@@ -34,6 +34,8 @@ ROOT = Path(__file__).parents[2]
 OXHERD = [sys.executable, "-m", "oxherd"]
 CLASS_NAMES = ["circle (red), +1", "[bold]square@home", "三角形"]
 UNSET = {
+    "dataset.classes",
+    "dataset.rename",
     "minutes",
     "latency_ms",
     "augment.custom",

@@ -7,6 +7,7 @@ from typing import Any
 from oxherd.api.evaluate import analyse_with_progress, open_unseen, with_range_of_data
 from oxherd.api.load import adjusted_model, is_export
 from oxherd.config.command_options import BenchmarkOptions, DetectionOptions, EvaluateOptions, ModelOptions
+from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
 from oxherd.errors import OxherdError
 from oxherd.evaluation.latency import Row, frames_to_time, time_models
@@ -31,7 +32,7 @@ class Benchmark:
     plot: str | None = None
 
 
-def benchmark(model: str | Path, data: str | Path | None = None, **settings: Any) -> Benchmark:
+def benchmark(model: str | Path, data: Data | None = None, **settings: Any) -> Benchmark:
     """Latency on this CPU, and with data AP, for each size and backend. The settings are the command's flags."""
     options = with_range_of_data(build(BenchmarkOptions, flatten({"data": data, **settings})))
     picture = report_path("plot", options.plot, Storage.at(options.storage), "benchmark", [".png"], options.overwrite)
@@ -79,5 +80,5 @@ def _with_data(models: list[Model | OnnxModel], reference: str, options: Benchma
     with spinner("timing"):
         rows = [replace(row, AP=ap) for row, ap in zip(time_models(models, frames, options.threads), aps, strict=True)]
     return Benchmark(
-        rows, options.threads, f"{counted(len(frames), f'{options.split} image')} of {Path(scoring.data).name}"
+        rows, options.threads, f"{counted(len(frames), f'{options.split} image')} of {title_of(scoring.data)}"
     )

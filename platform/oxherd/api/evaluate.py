@@ -8,6 +8,7 @@ from typing import Any
 from oxherd.api.load import read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
 from oxherd.config.command_options import BenchmarkOptions, EvaluateOptions, ExportOptions
+from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
@@ -28,7 +29,7 @@ from oxherd.training.unseen import without_seen
 SCORE_OTHER_IMAGES = "Give other images with --data or --split. --split train scores images whether or not it saw them."
 
 
-def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
+def evaluate(model: str | Path, data: Data, **settings: Any) -> Scores:
     """COCO metrics of a model on one split, and a report. The settings are the flags of `oxherd evaluate`."""
     options = build(EvaluateOptions, flatten({"data": data, **settings}))
     storage = Storage.at(options.storage)
@@ -40,7 +41,7 @@ def evaluate(model: str | Path, data: str | Path, **settings: Any) -> Scores:
         return analysis.scores
 
     info = loaded.info
-    title = f"YOLOX-{info.size} at {info.shape} px, on the {options.split} split of {Path(options.data).name}"
+    title = f"YOLOX-{info.size} at {info.shape} px, on the {options.split} split of {title_of(options.data)}"
     facts = {"model": str(model), "dataset": dataset.fingerprint[:12], "scores above": str(options.score_threshold)}
     if analysis.scores.left_out:
         facts["left out"] = f"{counted(analysis.scores.left_out, 'image')} that the model was trained on"
@@ -66,7 +67,7 @@ def with_range_of_data[O: (EvaluateOptions, BenchmarkOptions, ExportOptions)](op
 def open_unseen(info: ModelInfo, reference: str, options: EvaluateOptions, advice: str = SCORE_OTHER_IMAGES) -> Dataset:
     """The data, without those images of the scored split that the model was trained on."""
     storage = Storage.at(options.storage)
-    dataset = open_data(options.data, storage, options.dataset)
+    dataset = open_data(options.data, storage, options.dataset, info.class_choice)
     seen = trained_on(info, reference, storage, dataset, read_pinned_info)
     return without_seen(dataset, options.split, seen, reference, advice)
 

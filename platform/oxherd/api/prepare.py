@@ -6,8 +6,11 @@ from typing import Any
 
 from oxherd.cluster import has_own_cluster
 from oxherd.config.command_options import PrepareOptions
-from oxherd.config.dataset_options import DatasetConfig
+from oxherd.config.dataset_options import ClassChoice, DatasetConfig
+from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import build, flatten
+from oxherd.data.class_choice import fitted_to
+from oxherd.data.combination import ensure_combined, source_names
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest import preparation
 from oxherd.data.ingest.data_report import notices
@@ -16,6 +19,7 @@ from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
 from oxherd.terminal.console import progress_bar, warn
+from oxherd.text import printable
 
 
 def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
@@ -34,20 +38,38 @@ def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
         )
 
 
-def require_source(data: str) -> None:
-    if "://" not in data and not Path(data).expanduser().exists():
-        raise OxherdError(f"No dataset at {Path(data).absolute()}. Check the path given to --data.")
+def require_source(data: Sources) -> None:
+    for source in each_of(data):
+        if "://" not in source and not Path(source).expanduser().exists():
+            raise OxherdError(f"No dataset at {Path(source).absolute()}. Check the path given to --data.")
 
 
-def open_data(data: str, storage: Storage, settings: DatasetConfig) -> Dataset:
-    with progress_bar("preparing") as bar:
+def open_data(
+    data: Sources, storage: Storage, settings: DatasetConfig, remembered: ClassChoice | None = None
+) -> Dataset:
+    """`remembered` is a model's choice of classes. It applies as far as it fits the data, unless the user makes one."""
+    require_source(data)
+    names = source_names(each_of(data))
+    sources = {name: _open_source(source, name, storage, settings) for source, name in names.items()}
+    if remembered and not settings.is_made:
+        choice = fitted_to(remembered, [source.classes for source in sources.values()])
+        settings = settings.model_copy(update=choice.model_dump())
+    dataset = ensure_combined(sources, storage.datasets, settings)
+    if dataset.manifest.sources and dataset not in sources.values():
+        for notice in notices(dataset):
+            warn(notice)
+    return dataset
+
+
+def _open_source(data: str, name: str, storage: Storage, settings: DatasetConfig) -> Dataset:
+    with progress_bar(f"preparing {printable(name)}".strip()) as bar:
         dataset = preparation.ensure_prepared(
             data, storage.datasets, settings, progress=bar.show, parallel=_on_cluster, ignore=[storage.root]
         )
     if settings.reading_flags() and locations.absolute(data).startswith(dataset.location):
         warn(f"{' '.join(settings.reading_flags())} has no effect on a prepared dataset. Give it to `oxherd prepare`.")
     for notice in notices(dataset):
-        warn(notice)
+        warn(f"{printable(name)}: {notice}" if name else notice)
     return dataset
 
 

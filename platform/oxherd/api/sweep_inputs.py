@@ -9,6 +9,7 @@ from pathlib import Path
 
 from oxherd.api.budgets import for_latency
 from oxherd.api.inputs import gpus_for, open_inputs
+from oxherd.config.group import each_of
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, wants_auto_batch
 from oxherd.config.schema import Config
@@ -88,7 +89,7 @@ def _name_hash(identity: Settings, fingerprint: str) -> str:
 
 
 def _stem(config: Config) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "-", Path(config.data or "demo").stem).strip("-")[:40] or "sweep"
+    return re.sub(r"[^A-Za-z0-9]+", "-", Path(each_of(config.data or "demo")[0]).stem).strip("-")[:40] or "sweep"
 
 
 def _start_of(settings: Settings) -> tuple[object, ...]:

@@ -10,12 +10,12 @@ from pydantic.fields import FieldInfo
 
 from oxherd.config.command_options import Backend
 from oxherd.config.group import Group, Several
-from oxherd.config.keys import Settings, fields, flag_for
+from oxherd.config.keys import SHORT_KEYS, Settings, fields, flag_for
 from oxherd.errors import OxherdError
 
 VALUELESS = ("-h", "--help", "--version", "--json", "--verbose")
 TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
-SHORT_FLAGS = {"dataset.format": ["--format"]}
+SHORT_FLAGS = {"dataset.format": ["--format"]} | {key: [flag_for(short)] for short, key in SHORT_KEYS.items()}
 COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
     *("minutes", "latency_ms"),
@@ -26,6 +26,7 @@ HINTS = {
     **dict.fromkeys(("data", "out", "storage"), "PATH"),
     **dict.fromkeys(("name", "register", "experiment"), "NAME"),
     **dict.fromkeys(("pixel_range", "dataset.pixel_range"), "LOW:HIGH"),
+    **{"dataset.classes": "A,B,...", "dataset.rename": "OLD=NEW"},
     **{"class_names": "A,B,...", "images": "PATH", "dataset.images": "PATH"},
     **{"weights": "MODEL", "space": "FILE", "batch_size": "N|auto", "weights_mirror": "URL"},
     **{"plot": "FILE", "backend": "|".join(get_args(Backend))},
@@ -46,6 +47,7 @@ class Parser(argparse.ArgumentParser):
         )
         self.switches: set[str] = set()  # the flags that need no value, of every command
         self.lists: dict[str, set[str]] = {}  # the flags that take several values, by command
+        self.operands: dict[str, int] = {}  # how many words that are not flags a command needs, after its first
 
     def error(self, message: str) -> NoReturn:
         raise OxherdError(f"{message}. See `{self.prog} --help`.")
@@ -83,8 +85,9 @@ def is_list(field: FieldInfo) -> bool:
 
 def split_arguments(parser: Parser, arguments: Sequence[str]) -> Settings:
     """A flag that argparse does not know becomes a setting too, so that a typo gets the validator's suggestion."""
-    lists = parser.lists.get(arguments[0], set())
-    known, leftovers = parser.parse_known_args(_with_values_attached(arguments, parser.switches, lists))
+    lists, operands = parser.lists.get(arguments[0], set()), parser.operands.get(arguments[0], 0)
+    words = list(_with_values_attached(arguments, parser.switches, lists))
+    known, leftovers = parser.parse_known_args(_with_enough_operands(words, operands))
     settings = vars(known)
     for word in leftovers:
         flag, has_value, value = word.partition("=")
@@ -121,6 +124,16 @@ def _with_values_attached(arguments: Sequence[str], switches: set[str], lists: s
         while flag in lists and words and not words[0].startswith("-"):
             yield f"{flag}={words.popleft()}"
     yield from words
+
+
+def _with_enough_operands(words: list[str], operands: int) -> list[str]:
+    """In `evaluate --data pets MODEL`, the list's last value is the model."""
+    missing = operands - sum(not word.startswith("-") for word in words[1:])
+    for index in reversed(range(1, len(words))):
+        flag, has_value, value = words[index].partition("=")
+        if missing > 0 and has_value and words[index - 1].startswith(f"{flag}="):
+            words[index], missing = value, missing - 1
+    return words
 
 
 def value_hint(key: str, field: FieldInfo) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import oxherd
 from oxherd.cli import commands
-from oxherd.cli.flags import Parser, add_settings, is_list, is_switch
+from oxherd.cli.flags import SHORT_FLAGS, Parser, add_settings, is_list, is_switch
 from oxherd.config import command_options as options
 from oxherd.config.group import Group
 from oxherd.config.keys import Settings, fields, flag_for
@@ -130,9 +130,10 @@ def make_parser() -> Parser:
     _add_commands(models, MODELS_COMMANDS)
     schemas = {schema for command in (*COMMANDS.values(), *MODELS_COMMANDS.values()) for schema in command.schemas}
     parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if is_switch(info)}
-    for name, command in COMMANDS.items():
-        settings = (entry for schema in command.schemas for entry in fields(schema))
-        parser.lists[name] = {flag_for(key) for key, info in settings if is_list(info)}
+    for name, command in (*COMMANDS.items(), ("models", MODELS_COMMANDS["promote"])):
+        keys = [key for schema in command.schemas for key, info in fields(schema) if is_list(info)]
+        parser.lists[name] = {flag for key in keys for flag in (flag_for(key), *SHORT_FLAGS.get(key, []))}
+        parser.operands[name] = sum(not word.startswith("-") for word in command.arguments) + (name == "models")
     return parser
 
 

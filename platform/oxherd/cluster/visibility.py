@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import ray
 
 from oxherd.cluster.nodes import ask_nodes, live_nodes
-from oxherd.data.store.dataset_versions import files_of
+from oxherd.data.store.manifest import MANIFEST
 from oxherd.errors import OxherdError, StorageFailure
 from oxherd.storage import locations
 from oxherd.storage.retries import waiting_out_outages
@@ -33,7 +33,10 @@ def _shared_files(dataset: "Dataset", file_in_storage: str) -> list[SharedFile]:
     shared = "an s3:// address, or a folder that every node mounts at the same path"
     return [
         SharedFile(file_in_storage, "the storage", f"Pass --storage with {shared}."),
-        SharedFile(dataset.manifest_file, "the dataset", f"Pass --data with {shared}.", files_of(dataset.manifest)),
+        *(
+            SharedFile(f"{folder}/{MANIFEST}", "the dataset", f"Pass --data with {shared}.", frozenset(files))
+            for folder, files in dataset.files().items()
+        ),
     ]
 
 

@@ -7,19 +7,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAd
 from pydantic_core import PydanticCustomError
 
 from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
-from oxherd.config.group import Group, Location, PixelRange, Probability, Several
+from oxherd.config.group import SEVERAL_SOURCES, Group, Location, Names, PixelRange, Probability, Several, Sources
 from oxherd.config.schema import LARGEST_IMAGE_SIZE, Device, ImageSize, Scorer
 from oxherd.storage.folders import default_storage
 
 Threshold = Annotated[float, Field(ge=0, lt=1)]
 Backend = Literal["auto", "torch", "onnxruntime", "openvino"]
-
-
-def _as_list(value: object) -> object:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
-
-
-Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
 
 
 def _as_width_and_height(value: object) -> object:
@@ -78,8 +71,8 @@ class LoadOptions(ModelOptions):
 
 
 class EvaluateOptions(LoadOptions, WritingOptions):
-    data: Location
-    """A dataset as exported, or a prepared folder; local or s3://."""
+    data: Annotated[Sources, SEVERAL_SOURCES]
+    """One or more datasets, as exported or prepared; local or s3://."""
     split: str = "val"
     """train, val or test."""
     score_threshold: Threshold = 0.001
@@ -92,7 +85,7 @@ class EvaluateOptions(LoadOptions, WritingOptions):
 
 
 class BenchmarkOptions(DetectionOptions, WritingOptions):
-    data: Location | None = None
+    data: Annotated[Sources | None, SEVERAL_SOURCES] = None
     """Also score each row on this dataset, and time its images in place of a generated 720p frame."""
     image_size: Annotated[list[InputSize] | None, Several()] = None
     """The inputs to compare: 320x224 for width by height, or 320 for a square. By default the model's."""
@@ -137,7 +130,7 @@ class ExportOptions(ModelOptions, WritingOptions):
     """The exported model's threshold. By default the model's."""
     int8: bool = False
     """Compute in 8-bit integers, which OpenVINO runs faster for tiny and the larger sizes. It needs --data."""
-    data: Location | None = None
+    data: Annotated[Sources | None, SEVERAL_SOURCES] = None
     """For --int8: the dataset whose train split calibrates the file, and whose val split scores it."""
     max_ap_loss: Probability = 0.01
     """An int8 file that loses more AP than this is not written."""
@@ -150,7 +143,7 @@ class PullOptions(WritingOptions):
 
 
 class PromoteOptions(StorageOptions):
-    data: Location | None = None
+    data: Annotated[Sources | None, SEVERAL_SOURCES] = None
     """The dataset that both versions are scored on. By default, the one that the candidate was trained on."""
     split: str = "val"
     """train, val or test."""

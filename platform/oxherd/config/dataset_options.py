@@ -1,10 +1,11 @@
 """Settings for reading a source, and for keeping its shards on a node."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from oxherd.config.group import Group, Location, PathText, PixelRange
+from oxherd.config.group import Group, Location, Names, PathText, PixelRange, Several
 from oxherd.config.keys import flag_for
 
 
@@ -39,11 +40,48 @@ class ReadingConfig(Group):
         return [f"{flag_for(f'dataset.{key}')}={_as_typed(value)}" for key, value in changed.items()]
 
 
-class DatasetConfig(ReadingConfig):
+def _as_renamings(value: Any) -> Any:
+    """A comma separates two renamings only if both sides of it are whole, because a name may hold one."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        value = [f"{old}={new}" for old, new in value.items()]
+    renamings = []
+    for text in map(str, value if isinstance(value, list | tuple) else [value]):
+        parts = text.split(",") if all("=" in part for part in text.split(",")) else [text]
+        for names in ([name.strip() for name in part.split("=")] for part in parts):
+            if len(names) != 2 or not all(names):
+                raise ValueError("give OLD=NEW, such as automobile=car")
+            renamings.append("=".join(names))
+    return renamings
+
+
+class ClassChoice(Group):
+    """What becomes of the classes of prepared data. A model remembers it."""
+
+    classes: Annotated[Names, Field(min_length=1)] | None = None
+    """Keep only these classes, by their names after --rename. The other objects become background."""
+    rename: Annotated[tuple[str, ...] | None, Several(_as_renamings)] = None
+    """Give a class another name. Classes that get one name are merged."""
+
+    @property
+    def is_made(self) -> bool:
+        return bool(self.classes or self.rename)
+
+    @property
+    def renamings(self) -> list[list[str]]:
+        return [renaming.split("=") for renaming in self.rename or ()]
+
+
+class DatasetConfig(ClassChoice, ReadingConfig):
     cache_gb: PositiveFloat = 50.0
     """Disk space on each node for shards fetched from S3, in GB."""
     cache_dir: PathText = ""
     """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
+
+    @property
+    def class_choice(self) -> ClassChoice:
+        return ClassChoice(classes=self.classes, rename=self.rename)
 
 
 def _as_typed(value: object) -> str:

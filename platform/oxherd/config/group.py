@@ -1,7 +1,9 @@
 """What every group of settings has in common."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -46,6 +48,36 @@ class Several(BeforeValidator):
     """Marks a list whose flag takes one or more values. A single value, or text with commas, will do for it."""
 
     func: Any = _as_several
+
+
+def _as_one_or_several(value: Any) -> Any:
+    """A path may hold a comma, so it is never split."""
+    several = [_path_as_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    if value is not None and not (several and all(isinstance(item, str) and item for item in several)):
+        raise ValueError("give the location of a dataset, or a list of them")
+    return several[0] if len(several) == 1 else tuple(several)
+
+
+SEVERAL_SOURCES = Several(_as_one_or_several)
+Sources = str | tuple[str, ...]
+"""One dataset, or several that are used as one. A field of this type needs the mark SEVERAL_SOURCES."""
+Data = str | PurePath | Sequence[str | PurePath]
+"""The same, as a function takes it."""
+
+
+def each_of(data: Sources) -> tuple[str, ...]:
+    return (data,) if isinstance(data, str) else data
+
+
+def title_of(data: Sources) -> str:
+    return " + ".join(PurePath(source).name or source for source in each_of(data))
+
+
+def _as_list(value: object) -> object:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
 
 
 class Group(BaseModel):

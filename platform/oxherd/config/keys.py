@@ -24,6 +24,7 @@ PLACEMENT_KEYS = (
     *("checkpoint_minutes", "max_restarts", "outage_minutes"),
 )
 DECIDED_BY = {"minutes": "epochs", "latency_ms": "image_size"}  # each budget, and the setting that it stands in for
+SHORT_KEYS = {"classes": "dataset.classes", "rename": "dataset.rename"}
 MOST_UNKNOWN_SHOWN = 5
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 # Elsewhere an empty value means "not set". For these, the default would train on something else than was meant.
@@ -63,6 +64,8 @@ def settings_yaml(settings: Settings) -> str:
 
 def without_secrets(value: Any) -> Any:
     """For whatever is logged or stored: a URL loses its user, password and query."""
+    if isinstance(value, tuple):
+        return tuple(map(without_secrets, value))
     if isinstance(value, str) and "://" in value:
         return re.sub(r"(?<=://)([^/]*|[^/:@]*:[^@\s]*)@|\?.*", "", value)
     return value
@@ -72,11 +75,9 @@ def flatten(tree: Mapping[Any, Any]) -> Settings:
     """Groups may be nested or dotted, and words joined by hyphens, as in flags. None means "not set"."""
     flat: Settings = {}
     for name, value in tree.items():
-        entries = (
-            [(f"{name}.{key}", item) for key, item in value.items()] if isinstance(value, Mapping) else [(name, value)]
-        )
-        for spelling, item in entries:
-            key = str(spelling).replace("-", "_")
+        is_group = isinstance(value, Mapping) and SHORT_KEYS.get(name, name) != "dataset.rename"
+        for spelling, item in [(f"{name}.{key}", item) for key, item in value.items()] if is_group else [(name, value)]:
+            key = SHORT_KEYS.get(spelling) or str(spelling).replace("-", "_")
             if key in flat:
                 raise OxherdError(f"{key} is set twice. Keep one.")
             if key == "weights" and (item is None or str(item).lower() in ("none", "null", "~")):

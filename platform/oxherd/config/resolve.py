@@ -50,7 +50,7 @@ def _merged(file: str | Path | None, flags: Settings, in_a_sweep: bool = False) 
     if "data" in flags:
         merged.setdefault("data", "")
     for key, advice in NEVER_EMPTY.items():
-        if merged.get(key) == "":
+        if merged.get(key) in ("", [""]):
             raise OxherdError(f"{key} is empty. {advice}")
     return merged
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.config.group import Group, Location, Probability
+from oxherd.config.group import SEVERAL_SOURCES, Group, Location, Probability, Sources
 from oxherd.config.user_function import NamedFunction
 from oxherd.storage.folders import default_storage
 from oxherd_models.sizes import SizeName
@@ -140,8 +140,8 @@ class EvaluateConfig(Group):
 
 
 class Config(Group):
-    data: Location | None = None
-    """A dataset as exported, or a prepared folder; local or s3://. Without it, a small generated one is used."""
+    data: Annotated[Sources | None, SEVERAL_SOURCES] = None
+    """One or more datasets, as exported or prepared; local or s3://. Without it, a small generated one is used."""
     model: SizeName = "nano"
     """Size of the network. Follows the weights, when they are a file or a model."""
     weights: Location = "coco"

@@ -4,11 +4,12 @@ import bisect
 import copy
 import itertools
 import os
+import posixpath
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import platformdirs
@@ -16,10 +17,10 @@ import pyarrow as pa
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.images.identity import Identities
-from oxherd.data.store.dataset_versions import VersionLock
-from oxherd.data.store.manifest import MANIFEST, REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
+from oxherd.data.store.dataset_versions import VersionLock, version_of
+from oxherd.data.store.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
-from oxherd.data.store.shards import Record, Shard
+from oxherd.data.store.shards import ONLY_SOURCE, Origin, Record, Shard
 from oxherd.data.store.stored_identities import identify, read_identities
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
@@ -35,12 +36,19 @@ MAX_WINDOW_BYTES = 2**31
 FETCH_THREADS = 4
 
 
+class Place(NamedTuple):
+    """Where some of a dataset's shards lie, and how their rows are read."""
+
+    folder: str
+    origin: Origin = ONLY_SOURCE
+
+
 class Split:
     """The rows of one split. Shards are opened when first read, by each process for itself."""
 
     def __init__(
         self,
-        location: str,
+        places: Sequence[Place],
         info: SplitInfo,
         cache: ShardCache | None = None,
         pixel_range: Range | None = None,
@@ -48,7 +56,7 @@ class Split:
     ) -> None:
         """With `kept`, a split that is only scored consists of those of its stored rows."""
         self._kept = kept
-        self.location = location
+        self._places = places
         self.pixel_range = pixel_range
         self.shards = info.shards
         self.boxes, self.boxes_by_class = info.boxes, info.boxes_by_class
@@ -114,26 +122,29 @@ class Split:
             self._open = {index: shard for index, shard in self._open.items() if index in self._held}
 
     def _load(self, info: ShardInfo, first_row: int) -> Shard:
-        if self._cache:
-            return Shard(self._cache.open(self.location, info), first_row, self.pixel_range)
-        path = f"{self.location}/{info.name}"
+        folder, origin = self._places[info.source or 0]
+        reading, path = (first_row, self.pixel_range, origin, info.left_out), f"{folder}/{info.name}"
+        if self._cache and locations.is_remote(folder):
+            return Shard(self._cache.open(folder, info), *reading)
         try:
             with pa.memory_map(path) as file:
-                return Shard(file.read_buffer(), first_row, self.pixel_range)
+                return Shard(file.read_buffer(), *reading)
         except (OSError, pa.ArrowException) as error:
             raise OxherdError(f"{path} is missing or damaged. Prepare the dataset again.") from error
 
     def _prefetch(self, indices: Sequence[int]) -> None:
         if not (cache := self._cache):
             return
-        waiting = iter([self.shards[index] for index in indices])
+        wanted = [(self._places[self.shards[index].source or 0].folder, self.shards[index]) for index in indices]
+        waiting = iter([(folder, info) for folder, info in wanted if locations.is_remote(folder)])
 
         def fetch() -> None:
             with suppress(Exception):  # the read that needs the shard tries again, and reports the failure
-                for info in waiting:
-                    cache.prefetch(self.location, info)
+                for folder, info in waiting:
+                    cache.prefetch(folder, info)
 
-        locations.filesystem(self.location)  # made once, before the threads race to it
+        for place in self._places:
+            locations.filesystem(place.folder)  # made once, before the threads race to it
         for _ in range(min(FETCH_THREADS, len(indices))):
             threading.Thread(target=fetch, name="oxherd-prefetch", daemon=True).start()
 
@@ -141,13 +152,21 @@ class Split:
 class Dataset:
     def __init__(self, location: str, manifest: Manifest, settings: DatasetConfig) -> None:
         self.location = location
-        self.manifest, self.manifest_file = manifest, f"{location}/{MANIFEST}"
+        self.manifest = manifest
         self.settings = settings
         self.classes = tuple(manifest.classes)
         self.category_ids = tuple(manifest.category_ids)
         self.fingerprint = manifest.fingerprint
         self.pixel_range = settings.pixel_range or manifest.pixel_range
-        self._version_lock = VersionLock(location, manifest)
+        self.places = [
+            Place(
+                source.location if "/" in source.location else f"{posixpath.dirname(location)}/{source.location}",
+                Origin(number, source.name, source.labels, manifest.undeclared(source)),
+            )
+            for number, source in enumerate(manifest.sources)
+        ] or [Place(location)]
+        versions = [source.version for source in manifest.sources] or [version_of(manifest)]
+        self._version_locks = list(map(VersionLock, (place.folder for place in self.places), versions))
         self._kept: dict[str, np.ndarray] = {}
 
     @classmethod
@@ -171,7 +190,7 @@ class Dataset:
     def split(self, name: str) -> Split:
         name = self.split_name(name)
         info = self.manifest.splits[name]
-        return Split(self.location, info, self._cache_for(info), self.pixel_range, self._kept.get(name))
+        return Split(self.places, info, self._cache_for(info), self.pixel_range, self._kept.get(name))
 
     def without(self, split: str, is_left_out: np.ndarray) -> "Dataset":
         """The same dataset, but that split lacks those of its stored rows."""
@@ -190,12 +209,12 @@ class Dataset:
     def identities_by_bit_depth(self, split: str) -> Identities:
         """With each deep image scaled as format 1 stored it."""
         info = self.manifest.splits[split]
-        return identify(Split(self.location, info, self._cache_for(info)))
+        return identify(Split(self.places, info, self._cache_for(info)))
 
     def _cache_for(self, info: SplitInfo) -> ShardCache | None:
-        if not locations.is_remote(self.location):
+        if not (remote := [place.folder for place in self.places if locations.is_remote(place.folder)]):
             return None
-        locations.filesystem(self.location)  # imports s3fs now, once for all the loader's processes
+        locations.filesystem(remote[0])  # imports s3fs now, once for all the loader's processes
         folder = self.settings.cache_dir or platformdirs.user_cache_path("oxherd") / "shards"
         limit = int(self.settings.cache_gb * 1e9)
         streaming = max(self.size, sum(shard.size for shard in info.shards)) > limit
@@ -218,11 +237,25 @@ class Dataset:
 
     def damaged_shards(self) -> list[str]:
         """Those that are missing or of the wrong size, as after an interrupted copy. Nothing is read."""
-        sizes = locations.contents_of(self.location)
-        splits = self.manifest.splits.values()
-        names = [shard.name for split in splits for shard in split.shards if sizes.get(shard.name) != shard.size]
-        names += [split.identities for split in splits if split.identities and split.identities not in sizes]
-        return [f"{self.location}/{name}" for name in names]
+        damaged = []
+        for folder, files in self.files().items():
+            sizes = locations.contents_of(folder)
+            damaged += [
+                f"{folder}/{name}"
+                for name, size in files.items()
+                if name not in sizes or size not in (None, sizes[name])
+            ]
+        return damaged
+
+    def files(self) -> dict[str, dict[str, int | None]]:
+        """By folder, those that a reader opens. A shard comes with its size."""
+        files: dict[str, dict[str, int | None]] = {self.location: {}} | {place.folder: {} for place in self.places}
+        for split in self.manifest.splits.values():
+            for shard in split.shards:
+                files[self.places[shard.source or 0].folder][shard.name] = shard.size
+            if split.identities:
+                files[self.location][split.identities] = None
+        return files
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -27,7 +27,7 @@ def require_common_classes(known: Sequence[str], classes: Sequence[str]) -> None
 def detect_in_split(
     detector: Detector, split: Split, classes: Sequence[str], rows: range, score_threshold: float
 ) -> Iterator[ScoredImage]:
-    """Detections of classes that the dataset does not label are left out."""
+    """Detections of classes that the image's source does not label are left out."""
     matches = match_classes(detector.info.classes, classes)
     dataset_labels = np.array([matches.get(index, -1) for index in range(len(detector.info.classes))])
 
@@ -39,7 +39,7 @@ def detect_in_split(
     images = read_ahead(as_deployed, to_decode, detector.decoding_threads, most=2 * detector.batch_size)
     for record, found in zip(records, detector.detect_shrunk(images, score_threshold), strict=True):
         labels = dataset_labels[found.class_indices]
-        known = labels >= 0
+        known = (labels >= 0) & ~np.isin(labels, record.origin.undeclared)
         # Copies, because a view would keep the whole shard mapped.
         truth = (
             np.array(column) for column in (record.boxes, record.labels, record.areas, record.crowd, record.difficult)

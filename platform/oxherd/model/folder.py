@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
+from oxherd.config.dataset_options import ClassChoice
 from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage import locations
@@ -37,6 +38,7 @@ class ModelInfo(BaseModel, Description):  # type: ignore[misc]
     lineage: dict[str, str] = Field(default_factory=dict)
     training_boxes: tuple[int, ...] | None = None  # for each class. Like the next, format 1 and Megvii's files lack it
     trained_on: TrainedOn | None = None
+    class_choice: ClassChoice | None = None  # its run's --classes and --rename
 
     @classmethod
     def parse(cls, text: str | bytes, source: object) -> Self:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from oxherd.config.group import each_of
 from oxherd.config.handedness import handed_names
 from oxherd.config.keys import without_secrets
 from oxherd.config.schema import Config
@@ -62,10 +63,10 @@ def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
 def show_next_steps(job: Job, registered: str | None, *more_commands: list[str]) -> None:
     storage, model = Storage.at(job.config.storage), short_path(job.best)
     flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
-    data = str(without_secrets(job.config.data or short_path(storage.demo_source)))
+    data = each_of(without_secrets(job.config.data or short_path(storage.demo_source)))
     say(f"Model: {model}" + (f", registered as {registered}" if registered else ""))
     say("Next:", "bold")
-    evaluate = ["oxherd", "evaluate", model, "--data", data, *job.config.dataset.reading_flags()]
+    evaluate = ["oxherd", "evaluate", model, "--data", *data, *job.config.dataset.reading_flags()]
     for command in (["oxherd", "ui"], evaluate, *more_commands):
         say("  " + shlex.join([*command, *flag]))
     say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")

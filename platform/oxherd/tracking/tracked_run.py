@@ -12,6 +12,7 @@ from mlflow.entities import DatasetInput, LifecycleStage, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from oxherd.code_version import code_version, git_commit
+from oxherd.config.group import each_of, title_of
 from oxherd.config.keys import Settings, as_settings, settings_yaml, without_secrets
 from oxherd.errors import OxherdError
 from oxherd.storage.retries import retried
@@ -121,12 +122,12 @@ def log_files(store: Store, run_id: str, files: dict[str, bytes]) -> None:
 
 def _describe(store: Store, run_id: str, job: Job, settings: Settings) -> None:
     """Log the settings, the lineage and the data's report, unless that was done before."""
-    dataset, source = job.dataset, str(without_secrets(job.config.data or "demo"))
+    dataset, source = job.dataset, without_secrets(job.config.data or "demo")
     logged_dataset = LoggedDataset(
-        name=Path(source).name or source,
+        name=title_of(source),
         digest=dataset.fingerprint[:32],
         source_type="local",
-        source=json.dumps({"uri": source}),
+        source=json.dumps({"uri": " ".join(each_of(source))}),
         profile=json.dumps(dataset.summary()["splits"]),
     )
     with store.errors("describe the run"):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.config.group import Sources
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import open_prepared, prepared_under
@@ -27,12 +28,12 @@ def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
 
 
 def data_as_trained_on(
-    data: str,
+    data: Sources,
     storage: Storage,
     settings: DatasetConfig,
     fingerprint: str,
-    given_before: str | None,
-    open_data: Callable[[str, Storage, DatasetConfig], Dataset],
+    given_before: object,
+    open_data: Callable[[Sources, Storage, DatasetConfig], Dataset],
 ) -> Dataset:
     """The run's own prepared dataset, if `data` is still its source. Otherwise, what is at `data` now.
 
@@ -42,13 +43,17 @@ def data_as_trained_on(
     if stored is None:
         return open_data(data, storage, settings)
     stored = Dataset(stored.location, stored.manifest, settings)
-    if stored.manifest.format_version < FORMAT_VERSION and without_secrets(data) == given_before:
+    if (
+        stored.manifest.format_version < FORMAT_VERSION
+        and without_secrets(data) == given_before
+        and not settings.is_made
+    ):
         notify(f"Using {data} as an earlier release prepared and split it, in {stored.location}.")
         return stored
     current = open_data(data, storage, settings)
     if current.fingerprint == fingerprint:
         return current
-    merged = {"val": "train"} if current.manifest.hold_out else {}
+    merged = {"val": "train"} if current.manifest.hold_out or current.manifest.sources else {}
     return stored if _labelled_images(current, merged) == _labelled_images(stored, merged) else current
 
 

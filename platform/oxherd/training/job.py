@@ -83,4 +83,5 @@ class Job:
             lineage=self.lineage,
             training_boxes=tuple(self.dataset.manifest.splits["train"].boxes_by_class),
             trained_on=self.trained_on,
+            class_choice=self.config.dataset.class_choice if self.config.dataset.is_made else None,
         )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from oxherd.data.dataset import Dataset
 from oxherd.data.sampling.loader import Batch
 from oxherd.notices import notify
 from oxherd.training.batch_norm import fixes_statistics, share_statistics, shares_statistics
@@ -21,7 +22,7 @@ from oxherd.training.rates import Rates
 from oxherd.training.replay import Replays
 from oxherd.training.state import State
 from oxherd.training.world import World
-from oxherd_models.boxes import PADDING, Targets
+from oxherd_models.boxes import IGNORED, PADDING, Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.loss import LossSums, yolox_loss
 from oxherd_models.simota import SimOTA
@@ -61,7 +62,7 @@ class Stepper:
         self._statistics = [buffer for layer in norms for buffer in layer.buffers() if buffer.is_floating_point()]
         self._few_shapes = compiled or bool(recorder) or world.device.type != "cpu"
         self._simota = SimOTA(**self._config.assign.model_dump(), fixed_shapes=self._few_shapes)
-        self._yolox_loss = yolox_loss
+        self._yolox_loss, self._undeclared = yolox_loss, _undeclared_classes(state.job.dataset, world.device)
         if compiled:
             self._compile(Compiler(self._config.compile, tell), is_shared)
         self._network: nn.Module = state.network
@@ -156,12 +157,20 @@ class Stepper:
         with contextlib.nullcontext() if self._dtype == torch.float32 else torch.autocast(device.type, self._dtype):
             predictions = self._network(images.permute(0, 3, 1, 2))
         grid = self._grid(*images.shape[1:3])
-        targets = Targets(boxes, labels if weights.ignore_crowds else labels.clamp(min=PADDING))
+        if not weights.ignore_crowds:
+            labels = torch.where(labels == IGNORED, PADDING, labels)
+        targets = Targets(boxes, labels, self._undeclared)
         sums = self._yolox_loss(predictions, targets, grid, self._simota, weights.box_weight, l1_weight)
         return sums, targets.is_target.sum().float()
 
     def _flat_statistics(self) -> Tensor:
         return torch.cat(self._statistics) if self._statistics else torch.zeros(0, device=self._world.device)
+
+
+def _undeclared_classes(dataset: Dataset, device: torch.device) -> Tensor | None:
+    """[sources, classes], unless every source labels every class."""
+    table = [[label in place.origin.undeclared for label in range(len(dataset.classes))] for place in dataset.places]
+    return torch.tensor(table, device=device) if any(map(any, table)) else None
 
 
 def stepper_for(state: State, world: World, tell: Callable[[str], None]) -> Stepper:

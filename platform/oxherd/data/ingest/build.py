@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,11 +16,18 @@ from oxherd.data.ingest.convert import ShardJob, ShardResult, convert
 from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.parallel import ParallelMap, thread_map
 from oxherd.data.ingest.preview import SAMPLES, sample_grid
-from oxherd.data.ingest.problems import MEANINGS
 from oxherd.data.ingest.repeats import by_split
 from oxherd.data.ingest.splits import EarlierSplit, Splits, assign_splits, identities_of
 from oxherd.data.ingest.survey import SurveyJob, survey
-from oxherd.data.store.manifest import REPORT_PICTURE, UNFINISHED, HoldOut, Manifest, ProblemInfo, SplitInfo
+from oxherd.data.store.counts import summed
+from oxherd.data.store.manifest import (
+    FORMAT_VERSION,
+    REPORT_PICTURE,
+    UNFINISHED,
+    HoldOut,
+    Manifest,
+    SplitInfo,
+)
 from oxherd.data.store.stored_identities import write_identities
 from oxherd.storage import locations
 from oxherd_runtime.images.pixel_range import Range, common_range
@@ -34,7 +41,6 @@ SMALL_SOURCE_BYTES = 2**30
 """Below this, threads finish before a cluster would have started its workers."""
 SURVEY_SHARE = 0.8  # of the time, for the progress bar
 FLAT_LEVELS = 8  # of 256
-EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Build:
             infos = {}
             for split, parts in results.items():
                 identities = write_identities(self.out, split, identities_of(splits[split]))
-                infos[split] = _split_info([part.counts for part in parts], identities)
+                infos[split] = summed([part.counts for part in parts], identities)
             checks.refuse_lost_boxes(annotations, {split: info.boxes for split, info in infos.items()})
             manifest = self._manifest(infos, pixel_range, is_held_out)
             samples = [tile for parts in results.values() for part in parts for tile in part.samples]
@@ -111,6 +117,7 @@ class Build:
         checks.note_classes(classes, splits, problems)
         contents = {split: [shard.sha256 for shard in info.shards] for split, info in splits.items()}
         return Manifest(
+            format_version=FORMAT_VERSION,
             fingerprint=hash_of(classes, list(ids), contents, *pixel_range or ())[:32],
             source_key=self.source_key,
             source_format=self.source_format,
@@ -120,11 +127,7 @@ class Build:
             pixel_range=pixel_range,
             hold_out=HoldOut(fraction=settings.val_fraction, seed=settings.split_seed) if is_held_out else None,
             splits=splits,
-            problems={
-                kind: ProblemInfo(count=count, meaning=meaning, examples=problems.places[kind][:EXAMPLES])
-                for kind, meaning in MEANINGS.items()
-                if (count := problems.counts[kind])
-            },
+            problems=problems.summary(),
             notes=annotations.notes,
         )
 
@@ -188,20 +191,3 @@ def _assign_image_ids(images: list[LabelledImage]) -> None:
     if len(ids) < len(images):
         for number, image in enumerate(images):
             image.image_id = number
-
-
-def _split_info(parts: list[SplitInfo], identities: str) -> SplitInfo:
-    return SplitInfo(
-        images=sum(part.images for part in parts),
-        background_images=sum(part.background_images for part in parts),
-        boxes=sum(part.boxes for part in parts),
-        ignored_boxes=sum(part.ignored_boxes for part in parts),
-        max_boxes=max(part.max_boxes for part in parts),
-        boxes_by_class=np.sum([part.boxes_by_class for part in parts], axis=0).tolist(),
-        boxes_by_size=np.sum([part.boxes_by_size for part in parts], axis=0).tolist(),
-        frame=np.max([part.frame for part in parts], axis=0).tolist(),
-        images_by_side=sum((Counter(part.images_by_side) for part in parts), Counter[int]()),
-        log_shares_by_class=np.sum([part.log_shares_by_class for part in parts], axis=0).round(3).tolist(),
-        shards=[shard for part in parts for shard in part.shards],
-        identities=identities,
-    )

@@ -37,7 +37,12 @@ def stored_report(manifest: Manifest, problems: Problems) -> dict[str, bytes]:
     text = io.StringIO()
     Console(file=text, width=120, color_system=None).print(*_sections(manifest, len(manifest.classes)), sep="\n")
     fields = manifest.model_dump(
-        exclude={"source_key": True, "splits": {"__all__": {"shards"}}, "problems": {"__all__": {"examples"}}}
+        exclude={
+            "source_key": True,
+            "sources": True,
+            "splits": {"__all__": {"shards"}},
+            "problems": {"__all__": {"examples"}},
+        }
     )
     fields["box_size_edges"] = SIZE_EDGES
     for kind, problem in fields["problems"].items():

@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from oxherd.data.store.manifest import ProblemInfo
+
+EXAMPLES = 3
 MEANINGS = {
     "missing_image": "labelled or listed, but the image was not found; skipped",
     "unreadable_image": "not an image, or damaged; skipped",
@@ -38,6 +41,7 @@ MEANINGS = {
     "class_missing_from_split": "class with no box in this split",
     "train_val_leakage": "training image that is a copy of a validation image; left out of train",
     "train_test_leakage": "training image that is a copy of a test image; left out of train",
+    "image_in_two_sources": "photo that another source has too; the labels of the later or fuller source are kept",
     "bands_left_out": "image with further bands, pages or frames; those were left out",
     "transparent_image": "image with a band that is marked as alpha; its transparent parts are shown on white",
     "flat_image": "deep image that is nearly one grey in the dataset's range (see --dataset.pixel-range)",
@@ -59,3 +63,10 @@ class Problems:
         self.counts.update(other.counts)
         for kind, places in other.places.items():
             self.places[kind] += places
+
+    def summary(self) -> dict[str, ProblemInfo]:
+        return {
+            kind: ProblemInfo(count=count, meaning=meaning, examples=self.places[kind][:EXAMPLES])
+            for kind, meaning in MEANINGS.items()
+            if (count := self.counts[kind])
+        }

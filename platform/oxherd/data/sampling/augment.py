@@ -18,7 +18,7 @@ from oxherd.data.sampling.custom import apply_custom
 from oxherd.data.sampling.geometry import Matrix, footprint, map_boxes, rotate, shear, shift, warp_into, zoom
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.image_cache import ImageCache
-from oxherd_models.boxes import IGNORED
+from oxherd_models.boxes import FIRST_SOURCE, IGNORED
 from oxherd_runtime.images.decoding import GREY
 from oxherd_runtime.images.resizing import fitted_size
 
@@ -30,7 +30,7 @@ Vector = NDArray[np.float64]  # x, y
 
 class Labels(NamedTuple):
     boxes: NDArray[np.floating]  # [n, 4]
-    classes: NDArray[np.int64]  # [n], indices or IGNORED
+    classes: NDArray[np.int64]  # [n], indices, IGNORED or the mark of a source
 
 
 class Tile(NamedTuple):
@@ -154,7 +154,16 @@ def _visible_labels(tiles: list[Tile], extent: NDArray[np.int64], min_visibility
     sizes, whole_sizes = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
     is_sliver = (sizes < np.minimum(whole_sizes, 1)).any(1)  # cut to under a pixel, as opposed to simply tiny
     kept = (ignored | (sizes.prod(1) >= min_visibility * whole_sizes.prod(1))) & ~is_sliver
-    return Labels(boxes[kept], np.where(ignored, IGNORED, classes)[kept])
+    labels = [Labels(boxes[kept], np.where(ignored, IGNORED, classes)[kept])]
+    labels += [_area_of_source(tile, extent) for tile in tiles if tile.record.origin.undeclared]
+    return Labels(*map(np.concatenate, zip(*labels, strict=True)))
+
+
+def _area_of_source(tile: Tile, extent: NDArray[np.int64]) -> Labels:
+    """The loss must know where objects may lack a label."""
+    area = map_boxes(np.array([[0, 0, tile.record.width, tile.record.height]]), tile.matrix).clip(0, np.tile(extent, 2))
+    is_visible = (area[:, 2:] > area[:, :2]).all(1)
+    return Labels(area[is_visible], np.array([FIRST_SOURCE - tile.record.origin.number])[is_visible])
 
 
 def _shift_colours(canvas: Canvas, hue: int, saturation: int, value: int) -> None:

@@ -41,8 +41,8 @@ class ReplacedVersion(BaseModel):
 class VersionLock:
     """While this object lives, or a copy of it in any process, preparing again leaves the version's files in place."""
 
-    def __init__(self, folder: str, manifest: Manifest) -> None:
-        self._lock_file = None if locations.is_remote(folder) else f"{folder}/{FOLDER}/{_key(manifest)}.lock"
+    def __init__(self, folder: str, version: str) -> None:
+        self._lock_file = None if locations.is_remote(folder) else f"{folder}/{FOLDER}/{version}.lock"
         self._acquire()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -59,10 +59,10 @@ class VersionLock:
 
 def record_replacement(folder: str, earlier: Manifest | None, manifest: Manifest) -> None:
     """To be called just before `manifest` takes the place of `earlier`."""
-    if earlier and _key(earlier) != _key(manifest):
+    if earlier and version_of(earlier) != version_of(manifest):
         record = ReplacedVersion(at=time.time(), files=sorted(files_of(earlier)))
-        locations.write(f"{folder}/{FOLDER}/{_key(earlier)}.json", record.model_dump_json().encode())
-    lock_file = f"{folder}/{FOLDER}/{_key(manifest)}.lock"
+        locations.write(f"{folder}/{FOLDER}/{version_of(earlier)}.json", record.model_dump_json().encode())
+    lock_file = f"{folder}/{FOLDER}/{version_of(manifest)}.lock"
     if not locations.is_remote(folder) and not locations.exists(lock_file):  # a new file would have no holders
         locations.write(lock_file, b"")
 
@@ -71,7 +71,7 @@ def files_still_read(folder: str, current: Manifest) -> set[str]:
     """Those of the replaced versions that may have a reader. The other versions are forgotten."""
     records: dict[str, ReplacedVersion] = {}
     for name in locations.contents_of(f"{folder}/{FOLDER}"):
-        if name.endswith(".json") and (key := name.removesuffix(".json")) != _key(current):
+        if name.endswith(".json") and (key := name.removesuffix(".json")) != version_of(current):
             stem = f"{folder}/{FOLDER}/{key}"
             with suppress(ValueError):  # damaged, and so of no use
                 records[stem] = ReplacedVersion.model_validate_json(locations.read(f"{stem}.json"))
@@ -94,5 +94,5 @@ def _remove_if_unused(lock_file: str, is_recent: bool) -> bool:
     return not is_recent
 
 
-def _key(manifest: Manifest) -> str:
+def version_of(manifest: Manifest) -> str:
     return hashlib.sha256(" ".join(sorted(files_of(manifest))).encode()).hexdigest()[:16]

@@ -6,7 +6,7 @@ from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from oxherd.storage.versioned import parse_versioned
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, COMBINATION_VERSION = 2, 3  # only a combination, which has `sources`, needs the second
 MANIFEST = "oxherd-dataset.json"
 UNFINISHED = "oxherd-unfinished"
 """Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
@@ -16,6 +16,7 @@ IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.bin"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
 SIDE_STEP = 32
+DROPPED = -1
 
 
 class ShardInfo(BaseModel):
@@ -23,6 +24,10 @@ class ShardInfo(BaseModel):
     rows: int
     size: int
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    source: int | None = None
+    """In a combination: the index of the source whose folder holds the file."""
+    left_out: list[int] = []
+    """In a combination: rows of the file that `rows` does not count."""
 
 
 class SplitInfo(BaseModel):
@@ -56,8 +61,21 @@ class ProblemInfo(BaseModel):
     examples: list[str]
 
 
+class SourceInfo(BaseModel):
+    """A prepared dataset that is part of a combination."""
+
+    name: str
+    """Goes before the names of its images. Empty if it is the only source."""
+    location: str
+    """Only the folder's name if it lies beside the combination, so that a storage can be moved."""
+    version: str
+    """Which of the versions that its folder has held."""
+    labels: list[int]
+    """For each of its own classes, the index in the combination, or DROPPED."""
+
+
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = COMBINATION_VERSION
     fingerprint: str
     source_key: str = ""
     """A hash of where the source was, to tell an update from a replacement by another dataset."""
@@ -73,6 +91,11 @@ class Manifest(BaseModel):
     splits: dict[str, SplitInfo]
     problems: dict[str, ProblemInfo]
     notes: list[str]
+    sources: list[SourceInfo] = []
+
+    def undeclared(self, source: SourceInfo) -> list[int]:
+        """The classes whose objects may be in its images without a label."""
+        return sorted(set(range(len(self.classes))).difference(source.labels))
 
 
 def is_prepared(folder: str) -> bool:

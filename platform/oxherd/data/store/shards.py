@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from oxherd.data.store.manifest import DROPPED
 from oxherd.errors import OxherdError
 from oxherd_runtime.images.decoding import ImageFile, open_stored
 from oxherd_runtime.images.pixel_range import Range
@@ -31,6 +33,18 @@ _IMAGE_COLUMNS = ("file_name", "image_id", "width", "height", "orientation")
 _BOX_COLUMNS = ("labels", "crowd", "difficult", "areas")
 
 
+class Origin(NamedTuple):
+    """One source of a combination."""
+
+    number: int = 0
+    name: str = ""
+    labels: Sequence[int] | None = None  # for each stored label, the combination's or DROPPED
+    undeclared: Sequence[int] = ()  # classes whose objects may be in its images without a label
+
+
+ONLY_SOURCE = Origin()
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Record:
     """One image and its labels. The arrays are read-only views of the shard: copy one before changing it."""
@@ -48,6 +62,7 @@ class Record:
     content: np.ndarray = field(repr=False)  # uint8: the encoded image
     row: int = 0  # in its split, once it is read from a shard
     pixel_range: Range | None = None  # the dataset's, for a deep image
+    origin: Origin = ONLY_SOURCE
 
     def decode(self, reduction: int = 1) -> np.ndarray:
         """uint8 [h, w, 3] BGR in the labels' frame. A JPEG comes `reduction` (1, 2, 4 or 8) times smaller."""
@@ -86,34 +101,53 @@ def encode_shard(records: Sequence[Record]) -> pa.Buffer:
 class Shard:
     """Holds no Python object for a row, so forked processes share its memory for good."""
 
-    def __init__(self, buffer: pa.Buffer, first_row: int = 0, pixel_range: Range | None = None) -> None:
-        self._first_row, self._pixel_range = first_row, pixel_range
+    def __init__(
+        self,
+        buffer: pa.Buffer,
+        first_row: int = 0,
+        pixel_range: Range | None = None,
+        origin: Origin = ONLY_SOURCE,
+        left_out: Sequence[int] = (),
+    ) -> None:
+        self._first_row, self._pixel_range, self._origin = first_row, pixel_range, origin
         batch = pa.ipc.open_file(buffer).get_batch(0)
+        self._stored_rows = np.delete(np.arange(len(batch)), list(left_out))
         self._names = batch["file_name"]
-        self._numbers = np.stack([batch[name].to_numpy() for name in _IMAGE_COLUMNS[1:]], axis=1)
+        self._numbers = np.stack([batch[name].to_numpy() for name in _IMAGE_COLUMNS[1:]], axis=1)[self._stored_rows]
         _, image_starts, images = batch["image"].buffers()
         self._image_starts = np.frombuffer(image_starts, np.int64)
         self._images = np.frombuffer(images, np.uint8)
         self._box_starts = batch["labels"].offsets.to_numpy()
         self._box_columns = [batch["boxes"].values.values.to_numpy().reshape(-1, 4)]
         self._box_columns += [batch[name].values.to_numpy(zero_copy_only=False) for name in _BOX_COLUMNS]
+        if origin.labels is not None:
+            self._relabel(np.array(origin.labels, np.int64))
         for column in self._box_columns:
             column.flags.writeable = False
+
+    def _relabel(self, new_labels: np.ndarray) -> None:
+        """Also drops the boxes of the rows that are left out."""
+        rows = np.repeat(np.arange(len(self._names)), np.diff(self._box_starts))
+        self._box_columns[1] = labels = new_labels[self._box_columns[1]]
+        is_kept = (labels != DROPPED) & np.isin(rows, self._stored_rows)
+        self._box_columns = [column[is_kept] for column in self._box_columns]
+        self._box_starts = np.searchsorted(rows[is_kept], [*self._stored_rows, len(self._names)])
 
     def labels(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the label of each box that is neither a crowd nor difficult."""
         _, labels, crowd, difficult, _ = self._box_columns
-        rows, is_target = np.repeat(np.arange(len(self._names)), np.diff(self._box_starts)), ~(crowd | difficult)
+        rows, is_target = np.repeat(np.arange(len(self._numbers)), np.diff(self._box_starts)), ~(crowd | difficult)
         return rows[is_target], labels[is_target]
 
     def __getitem__(self, row: int) -> Record:
         first, last = self._box_starts[row : row + 2].tolist()
-        start, end = self._image_starts[row : row + 2].tolist()
+        stored = self._stored_rows[row]
+        start, end = self._image_starts[stored : stored + 2].tolist()
         image_id, width, height, orientation = self._numbers[row].tolist()
         boxes, labels, crowd, difficult, areas = (column[first:last] for column in self._box_columns)
-        name, content = self._names[row].as_py(), self._images[start:end]
+        name, content = self._names[stored].as_py(), self._images[start:end]
         return Record(
-            name,
+            f"{self._origin.name}/{name}" if self._origin.name else name,
             image_id,
             width,
             height,
@@ -126,4 +160,5 @@ class Shard:
             content,
             self._first_row + row,
             self._pixel_range,
+            self._origin,
         )

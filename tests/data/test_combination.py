@@ -1,0 +1,175 @@
+"""Several sources as one dataset, and `--classes` and `--rename`."""
+
+import pickle
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from oxherd.api.prepare import open_data
+from oxherd.cli.flags import split_arguments
+from oxherd.cli.parser import make_parser
+from oxherd.config.dataset_options import ClassChoice, DatasetConfig
+from oxherd.config.resolve import checked, chosen_settings
+from oxherd.data.dataset import Dataset
+from oxherd.data.store.counts import count_records
+from oxherd.errors import OxherdError
+from oxherd.storage.folders import Storage
+from tests.data.builders import boxes_of, expected, prepared, problems, write_coco, write_voc, write_yolo
+from tests.data.scenes import photo, saved_again
+
+
+def some(numbers, **new_names):
+    """A new name of None removes that class's boxes."""
+    items = [photo(number) for number in numbers]
+    named = [[(new_names.get(name, name), *box) for name, *box in item.boxes] for item in items]
+    return [replace(item, boxes=[box for box in boxes if box[0]]) for item, boxes in zip(items, named, strict=True)]
+
+
+def opened(root, *sources, remembered=None, **settings):
+    data = tuple(map(str, sources))
+    return open_data(data, Storage.at(root / "runs"), DatasetConfig(**settings), remembered)
+
+
+def assert_counts_are_true(dataset):
+    for name, info in dataset.manifest.splits.items():
+        recount = count_records(list(dataset.split(name)), len(dataset.classes), info.shards)
+        assert info.log_shares_by_class == pytest.approx(recount.log_shares_by_class, abs=0.01)
+        apart = {"identities", "log_shares_by_class"}
+        assert info.model_dump(exclude=apart) == recount.model_dump(exclude=apart)
+        assert len(dataset.identities(name)) == info.images
+
+
+@pytest.fixture
+def batches(tmp_path):
+    first = write_coco(tmp_path / "first", {"train": some(range(8)), "val": some(range(8, 12))})
+    later = {"train": some(range(20, 28), cat="Cat", dog="hound"), "test": some(range(28, 32), cat="Cat", dog="hound")}
+    later["val"] = some(range(32, 36), cat="Cat", dog="hound")
+    return first, write_yolo(tmp_path / "second", later, ("hound", "Cat"))
+
+
+def test_sources_in_two_formats_become_one_dataset_without_a_copy_of_their_images(tmp_path, batches):
+    alone = opened(tmp_path, batches[0])
+    written = {file: file.stat().st_mtime_ns for file in (tmp_path / "runs").rglob("*.arrow")}
+    both = opened(tmp_path, *batches, rename=["hound=dog"])
+    assert both.classes == ("cat", "dog") and both.manifest.notes == []
+    assert boxes_of(both) == expected(
+        {
+            "train": some([*range(8), *range(20, 28)]),
+            "val": some([*range(8, 12), *range(32, 36)]),
+            "test": some(range(28, 32)),
+        }
+    )
+    assert {record.file_name.split("/")[0] for record in both.split("val")} == {"first", "second"}
+    assert [record.row for record in both.split("train")] == list(range(16))
+    assert both.places[0].folder == alone.location and not list((tmp_path / both.location).glob("*.arrow"))
+    assert written == {file: file.stat().st_mtime_ns for file in written}
+    assert_counts_are_true(both)
+    assert boxes_of(pickle.loads(pickle.dumps(both))) == boxes_of(both)
+
+    moved = shutil.move(tmp_path / "runs", tmp_path / "moved")
+    assert boxes_of(Dataset.open(both.location.replace(str(tmp_path / "runs"), str(moved)))).keys() == {
+        *both.manifest.splits
+    }
+
+
+def test_a_class_that_a_source_never_declared_is_unknown_in_its_images(tmp_path, batches):
+    both = opened(tmp_path, *batches)
+    assert both.classes == ("cat", "dog", "hound")
+    undeclared = {record.origin.name: list(record.origin.undeclared) for record in both.split("train")}
+    assert undeclared == {"first": [2], "second": [1]}
+    assert "first does not label 'hound'" in both.manifest.notes[0]
+
+
+def test_classes_are_kept_merged_and_swapped(tmp_path, batches):
+    first = batches[0]
+    dogs = opened(tmp_path, first, classes="Dog")
+    assert boxes_of(dogs)["train"] == expected({"train": some(range(8), cat=None, dog="Dog")})["train"]
+    assert dogs.category_ids == (2,) and dogs.manifest.splits["train"].background_images > 0
+    pets = opened(tmp_path, first, rename="cat=pet,dog=pet")
+    assert boxes_of(pets)["val"] == expected({"val": some(range(8, 12), cat="pet", dog="pet")})["val"]
+    swapped = opened(tmp_path, first, rename={"cat": "dog", "dog": "cat"})
+    assert boxes_of(swapped)["val"] == expected({"val": some(range(8, 12), cat="dog", dog="cat")})["val"]
+    for dataset in (dogs, pets, swapped):
+        assert_counts_are_true(dataset)
+    assert len({dataset.fingerprint for dataset in (dogs, pets, swapped, opened(tmp_path, first))}) == 4
+    assert opened(tmp_path, first, classes="cat,dog").fingerprint == opened(tmp_path, first).fingerprint
+
+
+def test_a_remembered_choice_applies_as_far_as_it_fits_and_gives_way_to_flags(tmp_path, batches):
+    choice = ClassChoice(classes=("dog", "bird"), rename=("hound=dog", "parrot=bird"))
+    assert opened(tmp_path, batches[1], remembered=choice).classes == ("dog",)
+    assert opened(tmp_path, batches[0], remembered=ClassChoice(classes=("bird",))).classes == ("cat", "dog")
+    assert opened(tmp_path, batches[1], remembered=choice, classes="Cat").classes == ("Cat",)
+
+
+def test_copies_across_sources_leave_train_and_the_later_labels_stand(tmp_path):
+    first = write_coco(tmp_path / "first", {"train": some(range(8)), "val": some(range(8, 12))})
+    again = [saved_again(item, f"again{item.name}", quality=80) for item in some([0, 1, 8])]
+    later = {"train": [again[0], again[2], *some([20, 21])], "val": [again[1], *some([22])]}
+    both = opened(tmp_path, first, write_voc(tmp_path / "second", later))
+    names = {split: set(images) for split, images in boxes_of(both).items()}
+    assert names["train"] == {"again0.jpg", *(f"{n}.jpg" for n in [*range(2, 8), 20, 21])}
+    assert names["val"] == {"again1.jpg", *(f"{n}.jpg" for n in [*range(8, 12), 22])}
+    assert problems(both) == {"train_val_leakage": 2, "image_in_two_sources": 1}
+    assert boxes_of(both)["train"]["7.jpg"] == photo(7).boxes
+    assert_counts_are_true(both)
+    kept = [index for index, record in enumerate(prepared(first).split("train")) if record.file_name[-5] not in "01"]
+    np.testing.assert_array_equal(both.identities("train")[:6], prepared(first).identities("train")[kept])
+
+
+def test_a_photo_stays_twice_if_each_source_labels_other_classes_on_it(tmp_path):
+    with_dogs = [number for number in range(20) if len(photo(number).boxes) == 2]
+    splits = {"train": with_dogs[2:], "val": with_dogs[:2]}
+    cats = write_coco(tmp_path / "cats", {name: some(n, dog=None) for name, n in splits.items()}, ("cat",))
+    dogs = write_coco(tmp_path / "dogs", {name: some(n, cat=None) for name, n in splits.items()}, ("dog",))
+    full = write_coco(tmp_path / "full", {name: some(numbers) for name, numbers in splits.items()})
+    assert opened(tmp_path, cats, dogs).manifest.splits["train"].boxes_by_class == [len(with_dogs) - 2] * 2
+    assert {record.origin.name for record in opened(tmp_path, full, cats).split("train")} == {"full"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"classes": "dgo,cat"}, "--classes names 'dgo', but the data's classes are: cat, dog, hound, Cat"),
+        ({"rename": "hund=dog"}, "Did you mean 'hound'"),
+        ({"rename": "hound=dog", "classes": "hound"}, "classes after --rename are"),
+        ({"rename": ["hound=dog", "Hound=wolf"]}, "two names"),
+        ({"classes": "hound"}, "first has none of the classes"),
+    ],
+)
+def test_a_choice_that_does_not_fit_is_refused(tmp_path, batches, settings, message):
+    with pytest.raises(OxherdError, match=message):
+        opened(tmp_path, *batches, **settings)
+
+
+def test_sources_that_cannot_be_combined_are_refused(tmp_path, batches):
+    first, second = batches
+    with pytest.raises(OxherdError, match="twice"):
+        opened(tmp_path, first, f"{first}/")
+    (second / "data.yaml").unlink()
+    with pytest.raises(OxherdError, match="second only numbers its classes"):
+        opened(tmp_path, first, second)
+    assert opened(tmp_path, first, second, rename="0=dog,1=cat").classes == ("cat", "dog")
+
+
+def test_flags_yaml_and_keywords_say_the_same(tmp_path):
+    (file := tmp_path / "run.yaml").write_text("data: [a, 'b,c']\nclasses: [x, y-z]\nrename:\n  old-one: x\n  w: y-z\n")
+    words = ["train", "--data", "a", "b,c", "--classes", "x,y-z", "--rename", "old-one=x", "--rename", "w=y-z"]
+    flags = split_arguments(make_parser(), words)
+    del flags["run"]
+    keywords = {"data": [tmp_path.relative_to(tmp_path) / "a", "b,c"], "classes": ["x", "y-z"]}
+    keywords["rename"] = {"old-one": "x", "w": "y-z"}
+    first, *others = (checked(chosen_settings(*given)) for given in [(file, {}), (None, flags), (None, keywords)])
+    assert others == [first, first]
+    assert (first.data, first.dataset.renamings) == (("a", "b,c"), [["old-one", "x"], ["w", "y-z"]])
+    with pytest.raises(OxherdError, match="OLD=NEW"):
+        checked({"dataset.rename": "dog"})
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["models", "promote"]])
+def test_a_model_may_come_after_the_sources(command):
+    for words in (["--data", "a", "b", "model"], ["model", "--data", "a", "b"]):
+        settings = split_arguments(make_parser(), [*command, *words])
+        assert (settings["model"], settings["data"]) == ("model", ["a", "b"])
