@@ -9,7 +9,9 @@ import numpy as np
 from PIL import Image
 
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.ingest.formats import read_source
 from oxherd.data.ingest.preparation import prepare
+from oxherd.data.ingest.source import Source
 from oxherd_runtime.images.decoding import open_image
 
 CLASSES = ("cat", "dog")
@@ -93,6 +95,16 @@ def yolo_text(photo, classes=CLASSES):
     )
 
 
+def labelme_shape(label, points, kind="rectangle", **extra):
+    return {"label": label, "points": points, "group_id": None, "shape_type": kind, "flags": {}} | extra
+
+
+def labelme_document(photo):
+    shapes = [labelme_shape(name, [[x1, y1], [x2, y2]]) for name, x1, y1, x2, y2 in photo.boxes]
+    image = {"imagePath": photo.name, "imageData": None, "imageHeight": photo.size[1], "imageWidth": photo.size[0]}
+    return {"version": "7.9.1", "flags": {}, "shapes": shapes, **image}
+
+
 def write_coco(root, splits, classes=CLASSES):
     for split, items in splits.items():
         put_images(root / f"{split}2017", items)
@@ -146,6 +158,16 @@ TWO_SPLITS = {"train": photos(6), "val": photos(3, "held")}
 def prepared(source, **settings):
     """Into a hidden folder, which no listing of a source includes."""
     return prepare(str(source), str(source.parent / f".{source.name}-prepared"), DatasetConfig(**settings))
+
+
+def read_labels(source, **settings):
+    """The boxes, in the form that `expected` gives, and all that the reader found. No image is decoded."""
+    _, annotations = read_source(Source(str(source)), DatasetConfig(**settings))
+    classes, found = list(annotations.category_ids), {}
+    for image in annotations.images:
+        boxes = [(classes[int(row[4])], *row[:4]) for row in image.rows.tolist()]
+        found.setdefault(image.split or "train", {})[image.name.rpartition("/")[2]] = boxes
+    return found, annotations
 
 
 def boxes_of(dataset):

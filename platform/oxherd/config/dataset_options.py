@@ -12,7 +12,7 @@ from oxherd.config.keys import flag_for
 class ReadingConfig(Group):
     """The settings that decide what `prepare` writes."""
 
-    format: Literal["auto", "coco", "voc", "yolo", "cvat"] = "auto"
+    format: Literal["auto", "coco", "voc", "yolo", "cvat", "labelme", "csv"] = "auto"
     """Format of the source; auto recognises it from the layout."""
     images: Location | None = None
     """The folder of the images, if they lie apart from their labels."""
@@ -23,7 +23,7 @@ class ReadingConfig(Group):
     size_mismatch: Literal["auto", "scale", "keep"] = "auto"
     """Whether boxes are scaled or kept as written when an image is not the size that its labels record."""
     unlabelled: Literal["auto", "background", "skip"] = "auto"
-    """What an image with no VOC or YOLO label file is; auto takes it as background unless over a quarter have none."""
+    """What an image with no label file of its own is; auto takes it as background unless over a quarter have none."""
     yolo_rows: Literal["auto", "polygons", "keypoints"] = "auto"
     """What YOLO rows longer than a box hold; auto tells from the whole dataset, and stops if it cannot."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)

@@ -36,6 +36,7 @@ class LabelledImage:
     relative: bool = False  # corners are shares of the image's width and height
     image_id: int | None = None
     as_displayed: bool = False  # the boxes follow the photo's EXIF turn, whatever size is recorded
+    is_embedded: bool = False  # `path` is a LabelMe file that holds the image
 
     def fits(self, size: tuple[float, float]) -> bool:
         """Whether every box lies in a frame of this width and height, give or take a pixel."""
@@ -104,7 +105,7 @@ class Annotations:
         relative: bool = False,
         image_id: int | None = None,
         as_displayed: bool = False,
-    ) -> None:
+    ) -> LabelledImage:
         if len(rows) > MAX_BOXES_PER_IMAGE:
             raise OxherdError(
                 f"{label_file} gives {self.source.name(path)} {len(rows):,} boxes, and the limit is "
@@ -113,6 +114,7 @@ class Annotations:
         table = np.array(rows, np.float64).reshape(-1, 8)
         name, size = self.source.name(path), _valid_size(*recorded_size)
         self.images.append(LabelledImage(path, name, label_file, split, table, size, relative, image_id, as_displayed))
+        return self.images[-1]
 
     def leave_out(self, kind: str, path: str) -> None:
         """Reports a photo or a video that is not used, once."""

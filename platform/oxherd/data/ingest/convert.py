@@ -7,6 +7,7 @@ import numpy as np
 
 from oxherd.data.images.identity import HASH, file_hash
 from oxherd.data.ingest.annotations import AREA, CROWD, DIFFICULT, LABEL
+from oxherd.data.ingest.image_files import read_images
 from oxherd.data.ingest.preview import draw_sample
 from oxherd.data.ingest.survey import UsableImage
 from oxherd.data.store.counts import count_records
@@ -36,7 +37,7 @@ class ShardResult:
 
 
 def convert(job: ShardJob) -> ShardResult:
-    contents = locations.read_each([image.labels.path for image in job.images])
+    contents = read_images([image.labels for image in job.images])
     records = [_record(image, content, job.pixel_range) for image, content in zip(job.images, contents, strict=True)]
     buffer = encode_shard(records)
     sha256 = hashlib.sha256(buffer).hexdigest()

@@ -72,12 +72,12 @@ def _masks(source: Source) -> set[str]:
 class ImageIndex:
     """An index of a source's images."""
 
-    def __init__(self, source: Source, unread: bool = False) -> None:
-        """With `unread`, it is an index of the photos of kinds that are not read."""
+    def __init__(self, source: Source, unread: bool = False, tables: Sequence[str] = ()) -> None:
+        """With `unread`, it is an index of the photos of kinds that are not read. `tables` hold the labels."""
         self.source = source
         self.masks = set() if unread else _masks(source)
         self.images = source.unread_images() if unread else [i for i in source.images() if i not in self.masks]
-        self._unread = ImageIndex(source, unread=True) if not unread and source.unread_images() else None
+        self._unread = ImageIndex(source, True, tables) if not unread and source.unread_images() else None
         self._keys = {path: self._key(path) for path in self.images}
         self._by_ending: dict[int, dict[Key, list[str]]] = {}
         self._folder_splits: dict[str, str | None] = {}
@@ -85,7 +85,7 @@ class ImageIndex:
         self._folder_names = {part for folder in folders for part in _folder_key(folder)}
         self._shared_folders = set(posixpath.commonprefix([source.name(f"{f}/.").split("/") for f in folders]))
         self._own_split = _split_of_export(source.top) or _split_of_export(source.image_folder)
-        self._splits_by_parent = _splits_by_parent(source)
+        self._splits_by_parent = _splits_by_parent(source, tables)
         self._splits_with_images = {self._split_of_folder(folder) for folder in folders}
 
     def split_of(self, path: str) -> str | None:
@@ -100,6 +100,13 @@ class ImageIndex:
             among = splits_of_files([file for file in beside if posixpath.dirname(file) == self.source.root])
             splits = {file: split or among.get(file) for file, split in splits.items()}
         return {file: split or self.split_of(file) for file, split in splits.items()}
+
+    def has_image(self, path: str) -> bool:
+        return path in self._keys
+
+    def is_beside(self, image: str, label_file: str) -> bool:
+        """In one folder, or in folders such as images/val and annotations/val."""
+        return _folder_key(posixpath.dirname(image)) == _folder_key(posixpath.dirname(label_file))
 
     def has_stem(self, name: str) -> bool:
         return (stem(name),) in self._endings(1) or bool(self._unread and self._unread.has_stem(name))
@@ -214,9 +221,9 @@ def _ancestors(source: Source, folder: str) -> list[tuple[Key, str]]:
     return [(tuple(parts[:depth]), name) for depth, name in enumerate(parts)]
 
 
-def _splits_by_parent(source: Source) -> dict[Key, dict[str, str | None]]:
+def _splits_by_parent(source: Source, tables: Sequence[str]) -> dict[Key, dict[str, str | None]]:
     children = defaultdict(set)
-    for folder in {path.rpartition("/")[0] for path in source.files}:
+    for folder in source.filled_folders().union(map(posixpath.dirname, tables)):
         for parent, name in _ancestors(source, folder):
             children[parent].add(name)
     return {parent: splits_among(names) for parent, names in children.items()}

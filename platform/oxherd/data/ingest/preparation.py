@@ -16,7 +16,7 @@ from oxherd.data.ingest import destination
 from oxherd.data.ingest.build import Build, Progress, hash_of
 from oxherd.data.ingest.formats import read_source
 from oxherd.data.ingest.parallel import ParallelMap
-from oxherd.data.ingest.source import Source
+from oxherd.data.ingest.source import ANNOTATION_SUFFIXES, Source
 from oxherd.data.store.manifest import MANIFEST, UNFINISHED, HoldOut, is_prepared
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.storage import locations
@@ -125,6 +125,6 @@ def _open_source(location: str, ignore: Sequence[str], settings: DatasetConfig) 
 
 
 def _source_key(source: Source) -> str:
-    """The same for a dataset's folder, its YAML file and a link to either. A COCO or CVAT file is its own dataset."""
-    place = source.chosen if source.chosen and source.chosen.lower().endswith((".json", ".xml")) else source.root
+    """The same for a dataset's folder, its YAML file and a link to either. An annotation file is its own dataset."""
+    place = source.chosen if source.chosen and source.chosen.lower().endswith(ANNOTATION_SUFFIXES) else source.root
     return hash_of(place if locations.is_remote(place) else os.path.realpath(place))[:16]

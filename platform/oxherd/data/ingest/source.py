@@ -23,7 +23,9 @@ from oxherd.notices import notify
 from oxherd.storage import locations
 from oxherd.text import counted, valid_utf8
 
-LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
+TABLE_SUFFIXES = (".csv", ".tsv")
+ANNOTATION_SUFFIXES = (".json", ".xml", *TABLE_SUFFIXES)
+LABEL_SUFFIXES = (*ANNOTATION_SUFFIXES, ".txt", ".yaml", ".yml", ".names", ".data", ".labels")
 MAX_IMAGE_LABEL_BYTES = 16 * 2**20
 IMAGES_FLAG = "--images (--dataset.images outside `prepare`)"
 MEDIA_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES + VIDEO_SUFFIXES + UNREAD_VIDEO_SUFFIXES
@@ -51,7 +53,7 @@ class Source:
     def __init__(self, location: str, ignore: Sequence[str] = (), images: str | None = None) -> None:
         self.location = location
         if not locations.exists(location):
-            raise OxherdError(f"{location} does not exist. Give the dataset's folder, or its JSON, YAML or XML file.")
+            raise OxherdError(f"{location} does not exist. Give the dataset's folder, or its label or YAML file.")
         self.chosen = location if locations.filesystem(location).isfile(location) else None
         if self.chosen and not location.lower().endswith(LABEL_SUFFIXES):
             raise OxherdError(f"{location} is not a folder or a label file. If it is an archive, unpack it first.")
@@ -109,7 +111,7 @@ class Source:
 
     def _find_images(self) -> None:
         parent = posixpath.dirname(self.root)
-        is_annotation_file = self.chosen and self.chosen.lower().endswith((".json", ".xml"))
+        is_annotation_file = self.chosen and self.chosen.lower().endswith(ANNOTATION_SUFFIXES)
         if is_annotation_file and any(_DATASET_FOLDER.match(name) for name in locations.contents_of(parent)):
             self.include(parent)  # as for annotations/train.json
             if self.images():
@@ -132,6 +134,10 @@ class Source:
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(suffixes)]
+
+    def filled_folders(self) -> set[str]:
+        """Those with a file. A table does not count, as most are logs and results that say nothing of the layout."""
+        return {path.rpartition("/")[0] for path in self.files if not path.lower().endswith(TABLE_SUFFIXES)}
 
     def images(self) -> list[str]:
         return self._in_image_folder(self.with_suffix(*IMAGE_SUFFIXES))

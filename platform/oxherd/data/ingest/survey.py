@@ -10,10 +10,10 @@ from oxherd.data.images.identity import identity_of, thumbnail_of
 from oxherd.data.ingest.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.ingest.frames import scene_of
 from oxherd.data.ingest.hold_out import vignette_of
+from oxherd.data.ingest.image_files import read_images
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.repair import labels_orientation, pixel_scale, repair_boxes
 from oxherd.errors import OxherdError
-from oxherd.storage import locations
 from oxherd_runtime.images.decoding import open_image
 from oxherd_runtime.images.pixel_range import Range, common_range, span_of
 from oxherd_runtime.images.raster import TooManyPixelsError
@@ -67,7 +67,7 @@ class _Decoded(NamedTuple):
 
 def survey(job: SurveyJob) -> Survey:
     result, decoded = Survey(), []
-    for labels, content in zip(job.images, locations.read_each([image.path for image in job.images]), strict=True):
+    for labels, content in zip(job.images, read_images(job.images), strict=True):
         try:
             if image := _decode(labels, content, job.settings, result):
                 decoded.append(image)

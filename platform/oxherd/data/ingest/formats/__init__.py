@@ -1,5 +1,6 @@
 """One reader a format. Each has `recognise(source)`, giving a file in that format or None, and `read(annotations)`."""
 
+import copy
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,51 +9,98 @@ from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.ingest import checks
 from oxherd.data.ingest.annotations import Annotations
 from oxherd.data.ingest.exif_labels import find_displayed_labels
-from oxherd.data.ingest.formats import coco, cvat, voc, yolo
-from oxherd.data.ingest.source import Source
+from oxherd.data.ingest.formats import coco, csv_boxes, cvat, labelme, voc, yolo
+from oxherd.data.ingest.source import LABEL_SUFFIXES, TABLE_SUFFIXES, Source
 from oxherd.errors import OxherdError
 from oxherd.text import counted
 
-READERS = {"coco": coco, "voc": voc, "yolo": yolo, "cvat": cvat}
+READERS = {"coco": coco, "voc": voc, "yolo": yolo, "cvat": cvat, "labelme": labelme, "csv": csv_boxes}
+_FALLBACKS = ("labelme", "csv")
+"""Exports in the other formats often hold such files too: what they were converted from, or to."""
 
 
 def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotations]:
     """The source's format, and what it holds."""
-    name = _format_of(source, settings)
-    annotations = Annotations(source, settings)
-    with _collector_paused():
-        READERS[name].read(annotations)
+    found, passed_over = _formats_in(source, settings)
+    name = _only_format(found, source)
+    others = f"There are also labels in another format: {_listed(passed_over, source)}. Choose them with --format."
+    try:
+        annotations = _read(name, source, settings)
+    except OxherdError as error:
+        if passed_over and type(error) is OxherdError:
+            raise OxherdError(f"{error} {others}") from error
+        raise
     if not annotations.images and source.include_enclosing_dataset():
         return read_source(source, settings)
+    if passed_over and not any(len(image.rows) for image in annotations.images):  # as with a stray data.yaml
+        name = _only_format(passed_over, source)
+        annotations = _read(name, source, settings)
+    elif passed_over:
+        annotations.notes.append(others)
     if source.is_labels_only and not source.chosen and not source.image_folder:
         annotations.notes.append(f"The images were found outside {source.name(source.root)}, in the folder around it.")
     if settings.exif == "auto":
         find_displayed_labels(annotations)
     checks.note_unlisted_images(annotations)
-    checks.note_subject_names(annotations, has_file_per_image=name in ("voc", "yolo"))
+    checks.note_subject_names(annotations, has_file_per_image=name in ("voc", "yolo", "labelme"))
     return name, annotations
 
 
-def _format_of(source: Source, settings: DatasetConfig) -> str:
+def _read(name: str, source: Source, settings: DatasetConfig) -> Annotations:
+    annotations = Annotations(source, settings)
+    with _collector_paused():
+        READERS[name].read(annotations)
+    return annotations
+
+
+def _formats_in(source: Source, settings: DatasetConfig) -> tuple[dict[str, str], dict[str, str]]:
+    """The formats to choose from, and those that give way to them. Each comes with a file that shows it."""
     names = list(READERS) if settings.format == "auto" else [settings.format]
-    found = {name: file for name in names if (file := READERS[name].recognise(source))}
-    if (
-        not found and source.include_enclosing_dataset()
-    ):  # YOLO's files are known by the images that they are named after
-        return _format_of(source, settings)
-    if not found:
-        kinds = "COCO JSON, Pascal VOC XML, YOLO text or CVAT XML" if len(names) > 1 else settings.format.upper()
-        contents = f"{counted(len(source.images()), 'image')} there"
-        if unread := source.unread_images() + source.videos():
-            contents += f"; not read: {counted(len(unread), 'photo or video file')}, such as {source.name(unread[0])}"
-        raise OxherdError(
-            f"Found no {kinds} labels in {source.location} ({contents}). Export the labels in such a format. "
-            f"{checks.where_images_are(source)}"
-        )
+    only_tables = source.candidates(*LABEL_SUFFIXES) == source.candidates(*TABLE_SUFFIXES)
+    leading = [name for name in names if name not in _FALLBACKS and not only_tables]
+    found, fallbacks = _recognised(leading, source), _recognised([n for n in names if n in _FALLBACKS], source)
+    if found:
+        return found, fallbacks
+    # YOLO's files are known by the images that they are named after, and those may lie in the folder around them.
+    if (not fallbacks or _are_found_around(leading, source)) and source.include_enclosing_dataset():
+        return _formats_in(source, settings)
+    if not fallbacks:
+        raise _no_labels(source, settings)
+    return fallbacks, {}
+
+
+def _recognised(names: list[str], source: Source) -> dict[str, str]:
+    return {name: file for name in names if (file := READERS[name].recognise(source))}
+
+
+def _are_found_around(names: list[str], source: Source) -> bool:
+    wider = copy.copy(source)
+    return bool(names and wider.include_enclosing_dataset() and _recognised(names, wider))
+
+
+def _only_format(found: dict[str, str], source: Source) -> str:
     if len(found) > 1:
-        evidence = ", ".join(f"{name} ({source.name(file)})" for name, file in found.items())
-        raise OxherdError(f"{source.location} holds labels in several formats: {evidence}. Choose one with --format.")
+        raise OxherdError(
+            f"{source.location} holds labels in several formats: {_listed(found, source)}. Choose one with --format."
+        )
     return next(iter(found))
+
+
+def _listed(found: dict[str, str], source: Source) -> str:
+    return ", ".join(f"{name} ({source.name(file)})" for name, file in found.items())
+
+
+def _no_labels(source: Source, settings: DatasetConfig) -> OxherdError:
+    if settings.format in ("auto", "csv") and (causes := csv_boxes.why_unread(source)):
+        return OxherdError(f"Found no labels that can be read in {source.location}. {causes[0]}")
+    kinds = "COCO JSON, Pascal VOC XML, YOLO text, CVAT XML, LabelMe JSON or CSV"
+    contents = f"{counted(len(source.images()), 'image')} there"
+    if unread := source.unread_images() + source.videos():
+        contents += f"; not read: {counted(len(unread), 'photo or video file')}, such as {source.name(unread[0])}"
+    return OxherdError(
+        f"Found no {kinds if settings.format == 'auto' else settings.format.upper()} labels in {source.location} "
+        f"({contents}). Export the labels in such a format. {checks.where_images_are(source)}"
+    )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What VOC and YOLO share: a label file an image, with splits from lists or from folder names."""
+"""What VOC, YOLO and LabelMe share: a label file an image, with splits from lists or from folder names."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from oxherd.data.ingest.annotations import Annotations, Row
 from oxherd.data.ingest.image_index import ImageIndex, dataset_folder
 from oxherd.data.ingest.source import is_within
 from oxherd.errors import OxherdError
-from oxherd.text import counted
+from oxherd.text import counted, valid_utf8
 
 MAX_UNLABELLED_SHARE = 0.25
 
@@ -40,12 +40,15 @@ class Sidecars:
         """If the user named one folder of label files, those beside it are other versions or other splits."""
         source = self.annotations.source
         inside = [file for file in files if is_within(file, source.root)]
-        if not source.is_labels_only or not any(self.image_index.has_stem(file[:-4]) for file in inside):
+        if not source.is_labels_only or not any(self.image_index.has_stem(_base(file)) for file in inside):
             return files
         for file in set(files).difference(inside):
-            matches = self.image_index.find(posixpath.basename(file)[:-4], file, self.image_index.split_of(file))
-            self._labelled_elsewhere.update(matches)
+            self._labelled_elsewhere.update(self.named_like(file))
         return inside
+
+    def named_like(self, file: str) -> list[str]:
+        """The images that a label file's own name fits best."""
+        return self.image_index.find(_base(file), file, self.image_index.split_of(file))
 
     def attach(self, sidecar: Sidecar, matches: list[str]) -> None:
         file = str(sidecar.file)
@@ -59,6 +62,16 @@ class Sidecars:
                     self._copies[copy] = [image, *matches]
         else:
             self._unusable.update(matches)
+
+    def attach_embedded(self, sidecar: Sidecar, suffix: str, namesakes: list[str]) -> None:
+        """For a label file that holds its image. `namesakes` may be that image too, so they are no background."""
+        file = str(sidecar.file)
+        split = next(filter(None, map(self.image_index.split_of, [file, *namesakes[:1]])), None)
+        image = self.annotations.add(file, file, split, sidecar.rows, sidecar.recorded_size)
+        image.is_embedded = True
+        image.name = posixpath.splitext(image.name)[0] + valid_utf8(suffix)
+        self._labelled_elsewhere.update(namesakes)
+        self.annotations.reported.update(namesakes)
 
     def mark_unreadable(self, file: str, matches: list[str], cause: str) -> None:
         """An image whose labels cannot be read must not be trained on as background."""
@@ -140,3 +153,7 @@ class Sidecars:
             else:
                 annotations.problems.add("image_without_labels", annotations.source.name(image))
                 annotations.add(image, None, split, [])
+
+
+def _base(file: str) -> str:
+    return posixpath.basename(file).rpartition(".")[0]

@@ -28,7 +28,7 @@ def read(annotations: Annotations) -> None:
     files = source.with_suffix(".xml")
     own_stems = {stem(file[:-4]) for file in files}
     for file, content in source.read_each(sidecars.chosen_among(files)):
-        matches = image_index.find(posixpath.basename(file)[:-4], file, image_index.split_of(file))
+        matches = sidecars.named_like(file)
         if not matches and root_tag(content.replace(b"\0", b"")) != "annotation":
             continue
         try:

@@ -44,7 +44,7 @@ def read(annotations: Annotations) -> None:
         return not (yaml_file and scope) or any(is_within(path, folder) for folder in scope)
 
     for file, content in source.read_each(sidecars.chosen_among(_label_files(image_index, entries))):
-        matches = image_index.find(posixpath.basename(file)[:-4], file, image_index.split_of(file))
+        matches = sidecars.named_like(file)
         if not any(map(in_scope, (file, *matches))) or not (matches or _LABEL_ROW.match(content)):
             continue
         try:

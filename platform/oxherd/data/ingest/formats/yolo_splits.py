@@ -103,7 +103,7 @@ def _locate(entry: str, base: str, folder: str, source: Source) -> str | None:
     whole = max(len(parts) - (2 if entry.startswith("/") else len(_named_parts(entry))) + 1, 0)
     shortened = [endings[start] for start in range(whole, len(parts)) if _means_the_same(parts[:start], parts[start:])]
     options = [*endings[:whole], written, *(f"../{ending}" for ending in endings[:whole]), *shortened]
-    folders = {posixpath.dirname(path) for path in source.files}
+    folders = source.filled_folders()
     by_lower_case = {path.lower(): path for path in folders | {posixpath.dirname(path) for path in folders}}
     for option in options:
         if locations.exists(path := locations.join(folder, option)):
