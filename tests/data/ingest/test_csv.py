@@ -1,6 +1,8 @@
 """Tables with one box a row, as exporters write them and spreadsheets save them."""
 
+import os
 import re
+import stat
 
 import pytest
 
@@ -140,6 +142,15 @@ def test_bad_rows_are_named_by_their_lines(tmp_path):
     assert annotations.lost["train"].places == {"missing_image": ["gone.jpg (in boxes.csv)"]}
 
 
+def test_a_bad_row_does_not_hide_the_order_of_a_table_with_no_header(tmp_path):
+    text = "a.jpg,#DIV/0!,2,9,9,cat\n" + table(ITEMS, RETINANET) + ",36.5,16,99.25,69,\n"
+    found, annotations = read_labels(with_table(tmp_path / "source", text))
+    assert (found, annotations.problems.counts) == (
+        expected({"train": ITEMS}),
+        {"malformed_box": 1, "orphan_labels": 1},
+    )
+
+
 def test_an_image_with_no_row_is_background_only_if_the_user_says_so(tmp_path):
     root = write(tmp_path / "source")
     put(root / "val/empty.jpg", noise("empty"))
@@ -191,6 +202,7 @@ def test_stray_tables_do_not_change_a_dataset_in_another_format(tmp_path):
     alone = prepared(root).fingerprint
     put(root / "train/results.csv", "epoch,loss\n1,0.5\n")  # beside a split called train, test_tube would be one
     put(root / "boxes.csv", "beaker0.jpg,1,2,9,9,cow\n")
+    os.mknod(root / "unopenable.csv", stat.S_IFSOCK | 0o600)  # root could open a file with no permissions
     assert prepared(root).fingerprint == alone
 
 

@@ -58,7 +58,13 @@ def _formats_in(source: Source, settings: DatasetConfig) -> tuple[dict[str, str]
     names = list(READERS) if settings.format == "auto" else [settings.format]
     only_tables = source.candidates(*LABEL_SUFFIXES) == source.candidates(*TABLE_SUFFIXES)
     leading = [name for name in names if name not in _FALLBACKS and not only_tables]
-    found, fallbacks = _recognised(leading, source), _recognised([n for n in names if n in _FALLBACKS], source)
+    found = _recognised(leading, source)
+    try:
+        fallbacks = _recognised([name for name in names if name in _FALLBACKS], source)
+    except OxherdError:
+        if found:  # a stray table that cannot be opened does not stand in the way
+            return found, {}
+        raise
     if found:
         return found, fallbacks
     # YOLO's files are known by the images that they are named after, and those may lie in the folder around them.

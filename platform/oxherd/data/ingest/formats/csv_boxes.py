@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from oxherd.data.ingest.annotations import Annotations, Row, is_set
 from oxherd.data.ingest.formats.csv_classes import CsvClasses
-from oxherd.data.ingest.formats.csv_columns import Columns, columns_of, is_blank
+from oxherd.data.ingest.formats.csv_columns import Columns, columns_of, is_blank, may_hold_boxes
 from oxherd.data.ingest.formats.csv_text import DELIMITERS, Line, TableError, decoded, lines_of, numbers_in, table_heads
 from oxherd.data.ingest.image_index import ImageIndex
 from oxherd.data.ingest.source import TABLE_SUFFIXES, Source
@@ -69,6 +69,8 @@ def _tables(source: Source) -> tuple[dict[str, str], dict[str, str]]:
     """The tables of boxes, each with its delimiter; and those that cannot be read, each with the cause."""
     delimiters, unread = {}, {}
     for file, head in table_heads(source.candidates(*TABLE_SUFFIXES)):
+        if not may_hold_boxes(head):
+            continue
         for delimiter in DELIMITERS:
             try:
                 table = columns_of(lines_of(head, delimiter), delimiter)

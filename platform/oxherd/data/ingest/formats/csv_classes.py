@@ -61,6 +61,7 @@ def _class_list(content: bytes, file: str) -> dict[int, str]:
         for pairs in (entries, [row[::-1] for row in entries]):
             names = {int(found[1]): name for name, number in pairs if (found := _ID.fullmatch(number))}
             # A count of boxes for each class has the same form, but does not start at 0 or 1.
-            if names and len(names) == len(pairs) and min(names) <= 1 and not any(map(is_image_name, names.values())):
+            is_list = names and len(set(names.values())) == len(pairs) and min(names) <= 1
+            if is_list and not any(map(is_image_name, names.values())):
                 return names
     return {}

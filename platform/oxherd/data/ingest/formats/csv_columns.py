@@ -1,5 +1,6 @@
 """Which column of a table holds what: by its header, or else by the one usual order that its rows fit."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ _HEADERLESS = (
     ("filename", "xmin", "ymin", "xmax", "ymax", "class", "width", "height"),
     ("filename", "class", "xmin", "ymin", "xmax", "ymax"),
 )
+_PHOTO_SUFFIXES = IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES
 _NUMBER = re.compile(r"-?\d[\d\s.,'\u2019eE+-]*")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _ADVICE = "Give it a header that names the columns filename, class, xmin, ymin, xmax and ymax, in any order."
@@ -63,16 +65,28 @@ def columns_of(lines: list[Line], delimiter: str) -> tuple[Columns, list[Line]] 
     return None
 
 
+def may_hold_boxes(head: str) -> bool:
+    """A quick look, which spares parsing the thousands of other tables that a dataset may hold."""
+    start = head[:4096].lower()
+    letters = _bare(start)
+    return any(suffix in start for suffix in _PHOTO_SUFFIXES) or any(names[0] in letters for names in _CORNERS)
+
+
 def is_blank(cell: str) -> bool:
     return cell.lower() in _NO_VALUE
 
 
 def is_image_name(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES + UNREAD_IMAGE_SUFFIXES)
+    return cell.lower().endswith(_PHOTO_SUFFIXES)
+
+
+def _bare(name: str) -> str:
+    """`xmin` for `X min (px)`."""
+    return re.sub(r"\([^()]*\)|[\W_]", "", name.lower())
 
 
 def _named_columns(header: list[str] | tuple[str, ...]) -> Columns | None:
-    names = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()).removeprefix("bbox") for cell in header]
+    names = [_bare(cell).removeprefix("bbox") for cell in header]
 
     def first(*wanted: str) -> int | None:
         found = next((name for name in wanted if name in names), None)
@@ -106,14 +120,17 @@ def _named_columns(header: list[str] | tuple[str, ...]) -> Columns | None:
 
 def _unnamed_columns(rows: list[list[str]], line_above: list[str], delimiter: str) -> Columns | None:
     start = next(position for position, cell in enumerate(rows[0]) if is_image_name(cell))  # after an index column
-    sample = [row for row in rows if sum(not is_blank(cell) for cell in row[start:]) >= 5][:SAMPLE_LINES]
+    with_boxes = (
+        row
+        for row in rows
+        if any(map(is_image_name, row)) and sum(bool(_NUMBER.fullmatch(cell)) for cell in row[start:]) >= 4
+    )
+    sample = list(itertools.islice(with_boxes, SAMPLE_LINES))
     orders = {order: columns for order in _HEADERLESS if (columns := _named_columns(("",) * start + order))}
-    has_header = sum(not cell.isdecimal() for cell in filter(None, line_above)) >= 5  # pandas numbers its columns
     if not sample:  # perhaps only RetinaNet's rows for images without boxes
         are_empty = len(rows[0]) == start + 6 and all(is_blank(cell) for row in rows for cell in row[start + 1 :])
         return orders[_HEADERLESS[0]] if are_empty and not any(line_above[start + 1 :]) else None
-    if not any(sum(bool(_NUMBER.fullmatch(cell)) for cell in row[start:]) >= 4 for row in sample):
-        return None
+    has_header = sum(not cell.isdecimal() for cell in filter(None, line_above)) >= 5  # pandas numbers its columns
     if has_header:
         raise TableError(
             f"has the columns {', '.join(line_above[:12])}, which do not name a box's corners. An x and a y alone "
