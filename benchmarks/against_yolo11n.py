@@ -66,7 +66,7 @@ def oxherd(*words: object) -> dict[str, Any]:
     done = subprocess.run([sys.executable, "-m", "oxherd", *map(str, words), "--json"], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def main() -> None:
