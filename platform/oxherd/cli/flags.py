@@ -1,6 +1,7 @@
 """A flag for every setting. Values stay text, and are checked by the same code as those from YAML or Python."""
 
 import argparse
+import os
 import re
 from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
@@ -121,9 +122,15 @@ def _with_values_attached(arguments: Sequence[str], switches: set[str], lists: s
             yield f"{flag}=true"
         else:
             yield flag if following is None else f"{flag}={words.popleft()}"
-        while flag in lists and words and not words[0].startswith("-"):
+        while flag in lists and words and _is_another_value(words[0], flag):
             yield f"{flag}={words.popleft()}"
     yield from words
+
+
+def _is_another_value(word: str, flag: str) -> bool:
+    """`epochs=3` is how other trainers take a setting, and gets advice of its own."""
+    is_a_setting = re.match(r"[\w.-]+=", word) and not flag.endswith("rename") and not os.path.exists(word)
+    return not word.startswith("-") and not is_a_setting
 
 
 def _with_enough_operands(words: list[str], operands: int) -> list[str]:
