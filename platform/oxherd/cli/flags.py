@@ -1,10 +1,10 @@
 """A flag for every setting. Values stay text, and are checked by the same code as those from YAML or Python."""
 
 import argparse
-import os
 import re
 from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -129,7 +129,7 @@ def _with_values_attached(arguments: Sequence[str], switches: set[str], lists: s
 
 def _is_another_value(word: str, flag: str) -> bool:
     """`epochs=3` is how other trainers take a setting, and gets advice of its own."""
-    is_a_setting = re.match(r"[\w.-]+=", word) and not flag.endswith("rename") and not os.path.exists(word)
+    is_a_setting = re.match(r"[\w.-]+=", word) and not flag.endswith("rename") and not Path(word).exists()
     return not word.startswith("-") and not is_a_setting
 
 

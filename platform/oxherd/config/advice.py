@@ -60,7 +60,7 @@ def explain(error: ErrorDetails) -> str:
     for its_key, pattern, advice in VALUES_ELSEWHERE:
         if its_key == key and error["type"] != "input_size" and re.search(pattern, str(value)):
             return f"{key} cannot be {shown}. {advice}"
-    problem = error["msg"].replace("Input should", "it should").replace("String should", "it should")
+    problem = re.sub("^(Input|String) should", "it should", error["msg"].removeprefix("Value error, "))
     if error["type"] == "string_pattern_mismatch":
         problem = "it should start with a letter or digit, and hold only those, spaces and . _ -"
     return f"{key} cannot be {shown}: {problem}."

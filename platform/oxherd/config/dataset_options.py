@@ -45,7 +45,7 @@ def _as_renamings(value: Any) -> Any:
     if value is None:
         return None
     if isinstance(value, Mapping):
-        value = [f"{old}={new}" for old, new in value.items()]
+        value = [f"{old}={'' if new is None else new}" for old, new in value.items()]
     renamings = []
     for text in map(str, value if isinstance(value, list | tuple) else [value]):
         parts = text.split(",") if all("=" in part for part in text.split(",")) else [text]
