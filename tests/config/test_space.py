@@ -3,9 +3,8 @@ from pathlib import Path
 import pytest
 
 from oxherd import OxherdError
-from oxherd.config.keys import as_settings
 from oxherd.config.resolve import resolve
-from oxherd.config.space import Range, built_in_space, check_space, read_space
+from oxherd.config.space import Range, check_space, read_space, space_yaml
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "pipelines" / "spaces").glob("*.yaml"))
 
@@ -32,6 +31,7 @@ assign:\r
       - 6\r
 image_size: {int: [320, 640], step: 64}\r
 optim.freeze_batch_norm: {choice: [no, yes]}\r
+blur: {presets: {never: {}, often: {augment: {blur-prob: 0.5, blur_sigma: 2}}}}\r
 """
     assert read(text) == {
         "optim.lr": Range("log", (1e-4, 1e-2)),
@@ -39,6 +39,7 @@ optim.freeze_batch_norm: {choice: [no, yes]}\r
         "assign.iou_weight": Range("uniform", (1.0, 6.0)),
         "image_size": Range("int", (320, 640), 64),
         "optim.freeze_batch_norm": Range("choice", (False, True)),
+        "blur": Range.of_presets({"never": {}, "often": {"augment.blur_prob": 0.5, "augment.blur_sigma": 2.0}}),
     }
 
 
@@ -61,6 +62,12 @@ optim.freeze_batch_norm: {choice: [no, yes]}\r
         ("workers: {choice: [1, 2]}", "nothing to search"),
         ("dataset.val_fraction: {uniform: [0.1, 0.3]}", "cannot be compared"),
         ("", "names no setting"),
+        ("x: {presets: {a: {}}}", "names no setting"),
+        ("x: {presets: [a, b]}", "not clear how to search x"),
+        ("x: {presets: {a: {workers: 2}}}", "nothing to search"),
+        ("x: {presets: {a: {augment.scale_min: 1.8}}}", "above augment.scale_max"),
+        ("x: {presets: {a: {epochs: 2}}}\nepochs: {int: [1, 3]}", "epochs is given twice"),
+        ("epochs: {presets: {a: {epochs: 2}}}", "cannot name a choice of presets"),
     ],
 )
 def test_a_bad_space_is_refused_with_the_key_and_the_cause(read, text, message):
@@ -71,22 +78,4 @@ def test_a_bad_space_is_refused_with_the_key_and_the_cause(read, text, message):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_the_example_spaces_are_valid_and_are_written_back_unchanged(read, example):
     space = read(example.read_text())
-    assert read("".join(f"{key}: {values}\n" for key, values in space.items())) == space
-
-
-@pytest.mark.parametrize(
-    "chosen",
-    [
-        {},
-        {"weights": "none"},
-        {"recipe": "paper", "model": "s"},
-        {"augment.scale_min": 1.5, "augment.scale_max": 3, "loss.box_weight": 0},
-        {"augment.scale_min": 0.1, "augment.scale_max": 0.3, "augment.rotation": 90},
-    ],
-    ids=str,
-)
-def test_the_built_in_space_holds_any_baseline_and_only_settings_that_run(chosen):
-    baseline = resolve(chosen, 100)
-    space = built_in_space(baseline)
-    check_space(space, lambda changes: resolve(chosen | changes, 100))
-    assert [key for key, values in space.items() if as_settings(baseline)[key] not in values] == []
+    assert read(space_yaml(space)) == space

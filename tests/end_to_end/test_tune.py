@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def children(client, parent):
 
 
 def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path):
-    flags = [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+    space = tmp_path / "space.yaml"  # some trials find nothing, and so are pruned
+    space.write_text("optim.lr: {log: [1e-4, 1e-2]}\nevaluate.score_threshold: {choice: [0.001, 0.98, 0.99]}")
+    flags = [word for key, value in (settings | {"space": space}).items() for word in (f"--{key}", str(value))]
     command = [*TUNE, *flags, "--threads", "1", "--register", "tuned", "--json"]
     driver = psutil.Popen([*command, "--trials", "6"], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     ended = (line for line in driver.stderr if line.startswith("trial "))
@@ -93,8 +96,11 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     )
     assert [run.info.run_id for run in children(client, resumed["run_id"])] == [t["run_id"] for t in resumed["trials"]]
     assert client.search_runs([client.get_run(resumed["run_id"]).info.experiment_id], "status = 'RUNNING'") == []
+    assert not resumed["confirmed"] and resumed["verdict"].startswith(("not confirmed", "no gain"))
+    assert client.get_model_version("tuned", "1").tags["sweep_verdict"] == resumed["verdict"]
 
-    sweep = oxherd.tune(**settings, threads=1, trials=10, confirm=2, leaders=1, keep=1, storage=tmp_path / "runs")
+    same = settings | {"space": space, "storage": tmp_path / "runs"}
+    sweep = oxherd.tune(**same, threads=1, trials=10, confirm=2, leaders=1, keep=1)
 
     assert sweep.run_id == resumed["run_id"] and len(sweep.trials) == 10
     assert [trial.metrics for trial in sweep.trials[:6]] == [trial["metrics"] for trial in resumed["trials"]]
@@ -114,7 +120,7 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     rerun = oxherd.train(**settings | leader.params, seed=1, threads=1, storage=tmp_path / "alone")
     on_test = oxherd.evaluate(rerun.model, settings["data"], split="test", storage=tmp_path / "alone").metrics["AP"]
     logged = children(client, leader.run_id)[0].data.metrics
-    assert logged["best/AP"] == rerun.metrics["AP"] != on_test == pytest.approx(logged["test/AP"], abs=1e-6)
+    assert logged["rerun/AP"] == rerun.metrics["AP"] != on_test == pytest.approx(logged["test/AP"], abs=1e-6)
     assert sorted(path.name for path in study_file.parent.glob("trials/*")) == [
         "trial-000",
         f"trial-{leader.number:03}",
@@ -128,12 +134,38 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     assert client.get_model_version("tuned", "1").run_id == resumed["best"]["run_id"]
     written = read_settings(sweep.config)
     changes = {key: float(written[key]) for key in sweep.best.params if key in written}
-    assert changes == (sweep.best.params if sweep.best.number else {})
+    assert changes == sweep.changes
     assert open_job(chosen_settings(sweep.config, {"storage": tmp_path / "alone"})).config.epochs == 3
 
-    again = oxherd.tune(**settings, register="confirmed", storage=tmp_path / "runs")
+    again = oxherd.tune(**same, register="confirmed")
     assert (again.trials, again.best, again.confirmation) == (sweep.trials, sweep.best, sweep.confirmation)
     assert client.get_model_version("confirmed", "1").run_id == sweep.best.run_id
+    assert_mlflow_says_only_what_is_so(client, sweep)
+    earlier = oxherd.models.versions("tuned", storage=tmp_path / "runs")[0]
+    replaced = f"not confirmed: trial {sweep.best.number} has replaced it as the best"
+    assert earlier.sweep_verdict == (sweep.verdict if earlier.run_id == sweep.best.run_id else replaced)
+
+
+def assert_mlflow_says_only_what_is_so(client, sweep):
+    parent, best = client.get_run(sweep.run_id), client.get_run(sweep.best.run_id)
+    runs = client.search_runs([parent.info.experiment_id])
+    finished = {trial.run_id: trial.metrics["AP"] for trial in sweep.trials if trial.state == "finished"}
+    assert {run.info.run_id: run.data.metrics["best/AP"] for run in runs if "best/AP" in run.data.metrics} == finished
+    assert sum("stopped/AP" in run.data.metrics for run in runs) == len(sweep.trials) - len(finished)
+
+    winners = {"winner" if sweep.confirmed else "unconfirmed winner": 1} if sweep.best.number else {}
+    roles = {"sweep": 1, "baseline": 1, "trial": len(sweep.trials) - 1 - len(winners), "rerun": 4} | winners
+    assert Counter(run.data.tags["role"] for run in runs) == roles
+
+    gain, metrics = sweep.confirmation[0], parent.data.metrics
+    assert (metrics["gain/val"], metrics["gain_margin/val"]) == ((gain.gain, gain.margin) if winners else (0, 0))
+    assert {name: metrics[f"importance/{name}"] for name in sweep.best.point} == sweep.importance
+    assert all(key in parent.data.tags["mlflow.note.content"] for key in sweep.changes)
+    model = client.get_logged_model(best.outputs.model_outputs[0].model_id)
+    for tags in (parent.data.tags, best.data.tags, model.tags, client.get_model_version("confirmed", "1").tags):
+        assert tags["sweep_verdict"] == sweep.verdict
+    report = Path(client.download_artifacts(best.info.run_id, "report.html", str(Path(sweep.config).parents[3])))
+    assert sweep.verdict in report.read_text() and sweep.verdict in Path(sweep.config).read_text()
 
 
 def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):

@@ -13,8 +13,9 @@ import oxherd
 from oxherd.cluster.connect import connect
 from oxherd.code_version import code_version
 from oxherd.sweep.code_history import code_history, record_start
-from oxherd.sweep.study import Study, Trial
+from oxherd.sweep.study import Study
 from oxherd.sweep.summary import leaderboard_csv, other_code_lines
+from oxherd.sweep.trial import Trial
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_trials_are_named_by_the_code_that_ran_them():
         "Trial 6 came from other code (unknown).",
     ]
     assert other_code_lines([trials[5], trials[7]]) == []
-    rows = list(csv.DictReader(leaderboard_csv(trials[2:6], []).splitlines()))
+    rows = list(csv.DictReader(leaderboard_csv(trials[2:6], {}).splitlines()))
     assert [row["other_code"] for row in rows] == ["yes", "partly", "yes", "no"]
     assert rows[1]["code_version"] == f"a {now}"
 

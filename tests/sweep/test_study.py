@@ -1,10 +1,14 @@
 import optuna
 import pytest
 
+from oxherd.config.keys import as_settings
+from oxherd.config.schema import Config
 from oxherd.config.space import Range
-from oxherd.sweep.study import BASELINE, Study
+from oxherd.sweep.study import Study
+from oxherd.sweep.trial import BASELINE
 
 SPACE = {"x": Range("uniform", (0.0, 1.0)), "n": Range("int", (8, 32), 8), "rule": Range("choice", ("a", "b"))}
+UNCHANGED = as_settings(Config()) | {"x": 0.5, "n": 4, "rule": "c"}
 
 
 @pytest.fixture
@@ -14,7 +18,7 @@ def reopen(tmp_path):
     def save_and_open_again(reduction=3):
         if studies:
             studies[-1].save()
-        studies.append(Study(f"{tmp_path}/study.db", SPACE, {"x": 0.5, "n": 4, "rule": "c"}, 0, 1, reduction))
+        studies.append(Study(f"{tmp_path}/study.db", SPACE, UNCHANGED, 0, 1, reduction))
         return studies[-1]
 
     return save_and_open_again
@@ -47,7 +51,7 @@ def test_the_best_challenger_goes_on_even_behind_the_baseline(reopen):
     assert [study.survives(study.add_trial(), 1, fitness) for fitness in (0.2, 0.1, 0.3)] == [True, False, True]
 
 
-def test_tpe_homes_in_and_importance_finds_the_setting_that_matters(reopen):
+def test_the_search_homes_in_and_importance_finds_the_setting_that_matters(reopen):
     study = reopen()
     assert study.importances() == {}
     for _ in range(30):
@@ -56,6 +60,7 @@ def test_tpe_homes_in_and_importance_finds_the_setting_that_matters(reopen):
         study.end(number, "finished" if survives else "pruned")
     errors = [abs(trial.params["x"] - 0.8) for trial in study.trials()[1:]]
     assert sum(errors[-8:]) < 0.6 * sum(errors[:8])
+    assert {"random", "nearby", "TPE"} <= {trial.origin for trial in study.trials()}
     assert next(iter(study.importances())) == "x"
 
 

@@ -6,10 +6,8 @@ import pytest
 
 from oxherd import OxherdError
 from oxherd.api.inputs import open_job
-from oxherd.api.sweep_inputs import open_sweep_inputs
 from oxherd.config.keys import as_settings, settings_yaml
 from oxherd.config.resolve import chosen_for_a_sweep, chosen_settings
-from oxherd.config.sweep_options import SweepOptions
 from oxherd.training import clock, loop, meter
 from oxherd.training.budgets import within_latency
 from oxherd.training.events import Evaluated, Finished, Replanned, Stepped
@@ -134,8 +132,3 @@ def test_a_flag_overrides_its_counterpart_in_the_file(tmp_path):
     (file := tmp_path / "config.yaml").write_text("data: pets\nepochs: 3\nlatency_ms: 5")
     assert chosen_settings(file, {"minutes": 1, "image_size": 64}).keys() == {"data", "minutes", "image_size"}
     assert "epochs" in chosen_for_a_sweep(file, {"minutes": 1})[1]
-
-
-def test_a_sweep_names_the_model_and_the_size_that_its_latency_gave(shapes, tmp_path):
-    chosen = {"data": shapes.location, "weights": "none", "storage": tmp_path, "latency_ms": 1e6}
-    assert {"model", "image_size"} <= open_sweep_inputs(chosen, SweepOptions()).chosen.keys()

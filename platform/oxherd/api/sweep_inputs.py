@@ -4,23 +4,34 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cache
 from pathlib import Path
 
 from oxherd.api.budgets import for_latency
 from oxherd.api.inputs import gpus_for, open_inputs
+from oxherd.api.sweep_sizes import require_within_latency, sizes_within_latency
+from oxherd.api.sweep_starts import START_KEYS, Starts
+from oxherd.config.built_in_space import SIZE, built_in_space
+from oxherd.config.first_space import first_built_in_space
 from oxherd.config.group import each_of
+from oxherd.config.handedness import handed_names
 from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, wants_auto_batch
 from oxherd.config.schema import Config
-from oxherd.config.space import Space, built_in_space, check_space, read_space
+from oxherd.config.space import Space, check_space, parse_space, part_with, read_space, space_yaml
 from oxherd.config.sweep_options import SweepOptions
+from oxherd.config.yaml_text import parse_yaml
+from oxherd.errors import OxherdError
 from oxherd.storage.folders import Storage
+from oxherd.terminal.console import spinner, warn
+from oxherd.training.budgets import Latency, latency_on_this_machine
 from oxherd.training.job import Job
 from oxherd.training.job_inputs import JobInputs
-from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, identity_of, read_record, records_in
+from oxherd.training.parent import Parent
+from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, identity_of, read_record, records_in
+from oxherd_models.sizes import SIZES, SizeName
 
-START_KEYS = ("weights", "model")  # the settings that decide which pretrained model a trial starts from
+BUILT_IN_SPACE = "the built-in space"  # in the record of a sweep that uses it
 
 
 @dataclass(frozen=True)
@@ -28,57 +39,130 @@ class SweepInputs:
     chosen: Settings
     baseline: Job  # its folder is the sweep's
     space: Space
-    starts: dict[tuple[object, ...], JobInputs]  # for each model that trials start from
+    starts: Starts
     identity: Settings  # what must stay the same for the sweep to continue
+    latency: Latency | None  # under a limit. It remembers the timings that chose the sizes
 
     def job(self, changes: Settings) -> Job:
         settings = self.chosen | changes
-        return self.starts[_start_of(settings)].job(settings, self.baseline.folder)
+        return self.starts.of(settings).job(settings, self.baseline.folder)
 
 
 def open_sweep_inputs(chosen: Settings, options: SweepOptions) -> SweepInputs:
     asked, space = checked(chosen), read_space(options.space) if options.space else None
-    if not asked.name:  # a sweep in format 2 was named in another way, and must be found by its record
+    if not asked.name and not asked.latency_ms:  # a sweep in format 2 was named in another way, so its record finds it
         for name, record in records_in(Storage.at(asked.storage).sweeps):
-            if record.is_from_first_release and re.fullmatch(rf"{_stem(asked)}-[0-9a-f]{{8}}", name):
+            is_alike = record.is_from_first_release and re.fullmatch(rf"{_stem(asked)}-[0-9a-f]{{8}}", name)
+            if is_alike and (space or _stored_space(record)):
                 inputs = _open(chosen, options, space, name)
                 if not record.differences(inputs.identity, inputs.baseline.dataset.fingerprint):
                     return inputs
     return _open(chosen, options, space, asked.name)
 
 
-def _open(chosen: Settings, options: SweepOptions, given_space: Space | None, name: str | None) -> SweepInputs:
-    storage = Storage.at(checked(chosen).storage)
-    first = open_inputs(chosen, storage.sweep(name) if name else None)
-    config = first.config(chosen)
-    space = given_space or built_in_space(config)
-    starts = {_start_of(chosen): first}
-    searched = [key for key in START_KEYS if key in space]
-    for values in product(*(space[key].values for key in searched)):
-        if _start_of(settings := chosen | dict(zip(searched, values, strict=True))) not in starts:
-            starts[_start_of(settings)] = open_inputs(settings, None, first.dataset)
-    parents = [start.parent for start in starts.values() if start.parent]
-
-    def sweep_identity(config: Config) -> Settings:
-        return {key: value for key, value in identity_of(config).items() if key != "name"} | {
-            "space": "; ".join(f"{key} {values}" for key, values in sorted(space.items())),
-            "reduction": options.reduction,
-            WEIGHTS_HASH: _hash(b"".join(bytes.fromhex(parent.sha256 or "") for parent in parents)),
-        }
-
-    asked_for = sweep_identity(config) | ({"batch_size": "auto"} if wants_auto_batch(chosen) else {})
-    name = name or f"{_stem(config)}-{_name_hash(asked_for, first.dataset.fingerprint)}"
+def _open(given: Settings, options: SweepOptions, given_space: Space | None, name: str | None) -> SweepInputs:
+    storage = Storage.at(checked(given).storage)
+    starts = Starts(given, open_inputs(given, storage.sweep(name) if name else None))
+    parents = starts.parents(given, given_space or {})
+    name = name or _name(given, options, given_space, starts.first, parents)
+    record = read_record(storage.sweep(name))
     # Trials can only be compared on the same images.
-    first = replace(first, record=read_record(storage.sweep(name))).scored_on_unseen(parents, ["val", "test"])
-    starts = {key: replace(start, dataset=first.dataset, record=first.record) for key, start in starts.items()}
-    if "latency_ms" in chosen:  # with the model named, so that best.yaml does not choose another
-        chosen = chosen | for_latency(first, chosen) | ({} if searched else {"model": config.model})
-    chosen = first.with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
-    baseline = first.job(chosen | {"name": name}, storage.sweep(name))
-    inputs = SweepInputs(chosen, baseline, space, starts, sweep_identity(baseline.config))
+    starts.first = replace(starts.first, record=record).scored_on_unseen(parents, ["val", "test"])
+
+    chosen = _with_a_size(given, given_space or {}, starts) if "latency_ms" in given else given
+    chosen = starts.of(chosen).with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
+    baseline = starts.of(chosen).job(chosen | {"name": name}, storage.sweep(name))
+    latency = cache(latency_on_this_machine(baseline)) if baseline.config.latency_ms else None
+    space = given_space or (record and _stored_space(record)) or _new_space(given, baseline, starts, latency)
+
+    identity = _identity(baseline.config, _space_text(space), options, starts.parents(chosen, space))
+    inputs = SweepInputs(
+        chosen,
+        baseline,
+        space,
+        starts,
+        identity | ({} if given_space else {BUILT_IN_SPACE: space_yaml(space)}),
+        latency,
+    )
     if given_space:
         check_space(given_space, inputs.job)
+        if latency and not record:
+            require_within_latency(given_space, inputs.job, latency)
     return inputs
+
+
+def _with_a_size(given: Settings, given_space: Space, starts: Starts) -> Settings:
+    """The one that `train` takes for the latency, with the model named, so that best.yaml does not choose another."""
+    if part_with(given_space, *START_KEYS):
+        return given | for_latency(starts.first, given)
+    named = given | {"model": starts.first.config(given).model}
+    starts.name_the_first(named)
+    return named | for_latency(starts.first, named, list(SIZES) if _may_choose_the_model(given) else None)
+
+
+def _may_choose_the_model(given: Settings) -> bool:
+    """Weights from a file or a run fit one size only."""
+    return checked(given).weights in ("coco", "none") and "model" not in given
+
+
+def _new_space(given: Settings, baseline: Job, starts: Starts, latency: Latency | None) -> Space:
+    def has_weights(model: SizeName) -> bool:
+        try:
+            return _may_choose_the_model(given) and bool(starts.of(given | {"model": model}))
+        except OxherdError as error:
+            warn(f"YOLOX-{model} meets the latency, but is left out of this sweep. {error}")
+            return False
+
+    dataset = baseline.dataset
+    is_handed = dataset.manifest.has_class_names and bool(handed_names(dataset.classes))
+    space = built_in_space(baseline.config, given.keys(), is_handed)
+    if latency:
+        with spinner("timing other sizes"):
+            sizes = sizes_within_latency(baseline, starts.first.config(given).image_size, has_weights, latency)
+        space = ({SIZE: sizes} if len(sizes.values) > 1 else {}) | space
+    if not space:
+        raise OxherdError(
+            "You gave every setting that the built-in space searches, and it leaves those as they are. "
+            "Leave some out, or name the settings to search with --space FILE."
+        )
+    return space
+
+
+def _stored_space(record: RunRecord) -> Space | None:
+    """The built-in space as it was when the sweep began. None if the sweep was given a space."""
+    if text := record.settings.get(BUILT_IN_SPACE):
+        return parse_space(parse_yaml(text.encode(), BUILT_IN_SPACE), BUILT_IN_SPACE)
+    first = first_built_in_space(record.settings) if "space" in record.settings else None
+    return first if first and _space_text(first) == record.settings["space"] else None
+
+
+def _name(given: Settings, options: SweepOptions, space: Space | None, first: JobInputs, parents: list[Parent]) -> str:
+    """It holds none of the built-in space's ranges, which follow from timings and can change with a release."""
+    config = first.config(given)
+
+    def name_with(space_text: str) -> str:
+        asked_for = _identity(config, space_text, options, parents)
+        asked_for |= {"batch_size": "auto"} if wants_auto_batch(given) else {}
+        return f"{_stem(config)}-{_name_hash(asked_for, first.dataset.fingerprint)}"
+
+    earlier = name_with(_space_text(space or first_built_in_space(as_settings(config))))
+    if space or read_record(Storage.at(config.storage).sweep(earlier)):
+        return earlier
+    fixed = [key for key in given if key.startswith(("assign.", "loss.", "augment.", "optim."))]
+    fixed += ["model"] if config.latency_ms and "model" in given else []
+    return name_with(f"{BUILT_IN_SPACE}, without {sorted(set(fixed) - MAY_CHANGE)}")
+
+
+def _identity(config: Config, space_text: str, options: SweepOptions, parents: list[Parent]) -> Settings:
+    return {key: value for key, value in identity_of(config).items() if key != "name"} | {
+        "space": space_text,
+        "reduction": options.reduction,
+        WEIGHTS_HASH: _hash(b"".join(bytes.fromhex(parent.sha256 or "") for parent in parents)),
+    }
+
+
+def _space_text(space: Space) -> str:
+    return "; ".join(f"{name} {values}" for name, values in sorted(space.items()))
 
 
 def _name_hash(identity: Settings, fingerprint: str) -> str:
@@ -90,10 +174,6 @@ def _name_hash(identity: Settings, fingerprint: str) -> str:
 
 def _stem(config: Config) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", Path(each_of(config.data or "demo")[0]).stem).strip("-")[:40] or "sweep"
-
-
-def _start_of(settings: Settings) -> tuple[object, ...]:
-    return tuple(settings.get(key) for key in START_KEYS)
 
 
 def _hash(content: bytes) -> str:

@@ -11,7 +11,7 @@ from oxherd.cluster import has_own_cluster
 from oxherd.cluster.connect import connect
 from oxherd.cluster.ray_tune import Slots, run_plan
 from oxherd.cluster.readiness import ready_hardware
-from oxherd.config.keys import as_settings
+from oxherd.config.keys import Settings, as_settings
 from oxherd.config.resolve import checked, chosen_for_a_sweep
 from oxherd.config.sweep_options import LASTING_OPTIONS, SweepOptions
 from oxherd.evaluation.gains import Gain
@@ -21,15 +21,18 @@ from oxherd.lifecycle.session import open_session
 from oxherd.sweep.code_history import recover_history, trials_with_code
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
+from oxherd.sweep.findings import Findings
+from oxherd.sweep.latencies import with_latencies
 from oxherd.sweep.search import Search, unfinished_trials
-from oxherd.sweep.study import Study, Trial
-from oxherd.sweep.summary import summary_lines, winner
-from oxherd.sweep.sweep_report import report
+from oxherd.sweep.study import Study
+from oxherd.sweep.summary import changes_of
+from oxherd.sweep.sweep_report import label_runs_and_models, remember_registration, report
+from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.sweep.trial_run import resend_child_runs
 from oxherd.terminal.console import spinner
 from oxherd.terminal.sweep_view import SweepView, announce, conclude
-from oxherd.tracking.child_runs import pause_running_children
-from oxherd.tracking.tracked_run import TrackedRun
+from oxherd.tracking.child_runs import ROLE, pause_running_children
+from oxherd.tracking.tracked_run import TrackedRun, set_tags
 from oxherd.training.job import Job
 from oxherd.training.placement import Hardware, place_trials
 
@@ -46,6 +49,10 @@ class SweepResult:
     registered: str | None
     confirmation: list[Gain]
     summary: str
+    changes: Settings  # where the best trial differs from the baseline
+    confirmed: bool  # whether it beat the baseline on fresh seeds by more than noise
+    verdict: str  # the same in words, with the reason
+    importance: dict[str, float]  # of each dimension of the space, the highest first
 
 
 def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
@@ -58,6 +65,7 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
     with open_session(inputs.baseline, inputs.identity) as session, closing(_open_study(inputs, options)) as study:
         run_id, sweep = session.run_id(), Sweep(session, _with_earlier(options, study), inputs.space, study, inputs.job)
         with TrackedRun(session.store, session.outbox, lambda: run_id, inputs.baseline, {}).closing():
+            session.outbox.put(set_tags, session.store, run_id, {ROLE: "sweep"})
             recover_history(sweep)
             view = SweepView(sweep)
             if unfinished_trials(sweep) or len(study.trials()) < sweep.options.trials or missing_reruns(sweep):
@@ -65,37 +73,54 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
             run_ids = resend_child_runs(sweep)
             sweep.tidy()
 
-            trials = [replace(trial, run_id=run_ids.get(run_name(trial.number))) for trial in trials_with_code(sweep)]
-            gains = confirmed_gains(sweep)
-            best = winner(trials, gains)
-            summary, job = summary_lines(trials, gains, best), sweep.job(best.number)
-            changes = study.params(best.number)
-            choices = {key: value for key, value in as_settings(job.config).items() if key in inputs.chosen | changes}
-            best_config = report(sweep, trials, best, gains, summary, choices)
+            findings = _findings(sweep, inputs, run_ids)
+            best, job = findings.best, sweep.job(findings.best.number)
+            best_config = report(sweep, findings, _choices(inputs, findings, job))
+            if job.config.register_as:
+                remember_registration(sweep, job.config.register_as)
             session.outbox.drain()
             assert best.run_id
             with spinner("logging the model"):
-                registered = publish(job, session.store, best.run_id)
+                registered = publish(job, session.store, best.run_id, findings.verdict.text)
+            label_runs_and_models(sweep, findings)
 
-    conclude(view, summary, job, best_config, registered)
+    conclude(view, findings, job, best_config, registered)
     return SweepResult(
         name=sweep.name,
         run_id=run_id,
         tracking_uri=session.store.shown_uri,
-        trials=trials,
+        trials=findings.trials,
         best=best,
         model=job.best,
         config=best_config,
         registered=registered,
-        confirmation=gains,
-        summary="\n".join(summary),
+        confirmation=findings.gains,
+        summary="\n".join(findings.summary),
+        changes=changes_of(best, findings.trials[BASELINE]),
+        confirmed=findings.verdict.is_confirmed,
+        verdict=findings.verdict.text,
+        importance=findings.importances,
     )
+
+
+def _findings(sweep: Sweep, inputs: SweepInputs, run_ids: dict[str, str]) -> Findings:
+    trials = [replace(trial, run_id=run_ids.get(run_name(trial.number))) for trial in trials_with_code(sweep)]
+    if inputs.latency:
+        trials = with_latencies(sweep, trials, inputs.latency)
+    return Findings(trials, confirmed_gains(sweep), sweep.study.importances())
+
+
+def _choices(inputs: SweepInputs, findings: Findings, best: Job) -> Settings:
+    """The user's, and the winner's changes. A value like the baseline's is kept only if those would move it."""
+    changes = changes_of(findings.best, findings.trials[BASELINE])
+    settings, without = as_settings(best.config), as_settings(inputs.job(changes).config)
+    moved = {key for key in findings.best.params if without[key] != settings[key]}
+    return {key: value for key, value in settings.items() if key in {*inputs.chosen, *changes, *moved}}
 
 
 def _open_study(inputs: SweepInputs, options: SweepOptions) -> Study:
     config, file = inputs.baseline.config, f"{inputs.baseline.folder}/study.db"
-    unchanged = {key: value for key, value in as_settings(config).items() if key in inputs.space}
-    return Study(file, inputs.space, unchanged, config.seed, math.ceil(config.epochs / 10), options.reduction)
+    return Study(file, inputs.space, as_settings(config), config.seed, math.ceil(config.epochs / 10), options.reduction)
 
 
 def _with_earlier(options: SweepOptions, study: Study) -> SweepOptions:

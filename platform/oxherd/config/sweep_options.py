@@ -11,7 +11,7 @@ class SweepOptions(Group):
     trials: PositiveInt = 20
     """How many trials in all, the baseline included. A larger number extends a finished sweep."""
     space: Location | None = None
-    """A YAML file of the settings to search and their ranges. By default, the built-in space."""
+    """A YAML file of the settings to search and their ranges. The built-in space leaves out those you gave."""
     minutes: PositiveFloat | None = None
     """Stop searching after this long. The baseline still finishes, and repeating the command continues the rest."""
     confirm: NonNegativeInt = 0
@@ -25,4 +25,4 @@ class SweepOptions(Group):
     gpus_per_trial: float = Field(default=1.0, gt=0, le=1)
     """The share of a GPU that a one-worker trial takes, such as 0.5 for two trials on each."""
     reduction: int = Field(default=3, ge=1)
-    """At each rung, ASHA lets one trial in this many go on. 1 turns pruning off."""
+    """At each rung, the best trial in this many goes on, and so do those close to it. 1 turns pruning off."""

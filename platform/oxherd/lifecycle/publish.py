@@ -18,10 +18,11 @@ TIMED_SECONDS = 0.25
 
 
 @retried
-def publish(job: Job, store: Store, run_id: str) -> str | None:
+def publish(job: Job, store: Store, run_id: str, verdict: str | None = None) -> str | None:
     """Log the best model, its latency and its report, and register it if asked. Returns the registered version's URI.
 
-    Calling it again completes whatever failed, and repeats nothing.
+    Calling it again completes whatever failed, and repeats nothing but the report of a sweep's winner, as the sweep's
+    `verdict` in it can change.
     """
     best, name = read_model_folder(job.best), job.config.register_as
     model_uri = log_model(store, run_id, best)
@@ -33,7 +34,9 @@ def publish(job: Job, store: Store, run_id: str) -> str | None:
         logged = {artifact.path for artifact in store.client.list_artifacts(run_id)}
         if not logged >= {*PICTURES, "report.html", "report.csv"}:
             pictures = dict(zip(PICTURES, (augmented_batch(job), assignment(job, best)), strict=True))
-            log_files(store, run_id, pictures | _report(job, best))
+            log_files(store, run_id, pictures | _report(job, best, verdict))
+        elif verdict:
+            log_files(store, run_id, _report(job, best, verdict))
     return registered
 
 
@@ -43,9 +46,10 @@ def _latency(job: Job, best: Model) -> Row:
     return time_models([to_unchecked_onnx(best)], frames, seconds=TIMED_SECONDS)[0]
 
 
-def _report(job: Job, best: Model) -> dict[str, bytes]:
+def _report(job: Job, best: Model, verdict: str | None) -> dict[str, bytes]:
     analysis = read_analysis(job.best)
     facts = {"step": str(best.info.step), "dataset": job.dataset.fingerprint[:12]}
+    facts |= {"from a sweep,": verdict} if verdict else {}
     title = f"{job.config.name}: YOLOX-{best.info.size} at {best.info.shape} px, on the val split"
     files = report_files(analysis, job.dataset.split("val"), title, facts)
     return {f"report{suffix}": content for suffix, content in files.items()}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from oxherd.code_version import code_version
 from oxherd.storage import locations
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.study import Trial
+from oxherd.sweep.trial import Trial
 from oxherd.training.job import Job
 
 UNKNOWN_CODE = "unknown"

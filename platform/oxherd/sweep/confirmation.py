@@ -11,7 +11,7 @@ from oxherd.evaluation.gains import Gain, paired_gain
 from oxherd.evaluation.metrics import Scores
 from oxherd.sweep.code_history import UNKNOWN_CODE, code_history
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.study import BASELINE
+from oxherd.sweep.trial import BASELINE
 from oxherd.sweep.trial_run import RunQueue, SweepRun, Turn
 from oxherd.training.ending import Ending
 

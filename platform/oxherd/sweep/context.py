@@ -13,7 +13,9 @@ from oxherd.lifecycle.run import Run
 from oxherd.lifecycle.session import Session
 from oxherd.model.folder import INFO_FILE
 from oxherd.storage import locations
-from oxherd.sweep.study import BASELINE, Study, Trial
+from oxherd.sweep.findings import first_role
+from oxherd.sweep.study import Study
+from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.tracking import child_runs
 from oxherd.training.job import BEST, CHECKPOINTS, ENDINGS, LAST, Job
 from oxherd.training.placement import Placement
@@ -56,8 +58,10 @@ class Sweep:
     def open_child(self, number: int, name: str) -> str:
         """The id of a trial's run in MLflow, or of a rerun's, which lies under its trial's."""
         store, experiment, parent = self.session.store, self.session.experiment_id, self.session.run_id()
-        trial = child_runs.child_run(store, experiment, parent, parent, run_name(number))
-        return trial if name == run_name(number) else child_runs.child_run(store, experiment, parent, trial, name)
+        trial = child_runs.child_run(store, experiment, parent, parent, run_name(number), first_role(number))
+        if name == run_name(number):
+            return trial
+        return child_runs.child_run(store, experiment, parent, trial, name, "rerun")
 
     def children(self) -> dict[str, child_runs.Child]:
         session = self.session

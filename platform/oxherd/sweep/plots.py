@@ -1,4 +1,4 @@
-"""A sweep's three pictures. Optuna's own leave out pruned trials, which are most of a sweep."""
+"""A sweep's pictures. Optuna's own leave out pruned trials."""
 
 import io
 import math
@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oxherd.config.space import Range, Space
-from oxherd.sweep.study import BASELINE, Trial
+from oxherd.sweep.findings import Findings
+from oxherd.sweep.summary import importance_basis
+from oxherd.sweep.trial import BASELINE, Trial
 
-TRIALS_FOR_A_SETTING = 3  # a rule of thumb
 COLOURS = colormaps["viridis_r"]  # the best trials are the darkest
 STYLES: dict[str, dict[str, Any]] = {
     "finished": {"color": "tab:blue", "marker": "o"},
@@ -53,10 +54,8 @@ def importance(importances: dict[str, float], trials: Sequence[Trial]) -> bytes:
     axes = figure.subplots()
     if importances:
         axes.bar_label(axes.barh(list(importances), list(importances.values())), fmt="%.2f", padding=3)
-        count = sum(bool(trial.curve) for trial in trials)
-        caveat = ": too few to rely on" if count < TRIALS_FOR_A_SETTING * len(importances) else ""
-        axes.set_xlabel(f"importance (PED-ANOVA), from {count} trials{caveat}")
-        axes.set_title("What set the best third apart, at the first evaluation")
+        axes.set_xlabel(f"importance (PED-ANOVA), {importance_basis(importances, trials)}")
+        axes.set_title("What set the best third of the trials apart")
         axes.margins(x=0.1)
         axes.invert_yaxis()
     else:
@@ -71,7 +70,7 @@ def parallel_coordinates(trials: Sequence[Trial], space: Space) -> bytes:
     figure = Figure((max(3 + 0.8 * len(space), 7), 5.5), layout="constrained")
     axes = figure.subplots()
     for trial in scored:
-        heights = [_height(values, trial.params[key]) for key, values in space.items()] + [float(scale(trial.fitness))]
+        heights = [_height(values, trial.point[key]) for key, values in space.items()] + [float(scale(trial.fitness))]
         width, alpha = (2.2, 1) if trial.state == "finished" else (1, 0.55)
         axes.plot(
             heights,
@@ -100,14 +99,33 @@ def parallel_coordinates(trials: Sequence[Trial], space: Space) -> bytes:
     return _png(figure)
 
 
+def latency(findings: Findings, limit_ms: float) -> bytes:
+    """Of the finished trials. A pruned one's AP would not compare."""
+    figure = Figure((7.5, 4.8), layout="constrained")
+    axes, best = figure.subplots(), findings.best
+    timed = [trial for trial in findings.trials if trial.latency_ms is not None]
+    places = {trial.number: (trial.latency_ms or 0.0, trial.fitness) for trial in timed}
+    axes.scatter(*zip(*places.values(), strict=True), label="finished trial", alpha=0.7, zorder=3)
+    ring: dict[str, Any] = {"s": 170, "facecolors": "none", "zorder": 4}
+    if BASELINE in places:
+        axes.scatter(*places[BASELINE], marker="s", edgecolors="black", label="baseline", **ring)
+    if best.number != BASELINE:
+        axes.scatter(*places[best.number], edgecolors="tab:red", label=findings.role_of(best.number), **ring)
+    for size, number in {trial.size: trial.number for trial in sorted(timed, key=lambda trial: trial.fitness)}.items():
+        axes.annotate(size or "", places[number], (0, 10), textcoords="offset points", ha="center", size=9)
+    slowest = max(ms for ms, _ in places.values())
+    axes.axvline(limit_ms, color="gray", linestyle="--", linewidth=1, label=f"limit, {limit_ms:g} ms")
+    axes.set(xlabel="median latency in ms, on one thread", ylabel="best validation AP", title="AP against latency")
+    axes.set_xlim(0, 1.1 * max(slowest, min(limit_ms, 2 * slowest)))
+    axes.margins(y=0.12)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    return _png(figure)
+
+
 def _height(values: Range, value: Any) -> float:
     """From 0 to 1. NaN, which leaves a gap, for a baseline outside the range."""
-    if value not in values:
-        return math.nan
-    if values.kind == "choice":
-        return values.values.index(value) / max(len(values.values) - 1, 1)
-    low, high, value = (math.log(x) if values.kind == "log" else x for x in (*values.values, value))
-    return float((value - low) / (high - low)) if high > low else 0.5
+    return values.position(value) if value in values else math.nan
 
 
 def _png(figure: Figure) -> bytes:

@@ -9,7 +9,7 @@ from functools import partial
 from oxherd.cluster.trial_actor import Report
 from oxherd.evaluation.metrics import Scores
 from oxherd.sweep.context import Sweep
-from oxherd.sweep.study import BASELINE, Trial
+from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.sweep.trial_run import RunQueue, SweepRun, Turn
 from oxherd.training.ending import Ending
 from oxherd.training.events import Evaluated, Event

@@ -1,11 +1,11 @@
-"""A sweep's memory: an Optuna study, which proposes trials (TPE), prunes them (ASHA) and outlives the driver."""
+"""A sweep's memory: an Optuna study, which holds the trials and their curves, and outlives the driver."""
 
 import logging
+import random
 import warnings
-from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
 import optuna
@@ -13,37 +13,19 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from oxherd.config.keys import Settings
-from oxherd.config.space import Range, Space
+from oxherd.config.space import Range, Space, point_of, searched_keys, settings_at
 from oxherd.notices import is_verbose
 from oxherd.storage import locations
+from oxherd.sweep.proposals import propose, within
+from oxherd.sweep.pruning import Pruner
+from oxherd.sweep.trial import BASELINE, State, Trial
 
-State = Literal["unfinished", "finished", "pruned", "failed"]
-
-BASELINE = 0
-RANDOM_TRIALS = 8  # before TPE has enough to model
 STATES: dict[State, TrialState] = {
     "finished": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
     "unfinished": TrialState.RUNNING,
 }
-
-
-@dataclass(frozen=True)
-class Trial:
-    number: int
-    state: State
-    params: Settings
-    metrics: dict[str, float]  # of its best evaluation
-    curve: dict[int, float]  # epoch -> the best fitness up to then
-    steps: int
-    error: str | None
-    run_id: str | None = None  # in MLflow, which the study knows nothing of
-    code_versions: list[str] = field(default_factory=list)  # of the code that ran it, the oldest first
-
-    @property
-    def fitness(self) -> float:
-        return max(self.curve.values(), default=0.0)
 
 
 class Study:
@@ -58,26 +40,22 @@ class Study:
         first_rung: int,
         reduction: int,
     ) -> None:
-        """`baseline` has the unchanged value of each key in the space. Rungs are at first_rung x reduction^n epochs."""
+        """`baseline` has all of its settings. Rungs are at first_rung x reduction^n epochs."""
         verbose = is_verbose()
         optuna.logging.set_verbosity(logging.INFO if verbose else logging.ERROR)
         self._space, self._baseline, self._seed = space, baseline, seed
+        self._pruner = Pruner(baseline, first_rung, reduction)
         self._distributions = {key: _distribution(values) for key, values in space.items()}
         self._file, self._scratch = file, TemporaryDirectory()
         self._copy = Path(self._scratch.name, "study.db")
         if locations.exists(file):
             locations.write(self._copy, locations.read(file), durable=False)
         self._storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(self._copy))}")
-        pruner = (
-            optuna.pruners.SuccessiveHalvingPruner(min_resource=first_rung, reduction_factor=reduction)
-            if reduction > 1
-            else optuna.pruners.NopPruner()
-        )
         self._study = optuna.create_study(
-            storage=self._storage, study_name="sweep", pruner=pruner, direction="maximize", load_if_exists=True
+            storage=self._storage, study_name="sweep", direction="maximize", load_if_exists=True
         )
         if not self._study.trials:
-            inside = {key: value for key, value in baseline.items() if value in space[key]}
+            inside = within(space, point_of(space, baseline))
             distributions = {key: self._distributions[key] for key in inside}
             self._study.add_trial(
                 optuna.trial.create_trial(state=TrialState.RUNNING, params=inside, distributions=distributions)
@@ -89,7 +67,12 @@ class Study:
     def add_trial(self) -> int:
         # Seeded by the trial, or a resumed sweep would draw its first trials all over again.
         seed = (self._seed * 1_000_003 + len(self._study.get_trials(deepcopy=False))) % 2**32
-        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        origin, point = propose(self._space, self.trials(), random.Random(seed))
+        samplers = optuna.samplers
+        self._study.sampler = (
+            samplers.TPESampler(n_startup_trials=0, seed=seed) if origin == "TPE" else samplers.RandomSampler(seed)
+        )
+        self._study.enqueue_trial(point, {"origin": origin})
         return self._study.ask(self._distributions).number
 
     def params(self, number: int) -> Settings:
@@ -102,18 +85,11 @@ class Study:
             trial.set_user_attr(name, value)
 
     def survives(self, number: int, epoch: int, fitness: float) -> bool:
-        """Record an evaluation, and say whether the trial may go on.
-
-        The baseline sets the bar but is never pruned. Nor is its best challenger so far, or a baseline that starts
-        fast would leave no finished trial to compare it with.
-        """
-        trials, trial = self.trials(), self._live(number)
-        best_so_far = max(fitness, trials[number].fitness)
+        """Record an evaluation, and say whether the trial may go on."""
+        best_so_far = max(fitness, self.trials()[number].fitness)
         with warnings.catch_warnings(action="ignore"):  # a resumed trial repeats the epoch that it died in
-            trial.report(best_so_far, epoch)
-        rivals = [other for other in trials if other.number not in (BASELINE, number) and other.state != "failed"]
-        leads = all(best_so_far > rival.curve[epoch] for rival in rivals if epoch in rival.curve)
-        return not trial.should_prune() or number == BASELINE or leads
+            self._live(number).report(best_so_far, epoch)
+        return self._pruner.spares(self.trials(), number, epoch)
 
     def end(self, number: int, state: State) -> None:
         value = self.trials()[number].fitness if state == "finished" else None
@@ -126,13 +102,13 @@ class Study:
         self._study.set_user_attr(key, value)
 
     def importances(self) -> dict[str, float]:
-        """Judged at the first evaluation, the only one that pruned trials reach too. Empty with too little to go on."""
+        """By the final scores, with pruned trials below all that finished. Empty with too little to go on."""
         scratch = optuna.create_study(direction="maximize")
-        for trial in self._study.get_trials(deepcopy=False):
-            if (curve := trial.intermediate_values) and trial.params.keys() == self._space.keys():
-                first = curve[min(curve)]
+        for trial in self.trials():
+            if trial.state in ("finished", "pruned") and within(self._space, trial.point) == trial.point:
+                value = trial.fitness - (trial.state == "pruned")  # only the order counts
                 scratch.add_trial(
-                    optuna.trial.create_trial(value=first, params=trial.params, distributions=trial.distributions)
+                    optuna.trial.create_trial(value=value, params=trial.point, distributions=self._distributions)
                 )
         if len({trial.value for trial in scratch.trials}) < 3:
             return {}
@@ -153,15 +129,23 @@ class Study:
         return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
 
     def _describe(self, trial: FrozenTrial) -> Trial:
-        facts = trial.user_attrs
+        facts, space = trial.user_attrs, self._space
+        if trial.number == BASELINE:
+            point = point_of(space, self._baseline)
+            params = {key: self._baseline.get(key) for key in searched_keys(space)}
+        else:
+            point = {name: trial.params[name] for name in space}
+            params = settings_at(space, point)
         return Trial(
             number=trial.number,
             state=next((name for name, state in STATES.items() if state == trial.state), "unfinished"),
-            params=self._baseline if trial.number == BASELINE else dict(trial.params),
+            params=params,
             metrics=facts.get("metrics", {}),
             curve=dict(trial.intermediate_values),
             steps=facts.get("steps", 0),
             error=facts.get("error"),
+            point=point,
+            origin="baseline" if trial.number == BASELINE else facts.get("origin"),
         )
 
 

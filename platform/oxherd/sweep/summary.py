@@ -4,14 +4,20 @@ import csv
 import io
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from oxherd.code_version import code_version
+from oxherd.config.keys import Settings, without_secrets
+from oxherd.config.space import Space, searched_keys
 from oxherd.errors import OxherdError
 from oxherd.evaluation.gains import CONFIDENCE, Gain
-from oxherd.sweep.study import BASELINE, Trial
+from oxherd.sweep.trial import BASELINE, Trial
+from oxherd.sweep.verdict import verdict_on
 from oxherd.text import counted
+
+TRIALS_FOR_A_SETTING = 3  # that its importance needs, as a rule of thumb
+IMPORTANCES_SHOWN = 3
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -35,7 +41,27 @@ def winner(trials: Sequence[Trial], gains: Sequence[Gain]) -> Trial:
     return best
 
 
-def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -> list[str]:
+def changes_of(trial: Trial, baseline: Trial) -> Settings:
+    return {key: value for key, value in trial.params.items() if value != baseline.params.get(key)}
+
+
+def describe_changes(trial: Trial, baseline: Trial) -> str:
+    def shown(value: object) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else str(without_secrets(value))
+
+    changes = changes_of(trial, baseline).items()
+    return ", ".join(f"{key} {shown(x)} (was {shown(baseline.params.get(key))})" for key, x in changes) or "nothing"
+
+
+def importance_basis(importances: Mapping[str, float], trials: Sequence[Trial]) -> str:
+    count = sum(trial.state in ("finished", "pruned") for trial in trials)
+    caveat = ", too few to rely on" if count < TRIALS_FOR_A_SETTING * len(importances) else ""
+    return f"from {count} trials{caveat}"
+
+
+def summary_lines(
+    trials: Sequence[Trial], gains: Sequence[Gain], best: Trial, importances: Mapping[str, float] | None = None
+) -> list[str]:
     states, baseline = Counter(trial.state for trial in trials), trials[BASELINE]
     lines = [f"{counted(len(trials), 'trial')}: {', '.join(f'{count} {state}' for state, count in states.items())}."]
     if states["pruned"] and baseline.state == "finished":
@@ -49,6 +75,8 @@ def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -
         lines.append(f"The best is the baseline, with AP {reference}: {reason}.")
     else:
         lines.append(f"The best is trial {best.number}, with AP {best.fitness:.4f}. The baseline has {reference}.")
+        lines.append(f"It changes {describe_changes(best, baseline)}.")
+        lines.append(f"This winner is {verdict_on(best, gains).text}.")
         if not gains:
             lines.append(
                 "That is one seed, and the pick of many, so it may be luck. Repeat with --confirm 3 to find out."
@@ -56,6 +84,9 @@ def summary_lines(trials: Sequence[Trial], gains: Sequence[Gain], best: Trial) -
     lines += [_describe(gain) for gain in gains]
     if gains and gains[0].code_version not in (None, code_version()):
         lines.append(f"All the reruns on fresh seeds came from other code ({gains[0].code_version}).")
+    if importances:
+        highest = ", ".join(f"{name} {share:.2f}" for name, share in list(importances.items())[:IMPORTANCES_SHOWN])
+        lines.append(f"The highest importance ({importance_basis(importances, trials)}): {highest}.")
     return lines + other_code_lines(trials)
 
 
@@ -102,17 +133,18 @@ def _describe(gain: Gain) -> str:
     return line + (f" It diverged on {gain.failed_seeds} more." if gain.failed_seeds else "")
 
 
-def leaderboard_csv(trials: Sequence[Trial], keys: Sequence[str]) -> str:
-    text = io.StringIO()
+def leaderboard_csv(trials: Sequence[Trial], space: Space, verdicts: Mapping[int, str] | None = None) -> str:
+    """`verdicts` are by trial number."""
+    text, keys = io.StringIO(), list(dict.fromkeys([*space, *searched_keys(space)]))
     table = csv.writer(text)
-    table.writerow(
-        ["trial", "state", "epochs", "steps", "AP", "AP50", *keys, "run_id", "error", "code_version", "other_code"]
-    )
+    last_columns = ["run_id", "error", "code_version", "other_code", "origin", "latency_ms", "verdict"]
+    table.writerow(["trial", "state", "epochs", "steps", "AP", "AP50", *keys, *last_columns])
     for trial in ranked(trials):
         scores = [trial.fitness, trial.metrics.get("AP50")] if trial.curve else [None, None]
         cells = [trial.number, trial.state, max(trial.curve, default=0), trial.steps, *scores]
-        cells += [*map(trial.params.get, keys), trial.run_id, trial.error]
-        table.writerow(map(_cell, [*cells, " ".join(trial.code_versions), _is_other_code(trial)]))
+        cells += [*map((trial.point | trial.params).get, keys), trial.run_id, trial.error]
+        cells += [" ".join(trial.code_versions), _is_other_code(trial), trial.origin, trial.latency_ms]
+        table.writerow(map(_cell, [*cells, (verdicts or {}).get(trial.number)]))
     return text.getvalue()
 
 

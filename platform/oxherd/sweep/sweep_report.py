@@ -1,52 +1,92 @@
-"""What a sweep leaves in its folder and in its parent run."""
+"""What a sweep leaves in its folder, in its runs and on its registered models."""
 
 import json
-from collections.abc import Sequence
+import math
+import re
 from dataclasses import asdict
 
 from oxherd.config.keys import Settings, settings_yaml
-from oxherd.evaluation.gains import Gain
+from oxherd.config.space import space_yaml
 from oxherd.storage import locations
 from oxherd.sweep import plots
-from oxherd.sweep.context import Sweep
-from oxherd.sweep.study import BASELINE, Trial
-from oxherd.sweep.summary import leaderboard_csv
-from oxherd.tracking.child_runs import log_results
+from oxherd.sweep.context import Sweep, run_name
+from oxherd.sweep.findings import Findings
+from oxherd.sweep.summary import describe_changes, leaderboard_csv
+from oxherd.sweep.trial import BASELINE
+from oxherd.tracking.child_runs import label_child, log_results
+from oxherd.tracking.model_versions import VERDICT, set_verdicts
+
+REGISTERED_AS = "registered_as"  # in the study
 
 
-def report(
-    sweep: Sweep,
-    trials: Sequence[Trial],
-    best: Trial,
-    gains: Sequence[Gain],
-    summary: Sequence[str],
-    best_settings: Settings,
-) -> str:
+def report(sweep: Sweep, findings: Findings, best_settings: Settings) -> str:
     """Returns where best.yaml is. That holds choices only, so a longer run from it still gets a fitting recipe."""
+    trials, best, verdict = findings.trials, findings.best, findings.verdict.text
     texts = {
-        "best.yaml": settings_yaml(best_settings),
-        "leaderboard.csv": leaderboard_csv(trials, list(sweep.space)),
-        "summary.txt": "".join(f"{line}\n" for line in summary),
-        "space.yaml": "".join(f"{key}: {values}\n" for key, values in sweep.space.items()),
-        "confirmation.json": json.dumps([asdict(gain) for gain in gains], indent=2),
+        "best.yaml": f"# Trial {best.number}, {verdict}.\n{settings_yaml(best_settings)}",
+        "leaderboard.csv": leaderboard_csv(trials, sweep.space, {best.number: verdict}),
+        "summary.txt": "".join(f"{line}\n" for line in findings.summary),
+        "space.yaml": space_yaml(sweep.space),
+        "confirmation.json": json.dumps([asdict(gain) for gain in findings.gains], indent=2),
+        "importance.json": json.dumps(findings.importances, indent=2),
     }
     files = {name: text.encode() for name, text in texts.items()} | {
         "plots/history.png": plots.history(trials),
-        "plots/importance.png": plots.importance(sweep.study.importances(), trials),
+        "plots/importance.png": plots.importance(findings.importances, trials),
         "plots/parallel_coordinates.png": plots.parallel_coordinates(trials, sweep.space),
     }
+    if limit_ms := sweep.make_job({}).config.latency_ms:
+        files["plots/latency.png"] = plots.latency(findings, limit_ms)
     for name, content in files.items():
         locations.write(f"{sweep.folder}/{name}", content)
 
-    metrics = {f"best/{name}": value for name, value in best.metrics.items()}
-    if trials[BASELINE].state == "finished":
-        metrics |= {f"baseline/{name}": value for name, value in trials[BASELINE].metrics.items()}
-    metrics |= {f"confirmed_gain/{gain.split}": gain.gain for gain in gains if gain.trial == best.number}
     tags = {
+        VERDICT: verdict,
         "best_trial": str(best.number),
         "best_run_id": best.run_id or "",
-        "mlflow.note.content": "\n\n".join(summary),
+        "best_changes": describe_changes(best, trials[BASELINE]),
+        "mlflow.note.content": "\n\n".join(map(_as_markdown, findings.summary)),
     }
     session = sweep.session
-    session.outbox.put(log_results, session.store, session.run_id(), len(trials), metrics, tags, files)
+    session.outbox.put(log_results, session.store, session.run_id(), len(trials), _metrics(findings), tags, files)
     return f"{sweep.folder}/best.yaml"
+
+
+def remember_registration(sweep: Sweep, name: str) -> None:
+    """So that a later verdict reaches the version, whether or not that command registers anything."""
+    sweep.study.remember(REGISTERED_AS, sorted({*(sweep.study.recall(REGISTERED_AS) or []), name}))
+    sweep.study.save()
+
+
+def label_runs_and_models(sweep: Sweep, findings: Findings) -> None:
+    """More trials or a confirmation can change both the winner and the verdict, so earlier labels are corrected."""
+    store, outbox, children = sweep.session.store, sweep.session.outbox, sweep.children()
+    best, verdicts = findings.best, {}
+    for trial in findings.trials:
+        if child := children.get(run_name(trial.number)):
+            role, verdict = findings.role_of(trial.number), None
+            if trial.number == best.number or child.verdict:
+                verdict = verdicts[child.run_id] = findings.verdict_for(trial.number)
+            if verdict or role != child.role:
+                outbox.put(label_child, store, child.run_id, role, verdict)
+    for name in sweep.study.recall(REGISTERED_AS) or []:
+        outbox.put(set_verdicts, store, name, verdicts)
+
+
+def _metrics(findings: Findings) -> dict[str, float]:
+    """None shares a name with a trial's, as the parent's parameters are the baseline's and not the winner's."""
+    best, baseline = findings.best, findings.trials[BASELINE]
+    metrics = {f"winner/{name}": value for name, value in best.metrics.items()}
+    if baseline.state == "finished":
+        metrics |= {f"baseline/{name}": value for name, value in baseline.metrics.items()}
+    for gain in findings.gains:
+        if gain.trial == best.number:
+            margin = math.nan if gain.margin is None else gain.margin
+            metrics |= {f"gain/{gain.split}": gain.gain, f"gain_margin/{gain.split}": margin}
+        elif best.number == BASELINE:  # or the gain of an earlier winner would stay
+            metrics |= {f"gain/{gain.split}": 0.0, f"gain_margin/{gain.split}": 0.0}
+    return metrics | {f"importance/{name}": share for name, share in findings.importances.items()}
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>&]", lambda found: f"&#{ord(found[0])};", text)

@@ -75,6 +75,9 @@ def print_versions(versions: Sequence["Version"]) -> None:
         )
     table.columns[0].overflow = "fold"
     Console(markup=False, emoji=False, highlight=False).print(table)
+    for version in versions:
+        if version.sweep_verdict:
+            print(printable(f"{version.uri} is from a sweep, {version.sweep_verdict}."))
     if len({version.dataset_fingerprint for version in versions}) > 1:
         print("Scores on different datasets cannot be compared. `oxherd models promote` scores two versions on one.")
 

@@ -8,11 +8,13 @@ from rich.live import Live
 from rich.table import Table
 
 from oxherd.cluster.ray_tune import Slots
+from oxherd.config.keys import without_secrets
 from oxherd.sweep.code_history import trials_with_code
 from oxherd.sweep.confirmation import Fitness
 from oxherd.sweep.context import Sweep, run_name
-from oxherd.sweep.study import BASELINE, Trial
+from oxherd.sweep.findings import Findings
 from oxherd.sweep.summary import other_code_lines, ranked
+from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.terminal.console import console, say, warn
 from oxherd.terminal.training_view import describe, explain_defaults, short_path, show_next_steps
 from oxherd.text import counted
@@ -43,7 +45,11 @@ class SweepView:
                 if trial.error:
                     say(f"trial {trial.number} failed: {trial.error}", "red")
                 elif not console.is_terminal:
-                    say(f"trial {trial.number} {trial.state} at epoch {max(trial.curve)}  AP {trial.fitness:.3f}")
+                    line = f"trial {trial.number} {trial.state} at epoch {max(trial.curve)}  AP {trial.fitness:.3f}"
+                    changes = (
+                        f"{key} {_shown(x)}" for key, x in trial.point.items() if x != trials[BASELINE].point[key]
+                    )
+                    say(f"{line}  {', '.join(changes)}".rstrip())
 
     def show_rerun(self, name: str, fitness: Fitness) -> None:
         say(f"{name}  " + ("  ".join(f"{split} AP {value:.3f}" for split, value in fitness.items()) or "failed"))
@@ -59,21 +65,25 @@ class SweepView:
             table.add_column(heading, justify="left" if heading in ("trial", "state") else "right", no_wrap=True)
         order = sorted(ranked(self._trials), key=lambda trial: run_name(trial.number) not in progress)
         for trial in order[:ROWS]:
-            values = (trial.params.get(key, "") for key in keys)
+            values = (trial.point.get(key, "") for key in keys)
             table.add_row(
                 f"{trial.number} (base)" if trial.number == BASELINE else str(trial.number),
                 "running" if run_name(trial.number) in progress else trial.state,
                 *((str(max(trial.curve)), f"{trial.fitness:.3f}") if trial.curve else ("", "")),
-                *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values),
+                *map(_shown, values),
                 style=STYLES.get(trial.state),
             )
         return table
 
 
+def _shown(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(without_secrets(value))
+
+
 def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
     config, more = baseline.config, " or more" if slots.may_grow else ""
     say(
-        f"Sweep {sweep.name}: {counted(sweep.options.trials, 'trial')} over {counted(len(sweep.space), 'setting')}",
+        f"Sweep {sweep.name}: {counted(sweep.options.trials, 'trial')} over {', '.join(sweep.space)}",
         "bold",
     )
     say(
@@ -87,8 +97,10 @@ def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
         warn(line)
 
 
-def conclude(view: SweepView, summary: Sequence[str], best: Job, best_config: str, registered: str | None) -> None:
+def conclude(view: SweepView, findings: Findings, best: Job, best_config: str, registered: str | None) -> None:
     if console.is_terminal:
         console.print(view.table())
-    say("\n" + "\n".join(summary), "bold")
+    say("\n" + "\n".join(findings.summary), "bold")
+    if registered and findings.best.number != BASELINE and not findings.verdict.is_confirmed:
+        registered += " (not confirmed)"
     show_next_steps(best, registered, ["oxherd", "train", "--config", short_path(best_config)])

@@ -8,12 +8,14 @@ from mlflow.entities import Metric
 
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import Store
+from oxherd.training.ending import Ending
 from oxherd.training.events import Evaluated, Event, Started, Stepped
 
 SECONDS_BETWEEN_WRITES = 2.0
-TRAIN, VAL, BEST = "loss/total", "val/AP", "best/AP"  # each stands for the metrics that are logged with it
+# Each stands for the metrics that are logged with it.
+TRAIN, VAL, BEST, RERUN, STOPPED = "loss/total", "val/AP", "best/AP", "rerun/AP", "stopped/AP"
 
-Point = tuple[str, int, list[Metric]]  # one of the three above, a step, and its metrics
+Point = tuple[str, int, list[Metric]]  # one of those above, a step, and its metrics
 
 
 class MetricLog:
@@ -39,12 +41,13 @@ class MetricLog:
         if isinstance(event, Evaluated) or time.monotonic() - self._sent_at > SECONDS_BETWEEN_WRITES:
             self.flush()
 
-    def add_summary(
-        self, step: int, best: dict[str, float], train_seconds: float | None, test: dict[str, float] | None = None
-    ) -> None:
-        metrics = {f"best/{name}": value for name, value in best.items()}
-        metrics |= {f"test/{name}": value for name, value in (test or {}).items()}
-        self._add(BEST, step, metrics | ({} if train_seconds is None else {"train_seconds": train_seconds}))
+    def add_summary(self, ending: Ending) -> None:
+        """Only results that compare share a name: not those of a run that was cut short, or repeated on a new seed."""
+        kind = STOPPED if ending.state != "finished" else BEST if ending.seed is None else RERUN
+        metrics = {f"{kind.removesuffix('AP')}{name}": value for name, value in ending.best.items()}
+        metrics |= {f"test/{name}": value for name, value in (ending.test or {}).items()}
+        seconds = {} if ending.train_seconds is None else {"train_seconds": ending.train_seconds}
+        self._add(kind, ending.steps, metrics | seconds)
 
     def flush(self) -> None:
         """Into the outbox."""
@@ -61,7 +64,8 @@ class MetricLog:
         client, run_id = self._store.client, self._run_id()
         with self._store.errors("take the run's metrics"):
             if self._logged is None:
-                history = (point for kind in (TRAIN, VAL, BEST) for point in client.get_metric_history(run_id, kind))
+                kinds = (TRAIN, VAL, BEST, RERUN, STOPPED)
+                history = (point for kind in kinds for point in client.get_metric_history(run_id, kind))
                 self._logged = {(point.key, point.step) for point in history}
             new = {(kind, step): metrics for kind, step, metrics in points if (kind, step) not in self._logged}
             client.log_batch(run_id, metrics=[metric for metrics in new.values() for metric in metrics])

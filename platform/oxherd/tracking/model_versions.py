@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 TAGGED_METRICS = ("AP", "AP50")
+VERDICT = "sweep_verdict"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Version:
     run_id: str | None
     dataset_fingerprint: str | None
     metrics: dict[str, float]  # on that dataset's validation split
+    sweep_verdict: str | None = None  # whether it was confirmed, if it won a sweep
 
     @property
     def uri(self) -> str:
@@ -65,6 +67,14 @@ def register_model(store: Store, run_id: str, model_uri: str, name: str, info: "
             if key not in registered.tags:
                 client.set_model_version_tag(name, number, key, value)
         return f"models:/{name}/{number}"
+
+
+def set_verdicts(store: Store, name: str, verdicts: dict[str, str]) -> None:
+    """On the versions that came from these runs. `verdicts` are by run id."""
+    with store.errors(f"label {name}"):
+        for found in _search(store, name):
+            if found.run_id in verdicts:
+                store.client.set_model_version_tag(name, str(found.version), VERDICT, verdicts[found.run_id])
 
 
 def list_versions(store: Store, name: str | None = None) -> list[Version]:
@@ -143,4 +153,5 @@ def _version(found: Any, aliases: dict[str, str]) -> Version:
         run_id=found.run_id or None,
         dataset_fingerprint=found.tags.get("dataset_fingerprint"),
         metrics={key: float(found.tags[key]) for key in TAGGED_METRICS if key in found.tags},
+        sweep_verdict=found.tags.get(VERDICT),
     )

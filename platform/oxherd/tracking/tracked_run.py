@@ -49,7 +49,7 @@ class TrackedRun:
     def end(self, ending: Ending) -> None:
         """Points that MLflow has already are not logged again."""
         self.metrics.record(Started(ending.steps, ending.steps, tuple(ending.history)))
-        self.metrics.add_summary(ending.steps, ending.best, ending.train_seconds, ending.test)
+        self.metrics.add_summary(ending)
         if ending.error:
             self.set_tags(error=ending.error)
         self.close(ending.state)
