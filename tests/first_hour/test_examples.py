@@ -27,6 +27,7 @@ oxherd() {{
     case $* in
         train*--minutes*) command oxherd "$@" --weights none ;;  # its budgets choose the size and the epochs
         train*) command oxherd train --weights none "${{@:2}}" {" ".join(flags(TINY))} ;;
+        tune*--latency-ms*) command oxherd "$@" --weights none --epochs 1 --trials 2 ;;
         tune*) command oxherd tune --weights none "${{@:2}}" {" ".join(flags(TINY))} --trials 2 ;;
         ui*) command oxherd "$@" & curl --fail --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:5000/health ;;
         *) command oxherd "$@" ;;

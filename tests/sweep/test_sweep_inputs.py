@@ -98,7 +98,7 @@ def test_a_latency_limit_adds_the_sizes_that_meet_it_and_they_outlast_a_slower_m
 
 
 def test_given_weights_or_a_given_model_fix_the_models_size(begin, machine, make_job, tmp_path):
-    save_model(model_like(make_job(image_size=192)), tmp_path / "nano")
+    save_model(model_like(make_job(image_size=416)), tmp_path / "nano")
     for fixed in ({"weights": str(tmp_path / "nano")}, {"model": "nano"}):
         assert sizes_of(begin(latency_ms=10, **fixed)) == [("nano", 128), ("nano", 192), ("nano", 224)]
 
@@ -106,7 +106,7 @@ def test_given_weights_or_a_given_model_fix_the_models_size(begin, machine, make
 def test_each_size_starts_from_its_own_weights_and_one_that_has_none_is_left_out(
     begin, machine, make_job, monkeypatch, capsys
 ):
-    models = {size: model_like(make_job(model=size)) for size in ("nano", "tiny")}
+    models = {size: model_like(make_job(model=size, image_size=416)) for size in ("nano", "tiny")}
 
     def read(reference, config):
         if config.model not in models:
