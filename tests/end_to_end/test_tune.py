@@ -159,7 +159,7 @@ def assert_mlflow_says_only_what_is_so(client, sweep):
 
     gain, metrics = sweep.confirmation[0], parent.data.metrics
     assert (metrics["gain/val"], metrics["gain_margin/val"]) == ((gain.gain, gain.margin) if winners else (0, 0))
-    assert {name: metrics[f"importance/{name}"] for name in sweep.best.point} == sweep.importance
+    assert {name: metrics[f"importance/{name}"] for name in sweep.importance} == sweep.importance != {}
     assert all(key in parent.data.tags["mlflow.note.content"] for key in sweep.changes)
     model = client.get_logged_model(best.outputs.model_outputs[0].model_id)
     for tags in (parent.data.tags, best.data.tags, model.tags, client.get_model_version("confirmed", "1").tags):

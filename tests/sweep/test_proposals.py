@@ -10,6 +10,7 @@ from oxherd.config.built_in_space import built_in_space, informed_candidates
 from oxherd.config.keys import as_settings
 from oxherd.config.resolve import resolve
 from oxherd.config.space import Range, point_of, settings_at
+from oxherd.sweep.importance import importances
 from oxherd.sweep.proposals import propose
 from oxherd.sweep.trial import Trial
 
@@ -72,6 +73,14 @@ def test_a_dozen_trials_gain_more_than_random_ones_near_a_good_baseline():
 
     ours, at_random = map(statistics.fmean, zip(*map(gains, range(100)), strict=True))
     assert ours > 2 * at_random > 0
+
+
+@pytest.mark.parametrize("name", ["optim.lr", "loss.box_weight", "augmentation", "orientation"])
+def test_importance_goes_to_the_dimension_that_matters_and_never_to_one_that_was_not_varied(name):
+    trials = search(lambda point: SPACE[name].position(point[name]), 9)
+    found = importances(SPACE, trials)
+    assert found[name] > 0.8 and sum(found.values()) == pytest.approx(1)
+    assert found.keys() == {key for trial in trials for key in SPACE if trial.point[key] != START[key]}
 
 
 def test_a_space_with_fewer_points_than_trials_and_without_the_baseline_still_gives_trials():

@@ -4,6 +4,7 @@ import pytest
 from oxherd.config.keys import as_settings
 from oxherd.config.schema import Config
 from oxherd.config.space import Range
+from oxherd.sweep.importance import importances
 from oxherd.sweep.study import Study
 from oxherd.sweep.trial import BASELINE
 
@@ -53,7 +54,7 @@ def test_the_best_challenger_goes_on_even_behind_the_baseline(reopen):
 
 def test_the_search_homes_in_and_importance_finds_the_setting_that_matters(reopen):
     study = reopen()
-    assert study.importances() == {}
+    assert importances(SPACE, study.trials()) == {}
     for _ in range(30):
         number = study.add_trial()
         survives = study.survives(number, 1, 1 - abs(study.params(number)["x"] - 0.8))
@@ -61,7 +62,7 @@ def test_the_search_homes_in_and_importance_finds_the_setting_that_matters(reope
     errors = [abs(trial.params["x"] - 0.8) for trial in study.trials()[1:]]
     assert sum(errors[-8:]) < 0.6 * sum(errors[:8])
     assert {"random", "nearby", "TPE"} <= {trial.origin for trial in study.trials()}
-    assert next(iter(study.importances())) == "x"
+    assert next(iter(importances(SPACE, study.trials()))) == "x"
 
 
 def test_optuna_opens_the_study_and_sees_true_states(reopen, tmp_path):

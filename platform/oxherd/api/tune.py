@@ -22,6 +22,7 @@ from oxherd.sweep.code_history import recover_history, trials_with_code
 from oxherd.sweep.confirmation import Confirmation, confirmed_gains, missing_reruns
 from oxherd.sweep.context import Sweep, run_name
 from oxherd.sweep.findings import Findings
+from oxherd.sweep.importance import importances
 from oxherd.sweep.latencies import with_latencies
 from oxherd.sweep.search import Search, unfinished_trials
 from oxherd.sweep.study import Study
@@ -52,7 +53,7 @@ class SweepResult:
     changes: Settings  # where the best trial differs from the baseline
     confirmed: bool  # whether it beat the baseline on fresh seeds by more than noise
     verdict: str  # the same in words, with the reason
-    importance: dict[str, float]  # of each dimension of the space, the highest first
+    importance: dict[str, float]  # of each dimension that was varied, the highest first
 
 
 def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
@@ -107,7 +108,7 @@ def _findings(sweep: Sweep, inputs: SweepInputs, run_ids: dict[str, str]) -> Fin
     trials = [replace(trial, run_id=run_ids.get(run_name(trial.number))) for trial in trials_with_code(sweep)]
     if inputs.latency:
         trials = with_latencies(sweep, trials, inputs.latency)
-    return Findings(trials, confirmed_gains(sweep), sweep.study.importances())
+    return Findings(trials, confirmed_gains(sweep), importances(sweep.space, trials))
 
 
 def _choices(inputs: SweepInputs, findings: Findings, best: Job) -> Settings:

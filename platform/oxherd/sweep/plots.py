@@ -54,12 +54,12 @@ def importance(importances: dict[str, float], trials: Sequence[Trial]) -> bytes:
     axes = figure.subplots()
     if importances:
         axes.bar_label(axes.barh(list(importances), list(importances.values())), fmt="%.2f", padding=3)
-        axes.set_xlabel(f"importance (PED-ANOVA), {importance_basis(importances, trials)}")
-        axes.set_title("What set the best third of the trials apart")
+        axes.set_xlabel(f"share of the explained variance, {importance_basis(trials)}")
+        axes.set_title("Importance of the dimensions that were varied")
         axes.margins(x=0.1)
         axes.invert_yaxis()
     else:
-        axes.text(0.5, 0.5, "Importance needs three trials with different scores.", ha="center")
+        axes.text(0.5, 0.5, "Importance needs three trials, and different final scores.", ha="center")
         axes.set_axis_off()
     return _png(figure)
 

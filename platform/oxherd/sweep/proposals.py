@@ -17,6 +17,7 @@ OPENING_TRIALS = 6  # with the baseline. Random ones fill what the informed cand
 TRIALS_BEFORE_TPE = 12  # from then on it chooses every second trial
 NEARBY_STEP = (0.15, 0.4)  # as shares of a range. Long at first, or noise would hide their effect
 NEARBY_DRAWS = 30
+UNTRIED_WEIGHT = 3  # how much likelier a step is in a dimension that no trial has varied
 
 
 class Proposal(NamedTuple):
@@ -52,9 +53,10 @@ def _proposals(space: Space, trials: Sequence[Trial], rng: random.Random) -> Ite
     if baseline.state == "finished" and gainers:
         yield Proposal("combined", _combined(start, [trial.point for trial in gainers]))
     yield from (Proposal("further", point) for point in _further(space, start, best, trials))
-    for _ in range(NEARBY_DRAWS if best else 0):
-        name = rng.choice(list(best))
-        yield Proposal("nearby", best | {name: _nearby(space[name], best[name], [t.point[name] for t in trials], rng)})
+    tried = {name: [trial.point[name] for trial in trials] for name in best}
+    weights = [UNTRIED_WEIGHT if len(set(values)) == 1 else 1 for values in tried.values()]
+    for name in rng.choices(list(best), weights, k=NEARBY_DRAWS) if best else ():
+        yield Proposal("nearby", best | {name: _nearby(space[name], best[name], tried[name], rng)})
 
 
 def _combined(start: Point, points: Sequence[Point]) -> Point:

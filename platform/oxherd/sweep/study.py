@@ -101,21 +101,6 @@ class Study:
     def remember(self, key: str, value: Any) -> None:
         self._study.set_user_attr(key, value)
 
-    def importances(self) -> dict[str, float]:
-        """By the final scores, with pruned trials below all that finished. Empty with too little to go on."""
-        scratch = optuna.create_study(direction="maximize")
-        for trial in self.trials():
-            if trial.state in ("finished", "pruned") and within(self._space, trial.point) == trial.point:
-                value = trial.fitness - (trial.state == "pruned")  # only the order counts
-                scratch.add_trial(
-                    optuna.trial.create_trial(value=value, params=trial.point, distributions=self._distributions)
-                )
-        if len({trial.value for trial in scratch.trials}) < 3:
-            return {}
-        with warnings.catch_warnings(action="ignore"):
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
-            return optuna.importance.get_param_importances(scratch, evaluator=evaluator)
-
     def save(self) -> None:
         """Changes since the last call are lost with the driver, all together."""
         locations.write(self._file, self._copy.read_bytes())

@@ -53,9 +53,9 @@ def describe_changes(trial: Trial, baseline: Trial) -> str:
     return ", ".join(f"{key} {shown(x)} (was {shown(baseline.params.get(key))})" for key, x in changes) or "nothing"
 
 
-def importance_basis(importances: Mapping[str, float], trials: Sequence[Trial]) -> str:
+def importance_basis(trials: Sequence[Trial]) -> str:
     count = sum(trial.state in ("finished", "pruned") for trial in trials)
-    caveat = ", too few to rely on" if count < TRIALS_FOR_A_SETTING * len(importances) else ""
+    caveat = ", too few to rely on" if count < TRIALS_FOR_A_SETTING * len(trials[BASELINE].point) else ""
     return f"from {count} trials{caveat}"
 
 
@@ -86,7 +86,7 @@ def summary_lines(
         lines.append(f"All the reruns on fresh seeds came from other code ({gains[0].code_version}).")
     if importances:
         highest = ", ".join(f"{name} {share:.2f}" for name, share in list(importances.items())[:IMPORTANCES_SHOWN])
-        lines.append(f"The highest importance ({importance_basis(importances, trials)}): {highest}.")
+        lines.append(f"The highest importance ({importance_basis(trials)}): {highest}.")
     return lines + other_code_lines(trials)
 
 
