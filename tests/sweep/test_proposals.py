@@ -77,10 +77,12 @@ def test_a_dozen_trials_gain_more_than_random_ones_near_a_good_baseline():
 
 @pytest.mark.parametrize("name", ["optim.lr", "loss.box_weight", "augmentation", "orientation"])
 def test_importance_goes_to_the_dimension_that_matters_and_never_to_one_that_was_not_varied(name):
-    trials = search(lambda point: SPACE[name].position(point[name]), 9)
+    varied = [key for key in SPACE if not key.startswith("assign.")]
+    points = [START, *(START | {key: SPACE[key].values[end]} for key in varied for end in (0, -1))]
+    trials = [Trial(0, "finished", {}, {}, {1: SPACE[name].position(p[name])}, 1, None, point=p) for p in points]
     found = importances(SPACE, trials)
     assert found[name] > 0.8 and sum(found.values()) == pytest.approx(1)
-    assert found.keys() == {key for trial in trials for key in SPACE if trial.point[key] != START[key]}
+    assert found.keys() == set(varied)
 
 
 def test_a_space_with_fewer_points_than_trials_and_without_the_baseline_still_gives_trials():
