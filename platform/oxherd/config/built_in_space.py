@@ -34,6 +34,7 @@ CANDIDATES: list[Point] = [  # in the order of trial. A number is a factor, or f
     {AUGMENTATION: "stronger"},
     {"optim.lr": 0.5, FREEZE: +1},
     {"loss.box_weight": 1.5},
+    {"assign.center_radius": 0.6, "assign.iou_weight": 1.67},
 ]
 
 FROZEN_PARTS: tuple[str, ...] = get_args(OptimConfig.model_fields["freeze"].annotation)  # the least first
