@@ -56,14 +56,15 @@ def main() -> None:
     parser.add_argument("--weights", required=True)
     parser.add_argument("--late", required=True, help="the class that the first batch lacks")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     arguments, flags = parser.parse_known_args()  # the other flags go to `oxherd train`
     with tempfile.TemporaryDirectory() as scratch:
         dataset, late = ensure_prepared(arguments.data, scratch), arguments.late
         respelt = next(name for name in dataset.classes if name != late)
         second, storage = write_second(dataset, Path(scratch, "second"), respelt), ["--storage", f"{scratch}/runs"]
         flags += ["--weights", arguments.weights, "--rename", f"{respelt}es={respelt}", *storage]
-        firsts = {side: write_first(dataset, Path(scratch, side), late, side) for side in SIDES}
-        results: dict[str, list[float]] = {side: [] for side in SIDES}
+        firsts = {side: write_first(dataset, Path(scratch, side), late, side) for side in arguments.sides}
+        results: dict[str, list[float]] = {side: [] for side in firsts}
         for seed in arguments.seeds:
             for side, first in firsts.items():
                 run = oxherd("train", "--data", first, second, "--seed", seed, *flags)
