@@ -50,6 +50,18 @@ def fixed_camera(numbers, side, size=SIZE, camera=0):
     return [shot(f"{n}.jpg", ground, random_boxes(n, side, size), noise_seed=n) for n in numbers]
 
 
+def turned(original, name, quarters=0, mirrored=False):
+    """Mirrored first, and then turned to the left."""
+    pixels = cv2.imdecode(np.frombuffer(original.content, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+    boxes, width = original.boxes, pixels.shape[1]
+    if mirrored:
+        pixels, boxes = pixels[:, ::-1], [(label, width - x2, y1, width - x1, y2) for label, x1, y1, x2, y2 in boxes]
+    for _ in range(quarters):
+        width = pixels.shape[1]
+        pixels, boxes = np.rot90(pixels), [(label, y1, width - x2, y2, width - x1) for label, x1, y1, x2, y2 in boxes]
+    return Photo(name, boxes, pixels.shape[1::-1], encode(pixels.copy(), quality=90))
+
+
 def saved_again(original, name, kind="JPEG", scale=1, **options):
     pixels = cv2.imdecode(np.frombuffer(original.content, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
     pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)

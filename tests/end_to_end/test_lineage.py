@@ -13,7 +13,7 @@ import oxherd
 from oxherd import OxherdError
 from oxherd.model.folder import read_model_folder, save_model
 from tests.data.builders import write_coco, write_yolo
-from tests.data.scenes import photo, saved_again
+from tests.data.scenes import photo, saved_again, turned
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,9 @@ QUICK = {"image_size": 64, "batch_size": 8, "epochs": 1, "threads": 1, "register
 
 
 def renamed(items):
-    return [saved_again(item, f"again{item.stem}.png", "PNG") for item in items]
+    """Each is saved again, and every other one is also mirrored and made smaller."""
+    changed = [saved_again(turned(p, p.name, mirrored=True), p.name, scale=0.75) for p in items[::2]] + items[1::2]
+    return [saved_again(item, f"again{item.stem}.png", "PNG") for item in changed]
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.images.copies import has_copy
 from oxherd.data.images.identity import BOX_COUNT
+from oxherd.data.overlap import overlap_with
 from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.notices import notify
@@ -22,14 +22,14 @@ def without_seen(dataset: Dataset, split: str, seen: TrainedOn, who: str, advice
     name = dataset.split_name(split)
     if name == "train" or not seen.identities:
         return dataset
-    identities = dataset.identities(name)
-    is_seen, has_boxes = has_copy(identities, seen.images), identities[:, BOX_COUNT] > 0
-    if dataset.pixel_range:  # the model or an ancestor may have been trained on a dataset in format 1
-        is_seen |= has_copy(dataset.identities_by_bit_depth(name), seen.images)
+    is_copy, is_seen = overlap_with(seen.images, dataset, name)
     if not is_seen.any():
         return dataset
+    has_boxes = dataset.identities(name)[:, BOX_COUNT] > 0
     left = int((has_boxes & ~is_seen).sum())
-    fact = f"{who} was trained on {is_seen.sum():,} of the {counted(len(is_seen), f'{name} image')}"
+    fact = f"{who} was trained on {is_copy.sum():,} of the {counted(len(is_seen), f'{name} image')}"
+    if frames := int((is_seen & ~is_copy).sum()):
+        fact += f", and on near-identical frames of {frames:,} more"
     if left >= max(min(FEWEST_LEFT, has_boxes.sum() / 2), 1):
         notify(f"{fact}, so those are left out.")
         return dataset.without(name, is_seen)

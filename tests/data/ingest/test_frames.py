@@ -90,6 +90,40 @@ def test_a_short_clip_stays_together_when_a_third_of_its_objects_vanish_from_eac
     assert partition(grouped(frames)) == partition(np.arange(4).repeat(16))
 
 
+@pytest.mark.parametrize(
+    ("length", "count", "side", "shake"),
+    [(12, 2, 14, 0), (12, 2, 60, 0), (12, 2, 45, 0.05), (45, 12, 14, 0)],
+    ids=["few objects", "large objects", "large objects and shake", "long"],
+)
+def test_a_clip_stays_together_while_its_objects_come_and_go(length, count, side, shake):
+    rng, frames = np.random.default_rng(12), []
+    for clip in range(5):
+        ground, objects = ground_of(clip), places(rng, count, side)
+        frames += [film(rng, ground, rng.permutation(objects)[: count // 2], shake=shake) for _ in range(length)]
+    assert partition(grouped(frames)) == partition(np.arange(5).repeat(length))
+
+
+def test_a_clip_of_one_or_two_objects_on_a_plain_ground_stays_together():
+    rng, frames = np.random.default_rng(13), []
+    for clip in range(6):
+        ground, objects = np.full_like(ground_of(0), rng.uniform(40, 180, 3)), places(rng, 1 + clip % 2)
+        frames += [film(rng, ground, objects, shake=0.06) for _ in range(10)]
+    assert partition(grouped(frames)) == partition(np.arange(6).repeat(10))
+
+
+def test_other_objects_on_grounds_of_one_colour_stay_apart():
+    rng, grounds = np.random.default_rng(14), [np.full_like(ground_of(0), 40 + 30 * n) for n in range(5)]
+    frames = [film(rng, grounds[n % 5], places(rng, 1, 30), contrast=rng.uniform(-40, 90, 3)) for n in range(80)]
+    assert len(set(grouped(frames))) >= 76
+
+
+def test_a_fixed_camera_whose_objects_come_and_go_in_fixed_places_is_no_clip():
+    rng = np.random.default_rng(15)
+    ground, spaces = ground_of(0), places(rng, 12)
+    groups = grouped([film(rng, ground, rng.permutation(spaces)[:6]) for _ in range(60)])
+    assert np.bincount(groups).max() <= 6  # half of the usual val
+
+
 def test_a_long_clip_stays_together_while_the_camera_shakes_and_its_objects_drift():
     rng, frames = np.random.default_rng(8), []
     for clip in range(2):
@@ -133,25 +167,45 @@ def test_the_groups_do_not_depend_on_the_order_of_the_images():
     assert partition(grouped([frames[n] for n in order])) == partition(groups[order])
 
 
+def held_out(groups, cores, vignettes, originals=None):
+    count = len(groups)
+    classes, earlier = [frozenset([0])] * count, np.zeros(count, int)
+    return hold_out(groups, cores, vignettes, originals or [None] * count, classes, earlier, 0.2, 0)
+
+
 def test_a_clip_that_grows_mostly_keeps_its_side():
     vignettes = np.random.default_rng(6).uniform(0, 30, (200, 10))  # as far apart as a strong shake leaves them
 
     def sides(length):
         groups = np.arange(200).repeat(length)
-        classes, earlier = [frozenset([0])] * len(groups), np.zeros(len(groups), int)
-        return hold_out(groups, groups, vignettes[:, :length].ravel(), classes, earlier, 0.2, 0)[::length]
+        return held_out(groups, groups, vignettes[:, :length].ravel())[::length]
 
     assert (sides(9) != sides(10)).mean() < 0.08
 
 
-def test_frames_that_a_new_one_joins_into_a_clip_never_leave_train():
-    vignettes, alone = np.random.default_rng(8).uniform(0, 30, 600), np.arange(600)
-    joined = np.where(alone < 150, alone // 3, alone)
-    before, after = (
-        hold_out(groups, alone, vignettes, [frozenset([0])] * 600, np.zeros(600, int), 0.2, 0)
-        for groups in (alone, joined)
-    )
+@pytest.mark.parametrize("length", [3, 40])
+def test_frames_that_a_new_one_joins_into_a_clip_never_leave_train(length):
+    vignettes, alone = np.random.default_rng(8).uniform(0, 30, 3000), np.arange(3000)
+    joined = np.where(alone < 600, alone // length, alone)
+    before, after = (held_out(groups, alone, vignettes) for groups in (alone, joined))
     assert (before & ~after).any() and not (after & ~before).any()
+
+
+def test_adding_clips_takes_no_photo_out_of_train():
+    vignettes, alone = np.random.default_rng(10).uniform(0, 30, 3000), np.arange(3000)
+    before = held_out(alone[:500], alone[:500], vignettes[:500])
+    after = held_out(np.where(alone < 500, alone, 500 + alone // 5), alone, vignettes)
+    assert (after[:500] == before).all() and after[500:].mean() > 0.1
+
+
+def test_roboflows_tiles_of_a_photo_keep_their_side_when_they_are_added_to_or_made_again():
+    rng = np.random.default_rng(11)
+
+    def sides(tiles):
+        groups = np.arange(200).repeat(tiles)
+        return held_out(groups, groups, rng.uniform(0, 30, len(groups)), [f"{n}_jpg" for n in groups])[::tiles]
+
+    assert (sides(2) == sides(7)).all() and 0.15 < sides(2).mean() < 0.25
 
 
 def test_in_a_set_too_large_to_compare_in_full_a_point_finds_its_twin_and_none_of_its_own_group():

@@ -103,7 +103,7 @@ def test_nanoshapes_keeps_every_box_and_each_photos_copies_on_one_side(real, sha
     assert dataset.summary()["splits"]["test"] == {"images": 4, "boxes": 230}
     assert (dataset.classes, dataset.category_ids) == (("Cube", "Octahedron", "Sphere"), (1, 2, 3))
     train, val = ({name.partition(".rf.")[0] for name in stored(dataset, split)} for split in ("train", "val"))
-    assert (len(train), len(val), train & val) == (24, 7, set())
+    assert (len(train), len(val), train & val) == (23, 8, set())
 
 
 def test_coco_keeps_every_annotation_as_written(real, shared_data):

@@ -12,7 +12,7 @@ from oxherd.data.ingest.data_report import notices
 from oxherd.data.ingest.preparation import ensure_prepared, prepare
 from oxherd.errors import OxherdError
 from tests.data.builders import WRITERS, Photo, boxes_of, encode, prepared, problems, put, write_coco, write_yolo
-from tests.data.scenes import clip, fixed_camera, landscape, photo, saved_again, shot
+from tests.data.scenes import clip, fixed_camera, landscape, photo, saved_again, shot, turned
 
 PHOTOS = [photo(number) for number in range(120)]
 SAVINGS = [("jpg", "JPEG", {"quality": 60}), ("jpg", "JPEG", {}), ("png", "PNG", {}), ("webp", "WEBP", {"method": 0})]
@@ -80,7 +80,7 @@ def test_each_seed_holds_out_other_photos(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_near_identical_frames_and_copies_stay_on_one_side(tmp_path, seed):
-    items = [frame for number in range(20) for frame in clip(number, 8)]
+    items = [*PHOTOS[60:], *(frame for number in range(20) for frame in clip(number, 8))]
     items += [copy for item in PHOTOS[20:40] for copy in (item, saved_again(item, f"{item.stem}_small.jpg", scale=0.5))]
     # Roboflow's augmented copies look unlike each other, and are known by their names.
     items += [replace(PHOTOS[40 + n], name=f"{40 + n // 2}_jpg.rf.{n:032}.jpg") for n in range(20)]
@@ -176,6 +176,20 @@ def test_copies_of_val_and_test_images_leave_train_and_are_counted(tmp_path):
     assert (len(dataset.split("val")), len(dataset.split("test"))) == (4, 6)
     assert problems(dataset) == {"train_val_leakage": 3, "train_test_leakage": 2}
     assert dataset.manifest.problems["train_val_leakage"].examples[0].endswith("100.jpg, a copy of images/val/0.jpg")
+
+
+def test_mirrored_and_turned_copies_of_val_images_leave_train(tmp_path):
+    val = [*PHOTOS[:8], replace(PHOTOS[8], boxes=[])]
+    copies = [turned(val[n], f"{100 + n}.jpg", n % 4, n > 3) for n in range(1, 9)]
+    dataset = prepared(write_coco(tmp_path / "source", {"train": [*PHOTOS[10:20], *copies], "val": val}))
+    assert numbers(dataset, "train") == set(range(10, 20)) and problems(dataset)["train_val_leakage"] == 8
+
+
+def test_a_mirrored_frame_stays_with_its_clip(tmp_path):
+    clips = [clip(number, 4) for number in range(20)]
+    items = [frame for frames in clips for frame in (*frames, turned(frames[0], f"{frames[0].stem}m.jpg", 0, True))]
+    dataset = prepared(write_coco(tmp_path / "source", {"train": items}))
+    assert numbers(dataset, "val") and not numbers(dataset, "train") & numbers(dataset, "val")
 
 
 def test_a_train_split_of_nothing_but_copies_is_refused(tmp_path):

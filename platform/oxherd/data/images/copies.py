@@ -11,13 +11,16 @@ from oxherd.data.images.identity import BOX_COUNT, COLOUR, HASH, LAYOUT, OBJECT_
 Pairs = NDArray[np.int64]  # [pairs, 2], of indices
 
 # The largest differences between copies, in the units of an identity. On real photos, strong compression or half the
-# size moves the sketch by up to 2, and other photos are 25 or more away.
-SKETCH_WITH_SAME_BOXES, SKETCH_WITH_OTHER_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE = 7, 3, 2, 1
+# size moves the sketch by up to 2, and shrinking without smoothing by up to 13. Most other photos are over 25 away.
+SKETCH_WITH_SAME_BOXES, COLOUR_TOLERANCE, LAYOUT_TOLERANCE = 7, 2, 1
 SKETCH_WITH_OTHER_OBJECTS, OBJECT_COLOUR_TOLERANCE = 14, 2
+SKETCH_WITH_OTHER_BOXES = {1: 3, 3: 7}  # each with the distance within which no third set of boxes may lie
+ROUGH_SKETCH, ROUGH_LAYOUT = 17, 4  # the second allows for boxes in whole pixels of an image that is 40 pixels high
 MOST_COPIES = 5  # more images than this with one picture and one layout are frames
 NEIGHBOURS = 16  # looked at for each image
 LARGEST_EXACT_SEARCH = 4096  # points
 
+_PICTURE, _WITH_BOXES = slice(COLOUR.stop), slice(LAYOUT.stop)
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+$")
 
 
@@ -29,28 +32,43 @@ def copies_between(first: Identities, second: Identities) -> Pairs:
     never move, as on parking spaces, what is in them must agree.
     """
     everything = first if first is second else np.concatenate([first, second])
-    likely = np.concatenate([_alike(first, second, LAYOUT), _labelled_again(first, second, everything)])
+    labelled_again = [_labelled_again(first, second, everything, *near) for near in SKETCH_WITH_OTHER_BOXES.items()]
+    likely = np.concatenate([alike(first, second, _WITH_BOXES), *labelled_again])
     rows = np.unique(likely[(first[likely[:, 0]] != second[likely[:, 1]]).any(1), 0])
-    lookalikes = _alike(first[rows], everything, LAYOUT, SKETCH_WITH_OTHER_OBJECTS)
-    is_crowded = np.bincount(lookalikes[:, 0], minlength=len(rows)) > MOST_COPIES
+    is_crowded = _lookalikes(first[rows], everything, _WITH_BOXES, SKETCH_WITH_OTHER_OBJECTS) > MOST_COPIES
     with_fixed_boxes = rows[is_crowded & (first[rows, BOX_COUNT] > 0)]
-    same_objects = _alike(first[with_fixed_boxes], second, OBJECT_COLOUR)
+    same_objects = alike(first[with_fixed_boxes], second, slice(OBJECT_COLOUR.stop))
     same_objects[:, 0] = with_fixed_boxes[same_objects[:, 0]]
 
     same_file = sharing_a_key(file_keys(first), file_keys(second))
-    pairs = np.concatenate([same_file, same_objects, likely[~np.isin(likely[:, 0], with_fixed_boxes)]])
+    likely = likely[~np.isin(likely[:, 0], with_fixed_boxes)]
+    pairs = np.concatenate([same_file, same_objects, likely, _roughly_resized(first, second, everything)])
     return pairs[~is_blank(first)[pairs[:, 0]]]
 
 
-def _labelled_again(first: Identities, second: Identities, everything: Identities) -> Pairs:
+def _labelled_again(first: Identities, second: Identities, everything: Identities, sketch: int, reach: int) -> Pairs:
     """Those whose pictures are very close, whatever their boxes, unless they are a fixed camera's."""
-    close = _alike(first, second, COLOUR, SKETCH_WITH_OTHER_BOXES)
+    close = alike(first, second, _PICTURE, sketch)
     close = close[(first[close[:, 0], LAYOUT] != second[close[:, 1], LAYOUT]).any(1)]
     rows = np.unique(close[:, 0])
-    around = _alike(first[rows], everything, COLOUR)
+    around = alike(first[rows], everything, _PICTURE, reach)
     layouts = np.unique(np.column_stack([rows[around[:, 0]], everything[around[:, 1], LAYOUT]]), axis=0)
     is_fixed_camera = np.bincount(layouts[:, 0], minlength=len(first)) > 2  # the image's own labels, and one other set
     return close[~is_fixed_camera[close[:, 0]]]
+
+
+def _roughly_resized(first: Identities, second: Identities, everything: Identities) -> Pairs:
+    """Much more may differ between two images if no third picture is anything like them."""
+    pairs = alike(first, second, _WITH_BOXES, ROUGH_SKETCH, ROUGH_LAYOUT)
+    pairs = pairs[(first[pairs[:, 0], BOX_COUNT] > 0) & (first[pairs[:, 0]] != second[pairs[:, 1]]).any(1)]
+    rows = np.unique(pairs[:, 0])
+    is_alone = _lookalikes(first[rows], everything, _PICTURE, ROUGH_SKETCH) <= 2
+    return pairs[np.isin(pairs[:, 0], rows[is_alone])]
+
+
+def _lookalikes(images: Identities, everything: Identities, part: slice, sketch: int) -> NDArray[np.int64]:
+    """How many each image has, itself among them."""
+    return np.bincount(alike(images, everything, part, sketch)[:, 0], minlength=len(images))
 
 
 def has_copy(images: Identities, among: Identities) -> NDArray[np.bool_]:
@@ -117,10 +135,16 @@ def groups_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
     return np.asarray(connected_components(links, directed=False)[1], np.int64)
 
 
-def _alike(first: Identities, second: Identities, last_part: slice, sketch: int = SKETCH_WITH_SAME_BOXES) -> Pairs:
-    """By the parts of an identity up to that one."""
+def alike(
+    first: Identities,
+    second: Identities,
+    part: slice,
+    sketch: int = SKETCH_WITH_SAME_BOXES,
+    layout: int = LAYOUT_TOLERANCE,
+) -> Pairs:
+    """By that part of their identities."""
     limits = np.empty(OBJECT_COLOUR.stop)
-    limits[SKETCH], limits[COLOUR], limits[LAYOUT] = sketch, COLOUR_TOLERANCE, LAYOUT_TOLERANCE
+    limits[SKETCH], limits[COLOUR], limits[LAYOUT] = sketch, COLOUR_TOLERANCE, layout
     limits[BOX_COUNT], limits[OBJECT_COLOUR] = 0, OBJECT_COLOUR_TOLERANCE
-    units = limits[: last_part.stop] + 0.5
-    return neighbours(first[:, : last_part.stop] / units, second[:, : last_part.stop] / units)
+    units = limits[part] + 0.5
+    return neighbours(first[:, part] / units, second[:, part] / units)

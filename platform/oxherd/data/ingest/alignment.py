@@ -49,7 +49,7 @@ def overlay(first: Pictures, second: Pictures) -> Overlay:
         np.abs(motion - np.eye(2, 3)) <= (LARGEST_DISTORTION, LARGEST_DISTORTION, LARGEST_SHIFT / THUMBNAIL)
     ).all((1, 2))
     pairs, motion = pairs[is_plausible], motion[is_plausible]
-    return Overlay(pairs, motion, *_warped(second[pairs], motion, cv2.INTER_CUBIC))
+    return Overlay(pairs, motion, *warped(second[pairs], motion, cv2.INTER_CUBIC))
 
 
 def moved_boxes(boxes: np.ndarray, motion: NDArray[np.float32]) -> np.ndarray:
@@ -78,16 +78,16 @@ def _refined(motion: NDArray[np.float32], first: Pictures, second: Pictures) -> 
     flat = (len(first), 1, THUMBNAIL**2)
     slopes = [(first @ _SLOPE.T).reshape(flat), (_SLOPE @ first).reshape(flat)]
     jacobian = np.concatenate([slope * _PLACES for slope in slopes], axis=1)  # [pairs, 6, pixels]
-    jacobian *= _warped(second, motion, cv2.INTER_NEAREST)[1].reshape(flat)
+    jacobian *= warped(second, motion, cv2.INTER_NEAREST)[1].reshape(flat)
     inverse = np.linalg.inv(jacobian @ jacobian.transpose(0, 2, 1) + 10 * np.eye(6, dtype=np.float32))
     for _ in range(STEPS):
-        warped, in_both = _warped(second, motion, cv2.INTER_LINEAR)
-        difference = ((first - warped) * in_both).reshape(flat).transpose(0, 2, 1)
+        moved, in_both = warped(second, motion, cv2.INTER_LINEAR)
+        difference = ((first - moved) * in_both).reshape(flat).transpose(0, 2, 1)
         motion = motion + (inverse @ (jacobian @ difference)).reshape(-1, 2, 3)
     return motion
 
 
-def _warped(pictures: Pictures, motion: NDArray[np.float32], interpolation: int) -> tuple[Pictures, Mask]:
+def warped(pictures: Pictures, motion: NDArray[np.float32], interpolation: int) -> tuple[Pictures, Mask]:
     """Also marks the pixels that lie inside both pictures, clear of the rim that blurring spoils."""
     if not len(pictures):
         return pictures, pictures > 0
@@ -98,5 +98,5 @@ def _warped(pictures: Pictures, motion: NDArray[np.float32], interpolation: int)
     stacked = np.pad(pictures, ((0, 0), (2, 2), (0, 0)), "edge").reshape(-1, THUMBNAIL)
     tops = 2 + (THUMBNAIL + 4) * np.arange(len(pictures), dtype=np.float32)[:, None]
     x, y = places.clip(0, THUMBNAIL - 1).transpose(1, 0, 2)
-    warped = cv2.remap(stacked, np.ascontiguousarray(x), y + tops, interpolation, None, cv2.BORDER_REPLICATE)
-    return np.asarray(warped, np.float32).reshape(pictures.shape), in_both
+    moved = cv2.remap(stacked, np.ascontiguousarray(x), y + tops, interpolation, None, cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32).reshape(pictures.shape), in_both

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from oxherd.data.images.copies import Pairs
 from oxherd.data.images.identity import THUMBNAIL
-from oxherd.data.ingest.alignment import Mask, Pictures, detail_of, moved_boxes, overlay
+from oxherd.data.ingest.alignment import Mask, Pictures, detail_of, moved_boxes, overlay, warped
+from oxherd.data.ingest.ground import same_ground, share_a_lone_object
 
 # How far a box may have moved: a share of its size, within limits that are shares of the image.
 SHIFT_BY_SIZE, SMALLEST_SHIFT, LARGEST_SHIFT = 0.35, 0.015, 0.05
@@ -27,9 +29,10 @@ BATCH = 128  # pairs, whose pictures fit in a processor's cache
 
 class Likeness(IntEnum):
     OTHER_SCENE = 0
-    OTHER_OBJECTS = 1
-    MOST_OBJECTS = 2  # as in a clip, but also in a fixed camera's view of things that seldom move
-    SAME_CLIP = 3
+    LONE_OBJECT = 1  # on a plain ground, which cannot tell whether the object moved or the camera did
+    OTHER_OBJECTS = 2
+    MOST_OBJECTS = 3  # as in a clip, but also in a fixed camera's view of things that seldom move
+    SAME_CLIP = 4
 
 
 class _Objects(NamedTuple):
@@ -43,30 +46,46 @@ class _Objects(NamedTuple):
 
 
 def compare_frames(
-    pairs: Pairs, pictures: NDArray[np.uint8], boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
+    pairs: Pairs, scenes: np.ndarray, boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
 ) -> NDArray[np.int8]:
     """A `Likeness` for each pair."""
+    batches = (pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH))
+    return np.concatenate([np.empty(0, np.int8), *(_compare(batch, scenes, boxes, classes) for batch in batches)])
+
+
+def _compare(
+    pairs: Pairs, scenes: np.ndarray, boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
+) -> NDArray[np.int8]:
+    """First by the ground alone, which a large object cannot hide; then by the whole picture and its objects."""
     likeness = np.full(len(pairs), Likeness.OTHER_SCENE, np.int8)
-    for start in range(0, len(pairs), BATCH):
-        batch = pairs[start : start + BATCH]
-        first, second = pictures[batch.T].astype(np.float32)
-        aligned, motion, second, in_both = overlay(first, second)
-        correlation, is_plain = _agreement(first[aligned], second, in_both)
-        has_changed, smallest_seen = _changes(first[aligned], second, in_both)
-        camera_moved = np.abs(motion[:, :, 2]).max(1) > CAMERA_MOVED
-        for n in np.flatnonzero(correlation >= SIMILAR_PICTURE):
-            one, other = batch[aligned[n]]
-            own_boxes, share_a_class = (
-                (boxes[one], moved_boxes(boxes[other], motion[n])),
-                bool(classes[one] & classes[other]),
-            )
-            objects = _count_objects(own_boxes, share_a_class, in_both[n], has_changed[n], smallest_seen[n])
-            if correlation[n] >= SAME_PICTURE and not is_plain[n]:
-                likeness[start + aligned[n]] = _likeness_in_one_scene(objects, camera_moved[n])
-            elif _boxes_agree(objects) and 2 * objects.matched > objects.changed:  # a match has a box in each frame
-                likeness[start + aligned[n]] = Likeness.MOST_OBJECTS
-            elif not is_plain[n]:
-                likeness[start + aligned[n]] = Likeness.OTHER_OBJECTS
+    share_a_class = [bool(classes[one] & classes[other]) for one, other in pairs.tolist()]
+    first, second = scenes["grey"][pairs.T].astype(np.float32)
+    grounds = scenes["ground"][pairs.T]
+    first_ground, second_ground = np.unpackbits(grounds["pixels"], axis=-1)
+
+    is_same, is_plain = same_ground(first, second, (first_ground & second_ground) > 0)
+    likeness[is_same & ~is_plain] = Likeness.OTHER_OBJECTS
+    likeness[is_same & is_plain & share_a_class & share_a_lone_object(*grounds)] = Likeness.LONE_OBJECT
+
+    aligned, motion, second, in_both = overlay(first, second)
+    first = first[aligned]
+    second_ground, _ = warped(second_ground[aligned].astype(np.float32), motion, cv2.INTER_NEAREST)
+    is_same, is_plain = same_ground(first, second, in_both & (first_ground[aligned] * second_ground > 0))
+    likeness[aligned[is_same & ~is_plain]] = Likeness.OTHER_OBJECTS
+
+    correlation, is_plain = _agreement(first, second, in_both)
+    has_changed, smallest_seen = _changes(first, second, in_both)
+    camera_moved = np.abs(motion[:, :, 2]).max(1) > CAMERA_MOVED
+    for n in np.flatnonzero(correlation >= SIMILAR_PICTURE):
+        one, other = pairs[pair := aligned[n]]
+        own_boxes = boxes[one], moved_boxes(boxes[other], motion[n])
+        objects = _count_objects(own_boxes, share_a_class[pair], in_both[n], has_changed[n], smallest_seen[n])
+        if correlation[n] >= SAME_PICTURE and not is_plain[n]:
+            likeness[pair] = _likeness_in_one_scene(objects, camera_moved[n])
+        elif _boxes_agree(objects) and 2 * objects.matched > objects.changed:  # a match has a box in each frame
+            likeness[pair] = Likeness.MOST_OBJECTS
+        elif not is_plain[n]:
+            likeness[pair] = Likeness.OTHER_OBJECTS
     return likeness
 
 

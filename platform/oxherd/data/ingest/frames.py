@@ -19,7 +19,9 @@ from oxherd.data.images.copies import (
     sharing_a_key,
 )
 from oxherd.data.images.identity import BOX_COUNT, LAYOUT, LUMA, THUMBNAIL, Identities
+from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.frame_comparison import LARGEST_SHIFT, SHIFT_BY_SIZE, SMALLEST_SHIFT, Likeness, compare_frames
+from oxherd.data.ingest.ground import GROUND, ground_of
 from oxherd.data.ingest.similar_pictures import (
     ARRANGEMENT_LENGTH,
     SIGNATURE_LENGTH,
@@ -33,7 +35,8 @@ COARSE_TOLERANCE = 0.35  # of the picture's contrast
 LEAST_CONTRAST = 8  # grey levels. Without it, the noise in an empty frame would count as its scene
 ROUNDS, CANDIDATES = 3, 3  # how often each group is compared with the most similar others, and with how many
 FRAMES_OF_A_GROUP = 8  # that stand for it in a round
-MOST_GROUPS_IN_A_CLIP = 32  # a scene with more is a fixed camera's
+# A scene is a fixed camera's if it has more groups than this, and a larger share of the images with boxes.
+MOST_GROUPS_IN_A_CLIP, LARGEST_SHARE_OF_A_CLIP = 32, 1 / 4
 LARGEST_GROUP = 2 / 3  # of the images with boxes
 
 Groups = NDArray[np.int64]  # [images]: a number that the members of a group share
@@ -46,6 +49,7 @@ SCENE = np.dtype(
         ("signature", np.float16, SIGNATURE_LENGTH),
         ("arrangement", np.float16, ARRANGEMENT_LENGTH),
         ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
+        ("ground", GROUND),
     ]
 )
 
@@ -62,7 +66,8 @@ def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarr
     coarse = (coarse - coarse.mean()).ravel() / (coarse.std(axis=(0, 1)).mean() + LEAST_CONTRAST)
     side = (boxes[:, 2:] - boxes[:, :2]).mean() if len(boxes) else 0
     grey = (thumbnail @ LUMA).round()
-    return np.array((side, labels.sum(), coarse, signature_of(thumbnail), arrangement_of(boxes), grey), SCENE)
+    looks = coarse, signature_of(thumbnail), arrangement_of(boxes)
+    return np.array((side, labels.sum(), *looks, grey, ground_of(thumbnail, boxes)), SCENE)
 
 
 def group_images(
@@ -71,11 +76,13 @@ def group_images(
     scenes: np.ndarray,
     boxes: Sequence[np.ndarray],
     classes: Sequence[frozenset[int]],
+    may_cut: bool = True,
 ) -> Grouping:
     """Frames of a fixed camera are near-identical only if their boxes are too."""
     originals, keys = [original_photo(name) for name in names], file_keys(identities)
     same_file = np.concatenate([sharing_a_key(originals, originals), sharing_a_key(keys, keys)])
-    copies = np.concatenate([same_file, copies_between(identities, identities)])
+    turned = turned_copies_between(identities, identities, scenes["grey"].__getitem__)
+    copies = np.concatenate([same_file, copies_between(identities, identities), turned])
 
     layouts = identities[:, LAYOUT][:, 1:] / 255
     exact = np.column_stack([identities[:, BOX_COUNT], scenes["label_sum"]])  # the number of boxes, and their classes
@@ -89,7 +96,7 @@ def group_images(
     groups = _join_clips(cores, by_content, scenes, boxes, classes)
 
     copy_groups, file_groups, was_cut = groups_of(len(names), copies), groups_of(len(names), same_file), False
-    for group in _groups_to_cut(groups, classes):
+    for group in _groups_to_cut(groups, classes) if may_cut else []:
         members = np.flatnonzero(groups == group)
         parts = copy_groups[members]
         if np.bincount(parts).max() > LARGEST_GROUP * len(members):
@@ -112,23 +119,36 @@ def _join_clips(
     A frame's most similar ones soon all belong to its own part of a clip, so later rounds look past those.
     """
     pairs, likeness, rng = np.empty((0, 2), int), np.empty(0, np.int8), np.random.default_rng(0)
-    clips = groups
+    clips, is_labelled = groups, np.array([bool(own) for own in classes])
     for _ in range(ROUNDS):
         frames = _some_of_each_group(clips, rng.permutation(by_content))
         new = _not_compared_yet(_similar_frames(frames, clips, scenes), pairs, by_content)
-        found = compare_frames(new, scenes["grey"], boxes, classes)
+        found = compare_frames(new, scenes, boxes, classes)
         pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, found])
-        clips = _clips(groups, pairs, likeness)
+        clips = _clips(groups, pairs, likeness, is_labelled)
     return clips
 
 
-def _clips(groups: Groups, pairs: Pairs, likeness: NDArray[np.int8]) -> Groups:
-    """Sharing most objects joins two frames only in a scene that has too few groups to be a fixed camera's."""
-    groups = _joined(groups, pairs[likeness == Likeness.SAME_CLIP])
-    scene = _joined(groups, pairs[likeness > Likeness.OTHER_SCENE])
-    groups_in_scene = np.bincount(scene[np.unique(groups, return_index=True)[1]])
-    is_clip = groups_in_scene[scene[pairs[:, 0]]] <= MOST_GROUPS_IN_A_CLIP
-    return _joined(groups, pairs[is_clip & (likeness == Likeness.MOST_OBJECTS)])
+def _clips(groups: Groups, pairs: Pairs, likeness: NDArray[np.int8], is_labelled: NDArray[np.bool_]) -> Groups:
+    """Two frames do not tell a clip from a fixed camera, so a weak link counts only if its whole scene allows it."""
+
+    def in_scene(scene: Groups, images: np.ndarray) -> np.ndarray:
+        """For each pair, how many of those images its scene has."""
+        return np.bincount(scene[images], minlength=len(scene))[scene[pairs[:, 0]]]
+
+    groups, labelled = _joined(groups, pairs[likeness == Likeness.SAME_CLIP]), np.flatnonzero(is_labelled)
+    scene, most = _joined(groups, pairs[likeness >= Likeness.OTHER_OBJECTS]), LARGEST_SHARE_OF_A_CLIP * len(labelled)
+    is_minor = in_scene(scene, labelled) <= most
+    is_short = in_scene(scene, np.unique(groups, return_index=True)[1]) <= MOST_GROUPS_IN_A_CLIP
+    groups = _joined(groups, pairs[(likeness == Likeness.MOST_OBJECTS) & (is_minor | is_short)])
+
+    # A clip shows the same few objects again and again. A fixed camera shows new ones in most of its frames.
+    one_of_each_group = labelled[np.unique(groups[labelled], return_index=True)[1]]
+    repeats = in_scene(scene, one_of_each_group) <= np.maximum(in_scene(scene, labelled) / 2, 1)
+    groups = _joined(groups, pairs[(likeness == Likeness.OTHER_OBJECTS) & is_minor & repeats])
+
+    is_plain = likeness == Likeness.LONE_OBJECT
+    return _joined(groups, pairs[is_plain & (in_scene(_joined(groups, pairs[is_plain]), labelled) <= most)])
 
 
 def _similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarray) -> Pairs:

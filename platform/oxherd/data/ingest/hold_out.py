@@ -1,14 +1,17 @@
 """Choosing validation images where the source has none.
 
 Each photo has a phase between 0 and 1, which follows smoothly from its pixels: a hash would change with every saving.
-Those whose phase lies in a window are held out. No other image has a say, so growth moves none. What does depend on
-the whole dataset is kept rare: a split of a very unusual size is corrected, and train keeps every class.
+Those whose phase lies in a window are held out. A group is held out only if each of its cores would be, so a new image
+that joins two cores takes neither out of train. What depends on the whole dataset is kept rare: a split of a very
+unusual size is corrected, and train keeps every class.
 """
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +23,6 @@ from oxherd.data.ingest.frames import Groups
 PERIOD = 3.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # each seed turns the window by this, so that no two seeds come close
 _WAVE = np.cos(2 * np.pi * (np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
-# A new image can join cores that were apart. Each can veto, so that none of them leaves train. But then a long clip
-# would never be held out.
-MOST_CORES_WITH_A_VETO = 32
 
 UNASSIGNED, TRAINED_ON, HELD_OUT = 0, 1, -1  # what an earlier split of the same images did with one
 
@@ -32,7 +32,8 @@ class _Group:
     members: NDArray[np.int64]
     labelled: int  # how many of them have a box to learn from
     classes: frozenset[int]
-    vignettes: list[float]  # it is held out only if all of them lie in the window
+    is_inside: bool  # with all of its cores
+    distance: float  # of one core, from the middle of the window
     earlier: int
 
 
@@ -45,55 +46,54 @@ def hold_out(
     groups: Groups,
     cores: Groups,
     vignettes: np.ndarray,
+    originals: Sequence[str | None],
     classes: Sequence[frozenset[int]],
     earlier: np.ndarray,
     fraction: float,
     seed: int,
 ) -> NDArray[np.bool_]:
     """Which images go to validation. Each argument but the last two has an entry for each image."""
-    order = np.argsort(groups, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    all_groups = [_describe(some, cores, vignettes, classes, earlier) for some in members]
-    labelled = [group for group in all_groups if group.labelled]
+    order = np.lexsort((-vignettes, groups))
+    all_members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     held = np.zeros(len(groups), bool)
-    if len(labelled) < 2:
+    highest = [vignettes[members[0]] for members in all_members if any(classes[index] for index in members)]
+    if len(highest) < 2:
         return held
-    period = _period(np.array([max(group.vignettes) for group in labelled]))
+    phases, is_named = vignettes / _period(np.array(highest)), _shares_its_original(originals)
+    phases[is_named] = [_phase_of_name(str(name)) for name in compress(originals, is_named)]
+    # From the middle of the window, such that `fraction` of all phases are nearer than `fraction`.
+    distances = 2 * np.abs((phases + seed % 2**20 * GOLDEN_RATIO) % 1 - 0.5)
+    # A new member seldom changes the highest vignette of a core, and would mostly change a median.
+    has_a_veto = is_named.copy()
+    has_a_veto[order[np.unique(np.column_stack([groups, cores])[order], axis=0, return_index=True)[1]]] = True
+    vetoes = has_a_veto & (distances >= fraction)
 
-    def distance(group: _Group) -> float:
-        """From the middle of the window, such that `fraction` of all phases are nearer than `fraction`."""
-        turn = seed % 2**20 * GOLDEN_RATIO
-        return max(2 * abs((vignette / period + turn) % 1 - 0.5) for vignette in group.vignettes)
+    def describe(members: NDArray[np.int64]) -> _Group:
+        own, earlier_splits = [classes[index] for index in members], earlier[members].tolist()
+        split = next((split for split in (TRAINED_ON, HELD_OUT) if split in earlier_splits), UNASSIGNED)
+        is_inside = split == HELD_OUT or (split == UNASSIGNED and not vetoes[members].any())
+        return _Group(members, sum(map(bool, own)), frozenset().union(*own), is_inside, distances[members[0]], split)
 
-    def is_inside(group: _Group) -> bool:
-        return group.earlier == HELD_OUT or (group.earlier == UNASSIGNED and distance(group) < fraction)
-
-    ranked = sorted(labelled, key=lambda group: (group.earlier, distance(group)))
-    chosen = _with_plausible_size(ranked, sum(map(is_inside, ranked)), fraction)
+    all_groups = list(map(describe, all_members))
+    labelled = [group for group in all_groups if group.labelled]
+    ranked = sorted(labelled, key=lambda group: (group.earlier, not group.is_inside, group.distance))
+    chosen = _with_plausible_size(ranked, sum(group.is_inside for group in ranked), fraction)
     # A fixed camera's empty frames are one group, which must not swamp the others.
     largest = sum(len(group.members) for group in chosen)
-    chosen += [g for g in all_groups if not g.labelled and is_inside(g) and len(g.members) <= largest]
+    chosen += [g for g in all_groups if not g.labelled and g.is_inside and len(g.members) <= largest]
     for group in chosen:
         held[group.members] = True
     return held
 
 
-def _describe(
-    members: NDArray[np.int64],
-    cores: Groups,
-    vignettes: np.ndarray,
-    classes: Sequence[frozenset[int]],
-    earlier: np.ndarray,
-) -> _Group:
-    own = [classes[index] for index in members]
-    earlier_splits = set(earlier[members].tolist())
-    earlier_split = next((split for split in (TRAINED_ON, HELD_OUT) if split in earlier_splits), UNASSIGNED)
-    # A new member seldom changes the highest value, and would mostly change a median.
-    voters = [members[cores[members] == core] for core in np.unique(cores[members])[: MOST_CORES_WITH_A_VETO + 1]]
-    highest = [
-        float(vignettes[some].max()) for some in (voters if len(voters) <= MOST_CORES_WITH_A_VETO else [members])
-    ]
-    return _Group(members, sum(map(bool, own)), frozenset().union(*own), highest, earlier_split)
+def _shares_its_original(originals: Sequence[str | None]) -> NDArray[np.bool_]:
+    """Roboflow's tiles and augmented copies of one photo have only its name in common, so that gives their phase."""
+    counts = Counter(originals)
+    return np.array([name is not None and counts[name] > 1 for name in originals], bool)
+
+
+def _phase_of_name(name: str) -> float:
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) / 2**32
 
 
 def _period(vignettes: np.ndarray) -> float:
@@ -116,6 +116,8 @@ def _with_plausible_size(ranked: list[_Group], inside: int, fraction: float) -> 
     count = sum(group.labelled for group in chosen)
     if max(wanted - slack, wanted / 2) <= count <= min(wanted + slack, (1 + fraction) * total / 2):
         return chosen
+    if count < wanted:  # the fewer are added, the fewer can leave again when the dataset grows
+        wanted = max(wanted * 3 / 4, 1)
     untrained = [group for group in ranked if group.earlier != TRAINED_ON]
     return (
         _take_keeping_classes(ranked, untrained, wanted)

@@ -7,6 +7,7 @@ import numpy as np
 
 from oxherd.data.images.copies import copies_between, file_keys, has_copy, original_photo, sharing_a_key
 from oxherd.data.images.identity import BYTES, Identities
+from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.annotations import Annotations
 from oxherd.data.ingest.frames import group_images
 from oxherd.data.ingest.hold_out import HELD_OUT, TRAINED_ON, UNASSIGNED, hold_out
@@ -55,7 +56,10 @@ def _copies_among(images: list[UsableImage], others: list[UsableImage]) -> dict[
     """For each of the images that has one, the index of a copy among the others."""
     by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
     by_name = by_name[[_may_show_one_photo(images[index], others[other]) for index, other in by_name]]
-    by_content = copies_between(identities_of(images), identities_of(others))
+    own, theirs = identities_of(images), identities_of(others)
+    # The scored side is the one that is turned, as it is when a model's record is searched.
+    turned = turned_copies_between(theirs, own, lambda rows: np.array([others[row].scene["grey"] for row in rows]))
+    by_content = np.concatenate([copies_between(own, theirs), turned[:, ::-1]])
     return dict(np.concatenate([by_name, by_content[::-1]]).tolist())  # the last entry stands, which is the surest
 
 
@@ -82,7 +86,8 @@ def _held_out(
         if split in earlier:
             earlier_splits[has_copy(identities, earlier[split])] = mark
     vignettes = np.array([image.vignette for image in images])
-    held = hold_out(groups, cores, vignettes, classes, earlier_splits, settings.val_fraction, settings.split_seed)
+    fraction, seed, originals = settings.val_fraction, settings.split_seed, list(map(original_photo, names))
+    held = hold_out(groups, cores, vignettes, originals, classes, earlier_splits, fraction, seed)
     if not held.any():
         annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.identity import identity_of, thumbnail_of
+from oxherd.data.images.identity import identity_of, thumbnail_in_own_range
 from oxherd.data.ingest.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.ingest.frames import scene_of
 from oxherd.data.ingest.hold_out import vignette_of
@@ -15,7 +15,7 @@ from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.repair import labels_orientation, pixel_scale, repair_boxes
 from oxherd.errors import OxherdError
 from oxherd_runtime.images.decoding import open_image
-from oxherd_runtime.images.pixel_range import Range, common_range, span_of
+from oxherd_runtime.images.pixel_range import Range
 from oxherd_runtime.images.raster import TooManyPixelsError
 
 
@@ -88,9 +88,7 @@ def box_areas(rows: np.ndarray) -> np.ndarray:
 def _decode(labels: LabelledImage, content: bytes, settings: DatasetConfig, result: Survey) -> _Decoded | None:
     image, noted = open_image(content), Problems()
     as_labelled = replace(image, orientation=labels_orientation(labels, image, settings, noted))
-    span = span_of(image.raster.colour, image.raster.no_data) if image.raster and image.raster.is_deep else None
-    # In a range of its own, so that an image's identity does not depend on the others.
-    thumbnail = thumbnail_of(as_labelled, span and common_range([span]))
+    thumbnail, span = thumbnail_in_own_range(as_labelled)
     size = as_labelled.displayed_size
     scale = pixel_scale(labels, image, size, settings, noted)
     if not scale:

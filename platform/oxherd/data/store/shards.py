@@ -64,6 +64,10 @@ class Record:
     pixel_range: Range | None = None  # the dataset's, for a deep image
     origin: Origin = ONLY_SOURCE
 
+    @property
+    def box_shares(self) -> np.ndarray:
+        return np.asarray(self.boxes / ((self.width, self.height) * 2))
+
     def decode(self, reduction: int = 1) -> np.ndarray:
         """uint8 [h, w, 3] BGR in the labels' frame. A JPEG comes `reduction` (1, 2, 4 or 8) times smaller."""
         with self.opened() as image:

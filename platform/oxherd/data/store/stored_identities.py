@@ -47,7 +47,7 @@ def identify(split: "Split") -> Identities:
 def _identity(record: Record) -> np.ndarray:
     with record.opened() as image:
         thumbnail = thumbnail_of(image, None)
-    return identity_of(thumbnail, record.boxes / ((record.width, record.height) * 2), record.content.tobytes())
+    return identity_of(thumbnail, record.box_shares, record.content.tobytes())
 
 
 def _name(split: str, content: bytes) -> str:

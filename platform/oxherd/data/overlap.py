@@ -1,0 +1,50 @@
+"""Which images of a prepared split show the same as some other images, of which only the identities are known."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.data.dataset import Dataset, Record, Split
+from oxherd.data.images.copies import has_copy
+from oxherd.data.images.identity import Identities, thumbnail_in_own_range
+from oxherd.data.images.turned_copies import turned_copies_between
+from oxherd.data.ingest.frames import SCENE, group_images, scene_of
+from oxherd.data.ingest.parallel import thread_map
+
+
+class Overlap(NamedTuple):
+    is_copy: NDArray[np.bool_]
+    is_grouped_with_a_copy: NDArray[np.bool_]  # the copies, and the other frames of their clips
+
+
+def overlap_with(others: Identities, dataset: Dataset, name: str) -> Overlap:
+    """For each of the split's stored rows. The whole split is decoded only if it holds a copy."""
+    identities, split = dataset.identities(name), dataset.stored_split(name)
+    is_copy = has_copy(identities, others)
+    if dataset.pixel_range:  # the others may come from a dataset in format 1
+        is_copy |= has_copy(dataset.identities_by_bit_depth(name), others)
+    is_copy[turned_copies_between(identities, others, lambda rows: _scenes(split, rows)["grey"])[:, 0]] = True
+    if is_copy.all() or not is_copy.any():
+        return Overlap(is_copy, is_copy)
+
+    # An identity does not match the other frames of its clip, so they are found through the copy.
+    names, boxes, classes = [], [], []
+    for record in split:
+        names.append(record.file_name)
+        boxes.append(record.box_shares)
+        classes.append(frozenset(record.labels[~(record.crowd | record.difficult)].tolist()))
+    scenes = _scenes(split, np.arange(len(split)))
+    groups = group_images(names, identities, scenes, boxes, classes, may_cut=False).groups
+    return Overlap(is_copy, np.isin(groups, groups[is_copy]))
+
+
+def _scenes(split: Split, rows: NDArray[np.int64]) -> np.ndarray:
+    """`rows` is sorted. They are read a shard at a time, because a large split on S3 is streamed."""
+    by_shard = np.split(rows, np.searchsorted(rows, split.starts[1:-1]))
+    return np.array([scene for some in by_shard for scene in thread_map(_scene, [split[row] for row in some])], SCENE)
+
+
+def _scene(record: Record) -> np.ndarray:
+    with record.opened() as image:
+        return scene_of(thumbnail_in_own_range(image)[0], record.box_shares, record.labels)
