@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.images.copies import Pairs, alike
+from oxherd.data.images.copies import LAYOUT_TOLERANCE, Pairs, alike
 from oxherd.data.images.identity import (
     BOX_COUNT,
     COLOUR,
@@ -42,7 +42,7 @@ def turned_copies_between(first: Identities, second: Identities, greys_of: Greys
     A sketch cannot be turned, but the rest of an identity can. So only the few rows whose rest fits need their pixels.
     """
     turned = np.concatenate([_with_turned_boxes(first, turn) for turn in _TURNS])
-    candidates = np.unique(alike(turned, second, slice(COLOUR.start, OBJECT_COLOUR.stop))[:, 0])
+    candidates = np.unique(alike(turned, second, slice(COLOUR.start, LAYOUT.stop))[:, 0])
     candidates = candidates[~is_blank(turned[candidates])]
     turns, rows = np.divmod(candidates, len(first))
     turned, distinct = turned[candidates], np.unique(rows)
@@ -51,8 +51,13 @@ def turned_copies_between(first: Identities, second: Identities, greys_of: Greys
         for number in np.unique(turns[is_in_batch]):
             chosen = is_in_batch & (turns == number)
             turned[chosen, SKETCH] = _turned_sketches(greys[np.searchsorted(some, rows[chosen])], _TURNS[number])
-    pairs = alike(turned, second, slice(OBJECT_COLOUR.stop))
-    return np.column_stack([rows[pairs[:, 0]], pairs[:, 1]])
+    # Boxes that a turn leaves in place may be a fixed camera's, so there the colour in them must agree too.
+    in_place = (np.abs(turned[:, LAYOUT].astype(int) - first[rows, LAYOUT]) <= 2 * LAYOUT_TOLERANCE).all(1)
+    found = []
+    for chosen, part in ((in_place, slice(OBJECT_COLOUR.stop)), (~in_place, slice(LAYOUT.stop))):
+        pairs = alike(turned[chosen], second, part)
+        found.append(np.column_stack([rows[chosen][pairs[:, 0]], pairs[:, 1]]))
+    return np.concatenate(found)
 
 
 def _with_turned_boxes(identities: Identities, turn: _Turn) -> Identities:
