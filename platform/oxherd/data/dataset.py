@@ -195,7 +195,7 @@ class Dataset:
     def stored_split(self, name: str) -> Split:
         """With the rows that were left out."""
         info = self.manifest.splits[name]
-        return Split(self.location, info, self._cache_for(info), self.pixel_range)
+        return Split(self.places, info, self._cache_for(info), self.pixel_range)
 
     def without(self, split: str, is_left_out: np.ndarray) -> "Dataset":
         """The same dataset, but that split lacks those of its stored rows."""
