@@ -17,7 +17,7 @@ from oxherd.data.store.counts import count_records
 from oxherd.errors import OxherdError
 from oxherd.storage.folders import Storage
 from tests.data.builders import boxes_of, expected, prepared, problems, write_coco, write_voc, write_yolo
-from tests.data.scenes import photo, saved_again
+from tests.data.scenes import photo, saved_again, turned
 
 
 def some(numbers, **new_names):
@@ -107,12 +107,15 @@ def test_a_remembered_choice_applies_as_far_as_it_fits_and_gives_way_to_flags(tm
 def test_copies_across_sources_leave_train_and_the_later_labels_stand(tmp_path):
     first = write_coco(tmp_path / "first", {"train": some(range(8)), "val": some(range(8, 12))})
     again = [saved_again(item, f"again{item.name}", quality=80) for item in some([0, 1, 8])]
-    later = {"train": [again[0], again[2], *some([20, 21])], "val": [again[1], *some([22])]}
+    later = {
+        "train": [again[0], again[2], turned(photo(9), "mirrored.jpg", 0, True), *some([20, 21])],
+        "val": [again[1], *some([22])],
+    }
     both = opened(tmp_path, first, write_voc(tmp_path / "second", later))
     names = {split: set(images) for split, images in boxes_of(both).items()}
     assert names["train"] == {"again0.jpg", *(f"{n}.jpg" for n in [*range(2, 8), 20, 21])}
     assert names["val"] == {"again1.jpg", *(f"{n}.jpg" for n in [*range(8, 12), 22])}
-    assert problems(both) == {"train_val_leakage": 2, "image_in_two_sources": 1}
+    assert problems(both) == {"train_val_leakage": 3, "image_in_two_sources": 1}
     assert boxes_of(both)["train"]["7.jpg"] == photo(7).boxes
     assert_counts_are_true(both)
     kept = [index for index, record in enumerate(prepared(first).split("train")) if record.file_name[-5] not in "01"]

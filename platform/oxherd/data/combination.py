@@ -19,6 +19,7 @@ from oxherd.data.ingest.build import hash_of
 from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.preparation import open_prepared
 from oxherd.data.ingest.problems import Problems
+from oxherd.data.overlap import turned_copies_in
 from oxherd.data.store.counts import count_records, summed
 from oxherd.data.store.dataset_versions import version_of
 from oxherd.data.store.manifest import DROPPED, Manifest, ShardInfo, SourceInfo, SplitInfo
@@ -129,7 +130,10 @@ class _Combining:
             is_leak = split == "train" != other_split
             if other == source or not (is_leak or (other_split == split and self._replaces(other, source))):
                 continue
-            rows = np.flatnonzero(has_copy(own, theirs) & ~is_left_out)
+            is_copy = has_copy(own, theirs)
+            if is_leak:
+                is_copy[turned_copies_in(self.datasets[other].split(other_split), theirs, own)[:, 1]] = True
+            rows = np.flatnonzero(is_copy & ~is_left_out)
             is_left_out[rows] = True
             stored, kind = self.datasets[source].split(split), f"train_{other_split}_leakage"
             for row in rows.tolist():

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxherd.data.dataset import Dataset, Record, Split
-from oxherd.data.images.copies import has_copy
+from oxherd.data.images.copies import Pairs, has_copy
 from oxherd.data.images.identity import Identities, thumbnail_in_own_range
 from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.frames import SCENE, group_images, scene_of
@@ -24,7 +24,7 @@ def overlap_with(others: Identities, dataset: Dataset, name: str) -> Overlap:
     is_copy = has_copy(identities, others)
     if dataset.pixel_range:  # the others may come from a dataset in format 1
         is_copy |= has_copy(dataset.identities_by_bit_depth(name), others)
-    is_copy[turned_copies_between(identities, others, lambda rows: _scenes(split, rows)["grey"])[:, 0]] = True
+    is_copy[turned_copies_in(split, identities, others)[:, 0]] = True
     if is_copy.all() or not is_copy.any():
         return Overlap(is_copy, is_copy)
 
@@ -37,6 +37,11 @@ def overlap_with(others: Identities, dataset: Dataset, name: str) -> Overlap:
     scenes = _scenes(split, np.arange(len(split)))
     groups = group_images(names, identities, scenes, boxes, classes, may_cut=False).groups
     return Overlap(is_copy, np.isin(groups, groups[is_copy]))
+
+
+def turned_copies_in(split: Split, identities: Identities, others: Identities) -> Pairs:
+    """Rows of the split, each with those of the others that show it mirrored or turned."""
+    return turned_copies_between(identities, others, lambda rows: _scenes(split, rows)["grey"])
 
 
 def _scenes(split: Split, rows: NDArray[np.int64]) -> np.ndarray:
