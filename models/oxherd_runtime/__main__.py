@@ -15,7 +15,9 @@ from oxherd_runtime.timing import FRAME, SECONDS, time_detectors
 def main() -> None:
     parser = argparse.ArgumentParser("python -m oxherd_runtime", description=__doc__)
     parser.add_argument("model", help="An .onnx file from `oxherd export`.")
-    parser.add_argument("images", nargs="*", default=[], help=f"By default, a generated frame of {FRAME}.")
+    parser.add_argument(
+        "images", nargs="*", default=[], help=f"By default, a generated frame: {FRAME}, or a tiled model's usual size."
+    )
     parser.add_argument("--backend", choices=["auto", *MODULES], default="auto")
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="[1]")
     parser.add_argument("--seconds", type=float, default=SECONDS, metavar="S", help=f"How long to run. [{SECONDS}]")
@@ -28,11 +30,12 @@ def main() -> None:
     except OxherdError as error:
         sys.exit(f"Error: {error}")
     shape, (median, p95) = file.info.shape, latency
+    seen = f"{shape} tiles" if file.info.tiles else shape
     if given.json:
         conditions = {"backend": file.engine, "threads": given.threads}
         print(json.dumps(shape._asdict() | conditions | {"latency_ms": median, "p95_ms": p95}))
     else:
-        print(f"{median:.1f} ms an image, and {p95:.1f} ms at p95: {shape}, {file.engine}, --threads {given.threads}")
+        print(f"{median:.1f} ms an image, and {p95:.1f} ms at p95: {seen}, {file.engine}, --threads {given.threads}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ from oxherd_runtime.images.pixel_range import Range
 from oxherd_runtime.images.resizing import BILINEAR, Resize
 from oxherd_runtime.versioned import read_versioned
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+FORMAT_WITHOUT_TILES = 2  # which such a model is still stored in, so that older runtimes refuse only those with tiles
+SMALLEST_TILE = 64
 INFO_KEY = "oxherd"  # where an exported file keeps what model.json holds
 DEFAULT_THRESHOLD = 0.3
 COPY_AGAIN = "Copy the model again."
@@ -55,6 +57,20 @@ class Preprocessing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tiles:
+    """Of a model that was trained on tiles, and so searches every image in them."""
+
+    side: int  # the longer one, in the image's pixels. A tile has the proportions of the input
+    usual_image: tuple[int, int]  # width and height, in training. The latency depends on it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.side, int) or self.side < SMALLEST_TILE:
+            raise ValueError(f"a tile's side cannot be {self.side!r}: it is at least {SMALLEST_TILE} pixels")
+        if min(Shape(*self.usual_image)) < 1:
+            raise ValueError(f"usual_image cannot be {self.usual_image}")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Description:
     """The part of `model.json` that running a model needs."""
 
@@ -62,6 +78,7 @@ class Description:
     image_size: int  # the input's longer side
     input_size: tuple[int, int] | None = None  # width and height. Without it, as in format 1, the input is square
     preprocessing: Preprocessing = Preprocessing()
+    tiles: Tiles | None = None
     score_threshold: float = DEFAULT_THRESHOLD  # after training, the one with the best F1
     nms_iou: float = 0.65
     nms_across_classes: bool = False
@@ -80,7 +97,7 @@ class Description:
 
     @classmethod
     def parse(cls, text: str | bytes, source: object) -> Self:
-        """Format 1 lacks only fields that have defaults."""
+        """Older formats lack only fields that have defaults."""
 
         return read_versioned(cls._of_fields, FORMAT_VERSION, text, source, COPY_AGAIN)
 
@@ -88,7 +105,14 @@ class Description:
     def _of_fields(cls, stored: dict[str, Any]) -> Self:
         known = _fields_of(cls, stored)
         known["preprocessing"] = Preprocessing(**_fields_of(Preprocessing, stored.get("preprocessing", {})))
+        if known.get("tiles") is not None:
+            known["tiles"] = Tiles(**_fields_of(Tiles, known["tiles"]))
         return cls(**known)
+
+    @property
+    def tile(self) -> int:
+        """0 if it sees images whole."""
+        return self.tiles.side if self.tiles else 0
 
     @property
     def shape(self) -> Shape:

@@ -39,6 +39,7 @@ class Detector:
         An image is a path, a file's bytes, a PIL image, or a uint8 [height, width, 3] array in OpenCV's BGR order.
         A model that was trained on 16-bit or float images also takes such arrays.
         With `tile`, an image is also searched in overlapping tiles of the input's shape, that many pixels long.
+        By default that is done if the model was trained on tiles, and 0 turns it off.
         """
         are_several = isinstance(images, Iterable) and not is_one_image(images)
         sources: Iterable[ImageSource] = images if are_several else [images]  # type: ignore[assignment, list-item]
@@ -49,16 +50,19 @@ class Detector:
     ) -> Iterator[Detections]:
         """The same for a stream, of which it holds one batch, at the network's size."""
         threshold, info = self.threshold(score_threshold), self.info
-        if tile is None:
+        if not (tile := self.tile(tile)):
             yield from self.detect_shrunk((as_shrunk(image, info, self.read_file) for image in images), threshold)
             return
         for source in images:
             image = as_pixels(source, info.preprocessing.deep_range, self.read_file)
             places = tiles.windows(image.shape[0], image.shape[1], tile, info.shape)
-            parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold)
-            yield tiles.join(list(parts), places, info.nms_across_classes)
+            whole, *parts = self.detect((image[y1:y2, x1:x2] for x1, y1, x2, y2 in places), threshold, tile=0)
+            if info.tiles and parts:  # it has learnt to find small objects in the tiles alone
+                whole = whole.select(~tiles.fit_in_overlap(whole.boxes, tiles.tile_size(tile, info.shape)))
+            yield tiles.join([whole, *parts], places, info.nms_across_classes)
 
     def detect_shrunk(self, images: Iterable[Shrunk], score_threshold: float | None = None) -> Iterator[Detections]:
+        """Each is one input of the network, so none is cut into tiles."""
         threshold, remaining = self.threshold(score_threshold), iter(images)
         while batch := list(islice(remaining, self.batch_size)):
             yield from self._detect_batch(batch, threshold)
@@ -75,6 +79,12 @@ class Detector:
                 "Raise --score-threshold, or export again with a lower one or without --nms."
             )
         return wanted
+
+    def tile(self, wanted: int | None) -> int:
+        """The model's own, unless another is wanted. 0 is none."""
+        if wanted:
+            tiles.tile_size(wanted, self.info.shape)  # refuses a wrong one
+        return self.info.tile if wanted is None else wanted
 
     def read_file(self, location: str) -> bytes:
         return read_local(location)

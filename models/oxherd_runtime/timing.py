@@ -8,11 +8,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from oxherd_runtime.description import Shape
+from oxherd_runtime.description import Description, Shape
 from oxherd_runtime.detector import Detector
 from oxherd_runtime.drawing import Pixels
 
-FRAME = Shape(1280, 720)  # that is timed when no images are given
+FRAME = Shape(1280, 720)  # that is timed when no images are given, unless the model has tiles
 ROUNDS = 5
 SECONDS = 2.0
 
@@ -29,14 +29,14 @@ def time_detectors(
 
     `threads` is for resizing. A detector's network has the threads that it was loaded with.
     """
-    frames = frames or [blotches(FRAME)]
+    frames = frames or [blotches(frame_for(detectors[0].info))]
     streams, times = [cycle(frames) for _ in detectors], [list[float]() for _ in detectors]
     opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(threads)
     try:
         for _ in range(ROUNDS):
             for detector, stream, taken in zip(detectors, streams, times, strict=True):
-                detector.predict(frames[0])  # brings its weights back into the processor's cache
+                detector.predict(frames[0], tile=0)  # brings its weights back into the processor's cache
                 end = time.perf_counter() + seconds / ROUNDS
                 while True:
                     frame, start = next(stream), time.perf_counter()
@@ -47,6 +47,11 @@ def time_detectors(
     finally:
         cv2.setNumThreads(opencv_threads)
     return [Latency(*(1000 * np.quantile(taken, (0.5, 0.95))).round(3).tolist()) for taken in times]
+
+
+def frame_for(info: Description) -> Shape:
+    """To time, when no images are given."""
+    return Shape(*info.tiles.usual_image) if info.tiles else FRAME
 
 
 def blotches(shape: Shape, seed: int = 0) -> Pixels:

@@ -21,7 +21,7 @@ from oxherd.storage.folders import Storage
 from oxherd.storage.result_paths import report_path
 from oxherd.terminal.console import spinner, warn
 from oxherd.text import counted
-from oxherd_runtime.timing import FRAME
+from oxherd_runtime.timing import frame_for
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def benchmark(model: str | Path, data: Data | None = None, **settings: Any) -> B
         result = _with_data(models, str(model), options)
     else:
         with spinner("timing"):
-            result = Benchmark(time_models(models, (), options.threads), options.threads, f"a frame of {FRAME}")
+            rows = time_models(models, (), options.threads)
+        result = Benchmark(rows, options.threads, f"a frame of {frame_for(models[0].info)}")
     if picture is None:
         return result
 

@@ -9,6 +9,7 @@ from oxherd.training.budgets import latency_on_this_machine, likely_length, with
 from oxherd.training.capacity import has_enough_cells
 from oxherd.training.job_inputs import JobInputs
 from oxherd.training.placement import Hardware, Placement, place
+from oxherd.training.tile_budget import tile_within_latency, with_tile
 from oxherd_models.sizes import SizeName
 
 
@@ -22,16 +23,27 @@ def for_latency(inputs: JobInputs, chosen: Settings, sizes: list[SizeName] | Non
     config = job.config
     assert config.latency_ms
     with spinner("timing the network"):
+        tile, models = config.tile, sizes or [config.model]
+        if tile and "tile" not in chosen:
+            tile = tile_within_latency(
+                config.latency_ms, job, lambda tiled: latency_on_this_machine(tiled)(models[0], config.image_size)
+            )
         size, side = within_latency(
-            config.latency_ms, sizes or [config.model], config.image_size, latency_on_this_machine(job)
+            config.latency_ms,
+            models if tile == config.tile else models[:1],  # a larger model is only for time that is left over
+            config.image_size,
+            latency_on_this_machine(with_tile(job, tile)),
         )
-    if not has_enough_cells(job.dataset, side):
+    if not has_enough_cells(job.dataset, side, tile):
         raise OxherdError(
             f"An input of {side} px meets the latency, but has fewer cells than an image has boxes. Raise --latency-ms."
         )
     reason = "a larger input is too slow" if side < config.image_size else "a larger input would gain little"
-    say(f"For {config.latency_ms:g} ms on this machine: YOLOX-{size} at {side} px, as {reason}.")
-    return {"image_size": side} | ({"model": size} if sizes else {})
+    if tile != config.tile:
+        reason = "smaller tiles are too slow" if tile else "tiles are too slow"
+    in_tiles = f", on tiles of {tile} px" if tile else ""
+    say(f"For {config.latency_ms:g} ms on this machine: YOLOX-{size} at {side} px{in_tiles}, as {reason}.")
+    return {"image_size": side, "tile": tile} | ({"model": size} if sizes else {})
 
 
 def for_minutes(inputs: JobInputs, chosen: Settings) -> Settings:

@@ -16,6 +16,7 @@ from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.storage.result_paths import local_path, require_free
 from oxherd.terminal.console import spinner, warn
+from oxherd_runtime.timing import FRAME, frame_for
 
 SUFFIXES = {"onnx": ".onnx", "pt2": ".pt2", "megvii": ".pth"}
 TIMED_SECONDS = 0.5
@@ -32,6 +33,8 @@ class Export:
     latency_ms: float | None = None  # of an ONNX file, on one thread of this machine
     float32: Row | None = None  # with `int8`: the latency and AP before it
     int8: Row | None = None  # and after
+    tile: int = 0  # the longer side of the tiles that the file is to be run on, if any
+    frame: tuple[int, int] = FRAME  # width and height of the generated image that was timed
 
 
 def export(model: str | Path, out: str | Path, **settings: Any) -> Export:
@@ -58,7 +61,10 @@ def export(model: str | Path, out: str | Path, **settings: Any) -> Export:
             {"latency_ms": time_models([exported], seconds=TIMED_SECONDS)[0].latency_ms},
         )
     locations.write(path, content)
-    return Export(str(path), kind, source.info.image_size, len(content), *source.info.shape, **figures)
+    info = source.info
+    return Export(
+        str(path), kind, info.image_size, len(content), *info.shape, tile=info.tile, frame=frame_for(info), **figures
+    )
 
 
 def _checked_format(options: ExportOptions, path: Path) -> str:

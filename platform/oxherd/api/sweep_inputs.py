@@ -70,6 +70,8 @@ def _open(given: Settings, options: SweepOptions, given_space: Space | None, nam
     starts.first = replace(starts.first, record=record).scored_on_unseen(parents, ["val", "test"])
 
     chosen = _with_a_size(given, given_space or {}, starts) if "latency_ms" in given else given
+    if part_with(given_space or {}, "image_size") and (tile := starts.of(chosen).config(chosen).tile):
+        chosen = chosen | {"tile": tile}  # a given size alone would mean whole images
     chosen = starts.of(chosen).with_batch(chosen, gpus_for, options.gpus_per_trial, workers=1)
     baseline = starts.of(chosen).job(chosen | {"name": name}, storage.sweep(name))
     latency = cache(latency_on_this_machine(baseline)) if baseline.config.latency_ms else None

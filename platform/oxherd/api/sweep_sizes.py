@@ -32,7 +32,9 @@ def sizes_within_latency(
             found.add(within_latency(limit, [other], largest, latency))
 
     def is_worth_a_trial(other: SizeName, other_side: int) -> bool:
-        is_large_enough = other_side >= SMALLEST_SHARE * side and has_enough_cells(baseline.dataset, other_side)
+        is_large_enough = other_side >= SMALLEST_SHARE * side and has_enough_cells(
+            baseline.dataset, other_side, baseline.config.tile
+        )
         meets_the_limit = is_large_enough and latency(other, other_side) <= SHARE_OF_THE_LIMIT * limit
         return meets_the_limit and (other == model or has_weights(other))
 

@@ -7,7 +7,17 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAd
 from pydantic_core import PydanticCustomError
 
 from oxherd.config.dataset_options import DatasetConfig, ReadingConfig
-from oxherd.config.group import SEVERAL_SOURCES, Group, Location, Names, PixelRange, Probability, Several, Sources
+from oxherd.config.group import (
+    SEVERAL_SOURCES,
+    Group,
+    Location,
+    Names,
+    PixelRange,
+    Probability,
+    Several,
+    Sources,
+    TileSide,
+)
 from oxherd.config.schema import LARGEST_IMAGE_SIZE, Device, ImageSize, Scorer
 from oxherd.storage.folders import default_storage
 
@@ -113,8 +123,8 @@ class PredictOptions(LoadOptions, WritingOptions):
     """coco also writes coco_results.json."""
     annotations: Location | None = None
     """A COCO file whose image and category ids the results take. Implies --format coco."""
-    tile: int | None = Field(default=None, ge=64)
-    """Also search overlapping tiles, this many pixels on their longer side, for small objects in large images."""
+    tile: TileSide | None = None
+    """Also search overlapping tiles, this many pixels on their longer side; 0 is none. By default the model's."""
     workers: NonNegativeInt | None = None
     """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
 

@@ -18,6 +18,15 @@ Location = Annotated[PathText, Field(min_length=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
+def _as_tile(side: int) -> int:
+    if side and side < 64:
+        raise ValueError("give a side of at least 64 pixels, or 0 for whole images")
+    return side
+
+
+TileSide = Annotated[int, AfterValidator(_as_tile)]
+
+
 def _as_pair(value: Any) -> Any:
     pair = value.strip("[]() ").replace(",", ":").split(":") if isinstance(value, str) else value
     if not isinstance(pair, list | tuple) or len(pair) != 2:

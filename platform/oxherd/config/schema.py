@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.config.group import SEVERAL_SOURCES, Group, Location, Probability, Sources
+from oxherd.config.group import SEVERAL_SOURCES, Group, Location, Probability, Sources, TileSide
 from oxherd.config.user_function import NamedFunction
 from oxherd.storage.folders import default_storage
 from oxherd_models.sizes import SizeName
@@ -148,6 +148,8 @@ class Config(Group):
     """Where to start: coco, none, a Megvii .pth, a model folder, or a models:/ or runs:/ URI."""
     image_size: ImageSize = 416
     """The input's longer side, a multiple of 32. By default it is fitted to the images and their objects."""
+    tile: TileSide = 0
+    """Train and predict on tiles of this many image pixels; 0 is none. By default, if objects are too small without."""
     epochs: PositiveInt = 30
     """Passes over the training split."""
     minutes: PositiveFloat | None = None

@@ -103,6 +103,9 @@ class Split:
     def labels_in(self, shard: int) -> tuple[np.ndarray, np.ndarray]:
         return self._shard(shard).labels()
 
+    def sizes_in(self, shard: int) -> np.ndarray:
+        return self._shard(shard).sizes()
+
     def _shard(self, index: int) -> Shard:
         self._reset_after_fork()
         if (shard := self._open.get(index)) is None:

@@ -11,6 +11,7 @@ from oxherd_runtime.backend import as_planes
 from oxherd_runtime.description import Description
 from oxherd_runtime.detector import network_input
 from oxherd_runtime.images.sources import as_shrunk
+from oxherd_runtime.tiles import windows
 
 CALIBRATION_IMAGES = 128
 # The fastest first. The early layers suffer most from rounding, because their channels differ most in scale.
@@ -33,7 +34,16 @@ def search_int8(
 
 
 def _inputs(split: Split, info: Description) -> Iterator[NDArray[np.float32]]:
-    for row in split.spread_rows(CALIBRATION_IMAGES):
+    rows, rng = split.spread_rows(CALIBRATION_IMAGES), np.random.default_rng(0)
+    for row in rows:
         with split[row].opened() as image:
-            shrunk = as_shrunk(image, info)
-        yield as_planes(network_input([shrunk], info))
+            if info.tiles:
+                pixels = image.decode(info.preprocessing.deep_range)
+                places = rng.permutation(windows(pixels.shape[0], pixels.shape[1], info.tile, info.shape))
+                parts = [
+                    as_shrunk(pixels[y1:y2, x1:x2], info)
+                    for x1, y1, x2, y2 in places[: CALIBRATION_IMAGES // len(rows)]
+                ]
+            else:
+                parts = [as_shrunk(image, info)]
+        yield from (as_planes(network_input([part], info)) for part in parts)

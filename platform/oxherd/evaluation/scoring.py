@@ -12,6 +12,7 @@ from oxherd.evaluation.metrics import ScoredImage
 from oxherd.model.detector import Detector
 from oxherd.read_ahead import read_ahead
 from oxherd.text import printable
+from oxherd_runtime.drawing import Pixels
 from oxherd_runtime.images.decoding import Shrunk
 from oxherd_runtime.images.sources import as_shrunk
 
@@ -28,16 +29,24 @@ def detect_in_split(
     detector: Detector, split: Split, classes: Sequence[str], rows: range, score_threshold: float
 ) -> Iterator[ScoredImage]:
     """Detections of classes that the image's source does not label are left out."""
-    matches = match_classes(detector.info.classes, classes)
+    matches, threads = match_classes(detector.info.classes, classes), detector.decoding_threads
     dataset_labels = np.array([matches.get(index, -1) for index in range(len(detector.info.classes))])
 
     def as_deployed(record: Record) -> Shrunk:
         with record.opened() as image:
             return as_shrunk(image, detector.info)
 
+    def whole(record: Record) -> Pixels:
+        with record.opened() as image:
+            return image.decode(detector.info.preprocessing.deep_range)
+
     records, to_decode = tee(split[row] for row in rows)
-    images = read_ahead(as_deployed, to_decode, detector.decoding_threads, most=2 * detector.batch_size)
-    for record, found in zip(records, detector.detect_shrunk(images, score_threshold), strict=True):
+    if detector.info.tiles:
+        detections = detector.detect(read_ahead(whole, to_decode, threads, most=threads), score_threshold)
+    else:
+        shrunk = read_ahead(as_deployed, to_decode, threads, most=2 * detector.batch_size)
+        detections = detector.detect_shrunk(shrunk, score_threshold)
+    for record, found in zip(records, detections, strict=True):
         labels = dataset_labels[found.class_indices]
         known = (labels >= 0) & ~np.isin(labels, record.origin.undeclared)
         # Copies, because a view would keep the whole shard mapped.

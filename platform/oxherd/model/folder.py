@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from oxherd.storage.versioned import parse_versioned
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
 from oxherd_models.yolox import YOLOX
-from oxherd_runtime.description import COPY_AGAIN, FORMAT_VERSION, Description
+from oxherd_runtime.description import COPY_AGAIN, FORMAT_VERSION, FORMAT_WITHOUT_TILES, Description
 
 INFO_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -52,6 +52,10 @@ class ModelInfo(BaseModel, Description):  # type: ignore[misc]
         """A class that had no box to learn from is one in name only."""
         boxes = self.training_boxes or [1] * len(self.classes)
         return [name for name, count in zip(self.classes, boxes, strict=True) if count]
+
+    @field_serializer("format_version")
+    def _oldest_that_holds_it(self, version: int) -> int:
+        return version if self.tiles else min(version, FORMAT_WITHOUT_TILES)
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:

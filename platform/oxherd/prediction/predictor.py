@@ -34,7 +34,7 @@ class Failure(NamedTuple):
 
 class _LoadedImage(NamedTuple):
     location: str
-    shrunk: Shrunk
+    shrunk: Shrunk | None  # unless it will be cut into tiles
     whole: Pixels | None
     left_out: str | None
 
@@ -43,13 +43,14 @@ class _LoadedImage(NamedTuple):
 class Predictor:
     detector: Detector
     score_threshold: float | None
-    tile: int | None
+    tile: int | None  # by default the model's
 
     def images(self, sources: Iterable[str], annotate: bool) -> Iterator[Found | Failure]:
         """In order. Tiles and annotated copies need the whole image, so those are not gathered into batches."""
-        read = partial(self._read, whole=annotate or self.tile is not None)
+        needs_whole = annotate or bool(self.detector.tile(self.tile))
+        read = partial(self._read, whole=needs_whole)
         outcomes = _read_all(sources, read, max(READERS, self.detector.decoding_threads))
-        if annotate or self.tile is not None:
+        if needs_whole:
             yield from (item if isinstance(item, Failure) else self._predict_whole(item, annotate) for item in outcomes)
             return
         waiting: deque[_LoadedImage | Failure] = deque()
@@ -58,6 +59,7 @@ class Predictor:
             for item in outcomes:
                 waiting.append(item)
                 if not isinstance(item, Failure):
+                    assert item.shrunk
                     yield item.shrunk
 
         for detections in self.detector.detect_shrunk(readable(), self.score_threshold):
@@ -68,14 +70,14 @@ class Predictor:
 
     def _read(self, location: str, whole: bool) -> _LoadedImage:
         image, info = open_image(locations.read(location)), self.detector.info
-        shrunk = as_shrunk(image, info)
+        shrunk = None if self.detector.tile(self.tile) else as_shrunk(image, info)
         return _LoadedImage(
             location, shrunk, image.decode(info.preprocessing.deep_range) if whole else None, image.left_out
         )
 
     def _predict_whole(self, image: _LoadedImage, annotate: bool) -> Found:
         assert image.whole is not None
-        if self.tile is None:
+        if image.shrunk:
             (detections,) = self.detector.detect_shrunk([image.shrunk], self.score_threshold)
         else:
             (detections,) = self.detector.detect([image.whole], self.score_threshold, self.tile)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from oxherd.text import counted, printable
-from oxherd_runtime.timing import FRAME
+from oxherd_runtime.description import Shape
 
 if TYPE_CHECKING:
     from oxherd.api.benchmark import Benchmark
@@ -30,6 +30,11 @@ def print_prediction(result: "Prediction") -> None:
 
 def print_export(result: "Export") -> None:
     file = f"{printable(result.path)} ({result.bytes / 1e6:.1f} MB, {result.width}x{result.height} px)"
+    if result.tile:
+        print(
+            f"The network sees one tile of {result.tile} px at a time. Oxherd and oxherd_runtime cut an .onnx file's "
+            "images into tiles, and any other program must do so itself."
+        )
     if result.float32 and result.int8:
         _print_rows([result.float32, result.int8])
         speed = result.float32.latency_ms / result.int8.latency_ms
@@ -37,7 +42,9 @@ def print_export(result: "Export") -> None:
         return
     print(f"{file} gives the same answers as the model.")
     if result.latency_ms:
-        print(f"Latency on this machine: {result.latency_ms:.1f} ms for a frame of {FRAME}, on one thread.")
+        print(
+            f"Latency on this machine: {result.latency_ms:.1f} ms for a frame of {Shape(*result.frame)}, on one thread."
+        )
 
 
 def print_benchmark(result: "Benchmark") -> None:

@@ -16,7 +16,7 @@ from oxherd.sweep.findings import Findings
 from oxherd.sweep.summary import other_code_lines, ranked
 from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.terminal.console import console, say, warn
-from oxherd.terminal.training_view import describe, explain_defaults, short_path, show_next_steps
+from oxherd.terminal.training_view import describe, describe_input, explain_defaults, short_path, show_next_steps
 from oxherd.text import counted
 from oxherd.training.job import Job
 
@@ -87,7 +87,7 @@ def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
         "bold",
     )
     say(
-        f"YOLOX-{config.model}, {config.image_size} px, up to {counted(config.epochs, 'epoch')}; "
+        f"YOLOX-{config.model}, {describe_input(config)}, up to {counted(config.epochs, 'epoch')}; "
         f"{slots.concurrency}{more} at a time, each on {describe(slots.placement)}"
     )
     explain_defaults(baseline)

@@ -30,7 +30,7 @@ def announce(job: Job, hardware: Hardware) -> None:
     say(f"Run {config.name}: YOLOX-{config.model} from {start}, {config.recipe} recipe", "bold")
     say(
         f"{len(dataset.split('train'))} training and {len(dataset.split('val'))} validation images, "
-        f"{counted(len(dataset.classes), 'class')}; {config.image_size} px, batch {config.batch_size}, "
+        f"{counted(len(dataset.classes), 'class')}; {describe_input(config)}, batch {config.batch_size}, "
         f"{describe(job.placement)}; saving to {short_path(job.folder)}"
     )
     explain_defaults(job)
@@ -39,7 +39,12 @@ def announce(job: Job, hardware: Hardware) -> None:
 
 
 def explain_defaults(job: Job) -> None:
-    if job.why_this_input:
+    if job.why_tiles:
+        say(
+            f"The input is {job.input_shape} px, for tiles of {job.config.tile} px: {job.why_tiles}. "
+            f"The model will run {job.inputs_an_image} times for an image. --tile 0 keeps images whole."
+        )
+    elif job.why_this_input:
         say(f"The input is {job.input_shape} px: {job.why_this_input}. --image-size sets another.")
     names = handed_names(job.dataset.classes)
     if names and job.dataset.manifest.has_class_names and not job.config.augment.flip_prob:
@@ -47,6 +52,10 @@ def explain_defaults(job: Job) -> None:
             f"Images are not flipped, because a mirror changes classes such as "
             f"{printable(', '.join(names[:MOST_NAMES_SHOWN]))}. --augment.flip-prob 0.5 flips them anyway."
         )
+
+
+def describe_input(config: Config) -> str:
+    return f"{config.image_size} px" + (f" on tiles of {config.tile} px" if config.tile else "")
 
 
 def describe(placement: Placement) -> str:

@@ -67,7 +67,7 @@ def within_latency(
 
 def likely_length(job: Job, placement: Placement, may_change_batch: bool) -> Settings:
     """A first guess, for the recipe to be fitted to. The run corrects its own length as it goes."""
-    config, images = job.config, len(job.dataset.split("train"))
+    config, images = job.config, job.epoch_samples
     assert config.minutes
     if placement.device == "cuda":
         image_seconds = gpu_step_seconds(config, placement.workers) / config.batch_size

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from oxherd.training.state import State
 from oxherd.training.world import World
+from oxherd_runtime.timing import ROUNDS
 
 MOST_SPENT_ON_STARTING = 0.5  # of the minutes. Preparing data or waiting for nodes must not leave a run without steps
 SECONDS_TO_PUBLISH = 4  # or a tenth of the minutes, if that is less
@@ -50,10 +51,13 @@ class Clock:
 
     def _steps_that_fit(self, step_seconds: float) -> int:
         job, schedule, done = self._state.job, self._state.schedule, self._state.progress.steps
+        images = len(job.dataset.split("val"))
         evaluation = self._evaluation_seconds or (
-            EVALUATION_OVER_TRAINING * step_seconds * len(job.dataset.split("val")) / job.config.batch_size
+            EVALUATION_OVER_TRAINING * step_seconds * images * job.inputs_an_image / job.config.batch_size
         )
         left = self._seconds - min(SECONDS_TO_PUBLISH, self._seconds / 10) - self._state.progress.clock_seconds
+        if job.config.tile:  # publishing times a whole image in each round
+            left -= ROUNDS * evaluation / images
         between = job.config.evaluate.every * schedule.images / job.config.batch_size  # steps, from one to the next
         since_the_last = (done - 1) % between + 1
         # The last evaluation is extra, and comes on average halfway between two others.

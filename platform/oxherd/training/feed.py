@@ -7,10 +7,8 @@ from itertools import count
 import torch
 from torch.nn import functional as F
 
-from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import Batch, load_batches
-from oxherd.data.sampling.order import SampleOrder
-from oxherd.data.store.image_cache import ImageCache
+from oxherd.training.samples import augmenter_for
 from oxherd.training.state import State
 from oxherd.training.world import World
 from oxherd_models.boxes import PADDING
@@ -20,13 +18,10 @@ FEWEST_BOX_SLOTS = 16
 
 def training_batches(state: State, world: World) -> Iterator[Batch]:
     """This worker's passes, from the state's step to the end of the run."""
-    config, dataset = state.job.config, state.job.dataset
-    decoded = ImageCache.if_it_fits(dataset, config.image_size, config.image_cache)
-    order = SampleOrder(dataset.split("train"), config.seed, config.augment.oversample)
-    first = state.progress.steps
+    config, first = state.job.config, state.progress.steps
     steps = count(first) if config.minutes else range(first, state.schedule.steps)  # a clock may move the end
     batches = load_batches(
-        Augmenter(order, config.augment, config.seed, config.image_size, decoded),
+        augmenter_for(state.job, state.job.dataset.split("train"), config.image_cache),
         (request for step in steps for request in state.schedule.requests(step, world.rank, world.size)),
         processes=state.job.placement.loader_processes,
         largest=state.schedule.largest_request(world.size),

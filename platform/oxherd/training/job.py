@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
 from oxherd.data.sampling.augment import trimmed_shape
+from oxherd.data.sampling.tiling import Tiling, frame_of_tiles
 from oxherd.model.folder import Model, ModelInfo
 from oxherd.model.trained_on import TrainedOn
+from oxherd.training.input_size import usual_image
 from oxherd.training.parent import Parent
 from oxherd.training.placement import Placement
 from oxherd.training.run_record import RECORD_FILE
 from oxherd.training.schedule import Schedule
-from oxherd_runtime.description import Preprocessing, Shape
+from oxherd_runtime.description import Preprocessing, Shape, Tiles
 from oxherd_runtime.images.resizing import AREA
+from oxherd_runtime.tiles import windows
 
 BEST, LAST, CHECKPOINTS = "best", "last", "checkpoints"
 ENDING_FILE, ENDINGS = "ending.json", "ended"  # a run's own, and the folder of those of a sweep's runs
@@ -30,6 +33,7 @@ class Job:
     trained_on: TrainedOn | None = None  # what its models will have seen
     asked_at: float | None = None  # when the command began, in Unix time, which its minutes count from
     why_this_input: str | None = None  # if its size was fitted to the data
+    why_tiles: str | None = None  # if it has them by default
     placement: Placement = field(default_factory=Placement)
 
     @property
@@ -51,7 +55,26 @@ class Job:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.config, self.dataset.manifest.splits["train"].images, self.placement.passes(self.config))
+        return Schedule(self.config, self.epoch_samples, self.placement.passes(self.config))
+
+    @property
+    def epoch_samples(self) -> int:
+        """The training images, or their tiles."""
+        train = self.dataset.manifest.splits["train"]
+        return train.images * (self.tiling.views_an_image(train) if self.tiling else 1)
+
+    @property
+    def tiling(self) -> Tiling | None:
+        """Of its training images."""
+        return Tiling(self.config.tile, self._shape_for(["train"])) if self.config.tile else None
+
+    @property
+    def inputs_an_image(self) -> int:
+        """How often its models run the network for an image of the usual size."""
+        if not self.config.tile:
+            return 1
+        width, height = usual_image(self.dataset.manifest.splits["train"])
+        return len(windows(height, width, self.config.tile, self.input_shape))
 
     @property
     def record_file(self) -> str:
@@ -61,15 +84,19 @@ class Job:
     @property
     def input_shape(self) -> Shape:
         """Of its models: the least that holds each training and validation image as large as a square would."""
-        side, splits = self.config.image_size, self.dataset.manifest.splits
+        return self._shape_for([name for name in self.dataset.manifest.splits if name != "test"])
+
+    def _shape_for(self, splits: list[str]) -> Shape:
+        side, frames = self.config.image_size, [self.dataset.manifest.splits[name].frame for name in splits]
         if not self.config.augment.trim:
             return Shape(side, side)
-        heights, widths = zip(
-            *(trimmed_shape(splits[name].frame, side) for name in splits if name != "test"), strict=True
-        )
+        if self.config.tile:
+            frames = list(map(frame_of_tiles, frames))
+        heights, widths = zip(*(trimmed_shape(frame, side) for frame in frames), strict=True)
         return Shape(max(widths), max(heights))
 
     def model_info(self, step: int, metrics: dict[str, float]) -> ModelInfo:
+        tile, train = self.config.tile, self.dataset.manifest.splits["train"]
         return ModelInfo(
             size=self.config.model,
             classes=self.dataset.classes,
@@ -77,11 +104,12 @@ class Job:
             image_size=self.config.image_size,
             input_size=self.input_shape,
             preprocessing=Preprocessing(resize=AREA, deep_range=self.dataset.pixel_range),
+            tiles=Tiles(side=tile, usual_image=usual_image(train)) if tile else None,
             nms_iou=self.config.evaluate.nms_iou,
             step=step,
             metrics=metrics,
             lineage=self.lineage,
-            training_boxes=tuple(self.dataset.manifest.splits["train"].boxes_by_class),
+            training_boxes=tuple(train.boxes_by_class),
             trained_on=self.trained_on,
             class_choice=self.config.dataset.class_choice if self.config.dataset.is_made else None,
         )

@@ -7,11 +7,12 @@ from oxherd.config.keys import Settings
 from oxherd.config.resolve import checked, resolve, wants_auto_batch
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
+from oxherd.errors import OxherdError
 from oxherd.model.folder import Model
 from oxherd.model.trained_on import TrainedOn
 from oxherd.training.batch_size import auto_batch
 from oxherd.training.capacity import require_enough_cells
-from oxherd.training.input_size import InputSize, input_size_for
+from oxherd.training.input_size import InputSize, input_size_for, tile_for, why_tiles
 from oxherd.training.job import Job
 from oxherd.training.parent import Parent
 from oxherd.training.run_record import RunRecord
@@ -30,16 +31,17 @@ class JobInputs:
     record: RunRecord | None  # of the run or sweep that is being continued
 
     def config(self, chosen: Settings) -> Config:
-        images = len(self.dataset.split("train"))
         implied: Settings = {"model": self.parent.size, "image_size": self.parent.image_size} if self.parent else {}
+        implied["tile"] = self._tile(chosen)
         if fitted := self._fitted_input(chosen):
             implied["image_size"] = fitted.side
+        images = self._epoch_samples(checked(implied | chosen))
         if self.record and self.record.is_from_first_release:  # which flipped any class, and took any number of boxes
             return resolve(implied | {"augment.flip_prob": self.record.settings["augment.flip_prob"]} | chosen, images)
         config = resolve(
             implied | chosen, images, self.dataset.classes if self.dataset.manifest.has_class_names else ()
         )
-        require_enough_cells(self.dataset, config.image_size)
+        require_enough_cells(self.dataset, config.image_size, config.tile)
         return config
 
     def job(self, chosen: Settings, folder: str) -> Job:
@@ -47,6 +49,7 @@ class JobInputs:
         if config.augment.custom:
             config.augment.custom.require_sendable()
         fitted = self._fitted_input(chosen)
+        has_default_tiles = config.tile and "tile" not in chosen and not self.record
         return Job(
             config,
             self.dataset,
@@ -55,6 +58,7 @@ class JobInputs:
             parent=self.parent,
             trained_on=self.trained_on,
             why_this_input=fitted.reason if fitted and fitted.side == config.image_size else None,
+            why_tiles=why_tiles(self.dataset, config.image_size, config.tile) if has_default_tiles else None,
         )
 
     def with_batch(
@@ -68,7 +72,7 @@ class JobInputs:
             return passes | chosen | {"batch_size": self.record.settings["batch_size"]}
         config = self.config(({"workers": workers} if workers else {}) | chosen)  # with the least batch that divides
         gpus, gpu_bytes = gpus_for(config)
-        classes, images = len(self.dataset.classes), len(self.dataset.split("train"))
+        classes, images = len(self.dataset.classes), self._epoch_samples(config)
         return chosen | auto_batch(config, classes, images, int(share_of_a_gpu * gpu_bytes), max(gpus, 1))
 
     def scored_on_unseen(self, parents: list[Parent], splits: list[str]) -> "JobInputs":
@@ -83,4 +87,23 @@ class JobInputs:
             return None
         asked = checked(chosen)
         usual = self.parent.image_size if self.parent else asked.image_size
-        return None if asked.recipe == "paper" else input_size_for(self.dataset, usual)
+        return None if asked.recipe == "paper" else input_size_for(self.dataset, usual, self._tile(chosen))
+
+    def _tile(self, chosen: Settings) -> int:
+        """A run that is continued keeps its own. A size that is the user's or the paper's is for whole images."""
+        asked = checked(chosen)
+        if asked.tile and not self.dataset.manifest.splits["train"].images_by_side:
+            raise OxherdError(
+                "--tile needs the images' sizes, which release 0.1.0 did not note. Prepare the data again."
+            )
+        if "tile" in chosen:
+            return asked.tile
+        if self.record:
+            return int(self.record.settings.get("tile", 0))
+        own = self.parent if self.parent and (self.parent.run_id or self.parent.tile) else None
+        if "image_size" in chosen or asked.recipe == "paper":
+            return tile_for(self.dataset, asked.image_size, own.tile) if own and own.tile else 0
+        return tile_for(self.dataset, own.image_size, own.tile) if own else tile_for(self.dataset)
+
+    def _epoch_samples(self, config: Config) -> int:
+        return Job(config, self.dataset, None, folder="").epoch_samples

@@ -14,6 +14,7 @@ class Parent(BaseModel):
     run_id: str | None = None
     size: SizeName
     image_size: int
+    tile: int = 0
     trained_on: TrainedOn = TrainedOn()
 
     @classmethod
@@ -25,6 +26,7 @@ class Parent(BaseModel):
             run_id=info.lineage.get("run_id"),
             size=info.size,
             image_size=info.image_size,
+            tile=info.tile,
         )
 
     @classmethod

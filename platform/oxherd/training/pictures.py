@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.sampling.augment import Augmenter
 from oxherd.data.sampling.loader import Batch, Batches, BatchRequest
-from oxherd.data.sampling.order import SampleOrder
 from oxherd.model.folder import Model
 from oxherd.training.job import Job
+from oxherd.training.samples import augmenter_for
 from oxherd_models.boxes import Targets
 from oxherd_models.grid import make_grid
 from oxherd_models.simota import BACKGROUND, SimOTA, assign
@@ -57,8 +56,7 @@ def _first_samples(job: Job, count: int, plain: bool) -> Batch:
     config, manifest = job.config, job.dataset.manifest.model_copy(deep=True)
     del manifest.splits["train"].shards[1:]
     split = Dataset(job.dataset.location, manifest, job.dataset.settings).split("train")
-    order = SampleOrder(split, config.seed, config.augment.oversample)
-    augmenter = Augmenter(order, config.augment, config.seed, config.image_size)
+    augmenter = augmenter_for(job, split, share_of_memory=0)
     return Batches(augmenter)[BatchRequest(range(count), config.image_size, plain)]
 
 

@@ -30,6 +30,7 @@ MAY_CHANGE = {
     "dataset.images",
     "weights",
 }
+BEFORE_IT_WAS_A_SETTING = {"tile": 0}
 
 
 class RunRecord(BaseModel):
@@ -48,10 +49,11 @@ class RunRecord(BaseModel):
         """Those that keep a command from continuing this run."""
         # A run in format 2 has no hash of its weights, so only their spelling can be compared.
         may_change = MAY_CHANGE if WEIGHTS_HASH in self.settings else MAY_CHANGE - {"weights"}
+        before = BEFORE_IT_WAS_A_SETTING | self.settings
         found = [
-            f"{key} was {self.settings[key]} and is now {value}"
+            f"{key} was {before[key]} and is now {value}"
             for key, value in settings.items()
-            if key not in may_change and _as_stored(self.settings.get(key, value)) != _as_stored(value)
+            if key not in may_change and _as_stored(before.get(key, value)) != _as_stored(value)
         ]
         return found if self.fingerprint == fingerprint else ["the dataset's content changed", *found]
 

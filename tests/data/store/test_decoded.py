@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cache is a 
 
 def new_cache(limit=2**30):
     cache = ImageCache(uuid.uuid4().hex, 128, limit)
-    decoded._open(cache.name)
+    decoded.held_file(cache.name)
     return cache
 
 
@@ -68,7 +68,7 @@ def test_a_large_png_is_kept_shrunk_and_apart_for_each_image_size_and_pixel_rang
         cache = ImageCache.if_it_fits(dataset, image_size, 0.25)
         for _ in range(2):
             np.testing.assert_array_equal(cache.decode(record), record.decode_shrunk(image_size))
-        assert 0 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 3 * image_size**2
+        assert 0 < 512 * os.fstat(decoded.held_file(cache.name).fileno()).st_blocks <= 3 * image_size**2
     other_range = Dataset.open(dataset.location, DatasetConfig(pixel_range=(0, 4095)))
     assert ImageCache.if_it_fits(other_range, 128, 0.25).name != cache.name
 
@@ -78,4 +78,4 @@ def test_it_is_off_unless_the_dataset_fits_and_never_passes_its_limit(shapes):
     assert ImageCache.if_it_fits(shapes, 64, 0) is ImageCache.if_it_fits(shapes, 4096, 0.001) is None
     cache = new_cache(limit=300_000)
     torch.testing.assert_close(batches(shapes, cache), batches(shapes, None), rtol=0, atol=0)
-    assert 200_000 < 512 * os.fstat(decoded._open(cache.name).fileno()).st_blocks <= 300_000 + 4096
+    assert 200_000 < 512 * os.fstat(decoded.held_file(cache.name).fileno()).st_blocks <= 300_000 + 4096

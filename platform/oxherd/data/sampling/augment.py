@@ -48,7 +48,7 @@ class Augmenter:
 
     def canvas_shape(self, side: int) -> tuple[int, int]:
         trims = self.settings.trim and not self.settings.quarter_turn_prob  # a wide image would be turned to a tall one
-        return trimmed_shape(self.order.split.frame, side) if trims else (side, side)
+        return trimmed_shape(self.order.frame, side) if trims else (side, side)
 
     def draw(self, position: int, plain: bool, canvas: Canvas) -> Labels:
         """Paint the sample on the canvas. A plain sample is only flipped, turned and recoloured."""

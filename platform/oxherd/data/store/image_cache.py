@@ -35,11 +35,11 @@ class ImageCache:
         if len(dataset.split("train")) * 3 * image_size**2 > limit:
             return None
         cache = cls(f"oxherd-{dataset.fingerprint}-{image_size}-{dataset.settings.pixel_range}", image_size, limit)
-        _open(cache.name)  # held by this process, so that it outlives the loader's
+        held_file(cache.name)  # by this process, so that it outlives the loader's
         return cache
 
     def decode(self, record: Record) -> np.ndarray:
-        file = _open(self.name).fileno()
+        file = held_file(self.name).fileno()
         slot = SLOT_BYTES * record.row
         if os.pread(file, 1, slot) == b"\1":
             _, height, width = HEADER.unpack(os.pread(file, HEADER.size, slot))
@@ -57,5 +57,5 @@ class ImageCache:
 
 
 @functools.lru_cache(maxsize=1)  # a reused trial actor keeps it for the next trial
-def _open(name: str) -> FileIO:
+def held_file(name: str) -> FileIO:
     return shared_memory_file(name)

@@ -137,6 +137,10 @@ class Shard:
         self._box_columns = [column[is_kept] for column in self._box_columns]
         self._box_starts = np.searchsorted(rows[is_kept], [*self._stored_rows, len(self._names)])
 
+    def sizes(self) -> np.ndarray:
+        """[rows, 2]: width and height."""
+        return self._numbers[:, 1:3]
+
     def labels(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the label of each box that is neither a crowd nor difficult."""
         _, labels, crowd, difficult, _ = self._box_columns
