@@ -65,12 +65,11 @@ def join(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_cla
     classes = np.concatenate([part.class_indices for part in parts])
 
     clear = _clear_of_cuts(all_windows)
-    is_cut = ~_lie_in(boxes, clear[window_index])
-    is_left_to_another = np.zeros_like(is_cut)  # a neighbour saw all of this piece, and what lies beyond it
-    for area in clear[1:]:
-        is_left_to_another[is_cut] |= _lie_in(boxes[is_cut], area)
+    cut_sides = _sides_beyond(boxes, clear[window_index])
+    is_cut, is_wanted = cut_sides.any(1), np.ones(len(boxes), bool)
+    is_wanted[is_cut] = ~_are_cut_less_elsewhere(boxes[is_cut], cut_sides[is_cut], all_windows[1:], clear[1:])
     order = np.argsort(-scores, kind="stable")
-    order = order[~is_left_to_another[order]]
+    order = order[is_wanted[order]]
     boxes, scores, classes, is_cut, window_index = (a[order] for a in (boxes, scores, classes, is_cut, window_index))
 
     by_window = [np.flatnonzero(window_index == number) for number in range(len(parts))]
@@ -91,8 +90,21 @@ def _clear_of_cuts(all_windows: NDArray[np.int64]) -> NDArray[np.float64]:
     return all_windows + np.where(all_windows == all_windows[0], -np.inf, margin) * (1, 1, -1, -1)
 
 
-def _lie_in(boxes: NDArray[Any], areas: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.all((boxes[:, :2] >= areas[..., :2]) & (boxes[:, 2:] <= areas[..., 2:]), axis=1)
+def _sides_beyond(boxes: NDArray[Any], areas: NDArray[Any]) -> NDArray[np.bool_]:
+    """[n, 4]: left, top, right, bottom."""
+    return np.hstack([boxes[:, :2] < areas[..., :2], boxes[:, 2:] > areas[..., 2:]])
+
+
+def _are_cut_less_elsewhere(
+    pieces: NDArray[np.float32], cut_sides: NDArray[np.bool_], tiles: NDArray[np.int64], clear: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """Another tile saw all of such a piece, and more of its object."""
+    found = np.zeros(len(pieces), bool)
+    for tile, area in zip(tiles, clear, strict=True):
+        inside = np.flatnonzero(~_sides_beyond(pieces, tile).any(1))
+        there, here = _sides_beyond(pieces[inside], area), cut_sides[inside]
+        found[inside] |= (there <= here).all(1) & (there < here).any(1)
+    return found
 
 
 def _twins(seen: _Seen, all_windows: NDArray[np.int64]) -> dict[int, list[int]]:

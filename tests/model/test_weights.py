@@ -99,7 +99,7 @@ def test_a_model_folder_round_trips_and_a_newer_or_damaged_one_is_refused(nano, 
     (folder / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(OxherdError, match="damaged"):
         read_model(folder, None)
-    (folder / "model.json").write_text('{"format_version": 3}')
+    (folder / "model.json").write_text('{"format_version": 4}')
     with pytest.raises(OxherdError, match="newer Oxherd"):
         read_model(folder, None)
 

@@ -56,7 +56,7 @@ def _first_samples(job: Job, count: int, plain: bool) -> Batch:
     config, manifest = job.config, job.dataset.manifest.model_copy(deep=True)
     del manifest.splits["train"].shards[1:]
     split = Dataset(job.dataset.location, manifest, job.dataset.settings).split("train")
-    augmenter = augmenter_for(job, split, share_of_memory=0)
+    augmenter = augmenter_for(job, split, config.image_cache if config.tile else 0)  # a large image is slow to decode
     return Batches(augmenter)[BatchRequest(range(count), config.image_size, plain)]
 
 
