@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd_runtime.box_overlap import ious
+from oxherd_runtime.box_overlap import ious, shares_inside
 from oxherd_runtime.description import SMALLEST_TILE
 from oxherd_runtime.detections import Detections
 from oxherd_runtime.errors import OxherdError
@@ -50,30 +50,23 @@ class _Seen(NamedTuple):
     """What was found in all the windows, the surest first."""
 
     boxes: NDArray[np.float32]  # in the image's pixels
+    scores: NDArray[np.float32]
+    classes: NDArray[np.int64]
     groups: NDArray[np.int64]  # only boxes of one group can show one object
-    is_cut: NDArray[np.bool_]
-    by_window: list[NDArray[np.intp]]
+    windows: NDArray[np.intp]  # the index of the one that each box is from
+    cut_sides: NDArray[np.bool_]  # [n, 4]. A box with any is a piece
+
+    def select(self, which: NDArray[Any]) -> "_Seen":
+        return _Seen._make(column[which] for column in self)
 
 
 def join(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_classes: bool = False) -> Detections:
     """One box for each object, with its best score: a whole box, or else the one round its pieces."""
     if len(parts) == 1:
         return parts[0]
-    window_index = np.repeat(np.arange(len(parts)), [len(part) for part in parts])  # the window that each box is from
-    boxes = np.concatenate([part.boxes for part in parts]) + all_windows[window_index][:, [0, 1, 0, 1]].astype("f4")
-    scores = np.concatenate([part.scores for part in parts])
-    classes = np.concatenate([part.class_indices for part in parts])
-
-    clear = _clear_of_cuts(all_windows)
-    cut_sides = _sides_beyond(boxes, clear[window_index])
-    is_cut, is_wanted = cut_sides.any(1), np.ones(len(boxes), bool)
-    is_wanted[is_cut] = ~_are_cut_less_elsewhere(boxes[is_cut], cut_sides[is_cut], all_windows[1:], clear[1:])
-    order = np.argsort(-scores, kind="stable")
-    order = order[is_wanted[order]]
-    boxes, scores, classes, is_cut, window_index = (a[order] for a in (boxes, scores, classes, is_cut, window_index))
-
-    by_window = [np.flatnonzero(window_index == number) for number in range(len(parts))]
-    seen = _Seen(boxes, np.zeros_like(classes) if across_classes else classes, is_cut, by_window)
+    seen = _gathered(parts, all_windows, across_classes)
+    seen = seen.select(~_are_cut_less_elsewhere(seen, all_windows))
+    boxes, scores, is_cut = seen.boxes.copy(), seen.scores, seen.cut_sides.any(1)
     kept = np.ones(len(boxes), bool)
     for surest, others in _objects(_twins(seen, all_windows), scores, is_cut):
         kept[others] = False
@@ -81,7 +74,17 @@ def join(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_cla
             sure = np.array([surest, *(i for i in others if scores[i] >= NEARLY_AS_SURE * scores[surest])])
             shaping = boxes[sure if is_cut[sure].all() else [sure[~is_cut[sure]].min()]]
             boxes[surest] = *shaping[:, :2].min(0), *shaping[:, 2:].max(0)
-    return replace(parts[0], boxes=boxes, scores=scores, class_indices=classes).select(kept)
+    return replace(parts[0], boxes=boxes, scores=scores, class_indices=seen.classes).select(kept)
+
+
+def _gathered(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_classes: bool) -> _Seen:
+    window = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    boxes = np.concatenate([part.boxes for part in parts]) + np.tile(all_windows[window, :2], 2).astype(np.float32)
+    scores = np.concatenate([part.scores for part in parts])
+    classes = np.concatenate([part.class_indices for part in parts])
+    groups = np.zeros_like(classes) if across_classes else classes
+    cut_sides = _sides_beyond(boxes, _clear_of_cuts(all_windows)[window])
+    return _Seen(boxes, scores, classes, groups, window, cut_sides).select(np.argsort(-scores, kind="stable"))
 
 
 def _clear_of_cuts(all_windows: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -95,15 +98,15 @@ def _sides_beyond(boxes: NDArray[Any], areas: NDArray[Any]) -> NDArray[np.bool_]
     return np.hstack([boxes[:, :2] < areas[..., :2], boxes[:, 2:] > areas[..., 2:]])
 
 
-def _are_cut_less_elsewhere(
-    pieces: NDArray[np.float32], cut_sides: NDArray[np.bool_], tiles: NDArray[np.int64], clear: NDArray[np.float64]
-) -> NDArray[np.bool_]:
-    """Another tile saw all of such a piece, and more of its object."""
-    found = np.zeros(len(pieces), bool)
-    for tile, area in zip(tiles, clear, strict=True):
-        inside = np.flatnonzero(~_sides_beyond(pieces, tile).any(1))
-        there, here = _sides_beyond(pieces[inside], area), cut_sides[inside]
-        found[inside] |= (there <= here).all(1) & (there < here).any(1)
+def _are_cut_less_elsewhere(seen: _Seen, all_windows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """The pieces that another tile saw all of, with more round them, and found an object at."""
+    found, pieces = np.zeros(len(seen.boxes), bool), np.flatnonzero(seen.cut_sides.any(1))
+    for number, clear in list(enumerate(_clear_of_cuts(all_windows)))[1:]:
+        inside = pieces[~_sides_beyond(seen.boxes[pieces], all_windows[number]).any(1)]
+        there, here = _sides_beyond(seen.boxes[inside], clear), seen.cut_sides[inside]
+        worse, its = inside[(there <= here).all(1) & (there < here).any(1)], seen.select(seen.windows == number)
+        covers = (shares_inside(seen.boxes[worse], its.boxes) > SAME_OBJECT) & (seen.groups[worse, None] == its.groups)
+        found[worse] |= (covers & (its.scores >= NEARLY_AS_SURE * seen.scores[worse, None])).any(1)
     return found
 
 
@@ -112,16 +115,17 @@ def _twins(seen: _Seen, all_windows: NDArray[np.int64]) -> dict[int, list[int]]:
 
     A box that is cut can only be compared within the area that both windows saw.
     """
-    twins = defaultdict(list)
+    twins, is_cut = defaultdict(list), seen.cut_sides.any(1)
+    by_window = [np.flatnonzero(seen.windows == number) for number in range(len(all_windows))]
     for first, second in np.argwhere(np.triu(ious(all_windows, all_windows) > 0, 1)):
         pair = all_windows[[first, second]]
         shared = np.array([[*pair[:, :2].max(0), *pair[:, 2:].min(0)]], np.float32)
-        ours, theirs = (i[ious(seen.boxes[i], shared)[:, 0] > 0] for i in (seen.by_window[n] for n in (first, second)))
+        ours, theirs = (i[ious(seen.boxes[i], shared)[:, 0] > 0] for i in (by_window[first], by_window[second]))
         if not (len(ours) and len(theirs)):
             continue
         whole = seen.boxes[ours], seen.boxes[theirs]
         clipped = (boxes.clip(shared[:, [0, 1, 0, 1]], shared[:, [2, 3, 2, 3]]) for boxes in whole)
-        overlap = np.where(seen.is_cut[ours, None] | seen.is_cut[theirs], ious(*clipped), ious(*whole))
+        overlap = np.where(is_cut[ours, None] | is_cut[theirs], ious(*clipped), ious(*whole))
         rows, columns = np.nonzero((overlap > SAME_OBJECT) & (seen.groups[ours, None] == seen.groups[theirs]))
         for one, other in zip(ours[rows].tolist(), theirs[columns].tolist(), strict=True):
             twins[one].append(other)

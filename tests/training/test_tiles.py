@@ -82,7 +82,9 @@ def test_the_user_the_papers_recipe_and_a_continued_run_overrule_the_default(lar
     older.save(job.folder)
     assert opened(name="older").config.tile == 0
     assert older.differences(as_settings(job.config), large.fingerprint) == ["tile was 0 and is now 640"]
-    RunRecord(settings={"model": "nano", "image_size": 320, "tile": 704}, fingerprint=large.fingerprint).save(job.folder)
+    RunRecord(settings={"model": "nano", "image_size": 320, "tile": 704}, fingerprint=large.fingerprint).save(
+        job.folder
+    )
     assert opened(name="older").config.tile == opened(name="older", latency_ms=1).config.tile == 704
 
 
