@@ -8,6 +8,7 @@ views are shuffled together. So each is decoded once in an epoch, even if the ca
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -149,9 +150,9 @@ class TileOrder(SampleOrder):
         by_box = {"boxes": boxes.astype(np.float32), "difficult": record.difficult | is_ignored}
         by_box |= {"labels": record.labels, "crowd": record.crowd, "areas": record.areas}
         area, cache = Area(*corner.tolist(), *extent.tolist()), self.cache
+        parts: dict[str, Any] = {part.name: getattr(record, part.name) for part in fields(Record)}
+        parts |= {name: values[is_seen] for name, values in by_box.items()}
+        parts |= {"width": area.width, "height": area.height}
         return View(
-            **{part.name: getattr(record, part.name) for part in fields(Record)}
-            | {name: values[is_seen] for name, values in by_box.items()}
-            | {"width": area.width, "height": area.height},
-            read=lambda: cache.read(record, side, area, turn) if cache else decode_area(record, side, area),
+            **parts, read=lambda: cache.read(record, side, area, turn) if cache else decode_area(record, side, area)
         )
