@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd_runtime.box_overlap import ious, shares_inside
+from oxherd_runtime.box_overlap import ious
 from oxherd_runtime.description import SMALLEST_TILE
 from oxherd_runtime.detections import Detections
 from oxherd_runtime.errors import OxherdError
 
 OVERLAP = 0.2  # at least this share of a tile is also in its neighbour
 EDGE = 0.015  # a box within this share of a tile's side from its edge is taken to be cut by it
+SLIVER = 0.05  # of a tile's side. A piece that is thinner shows too little to be trusted
 SAME_OBJECT = 0.5  # IoU
 NEARLY_AS_SURE = 0.5  # of an object's best score. Its weaker boxes have no say in where it ends
 
@@ -65,7 +66,7 @@ def join(parts: Sequence[Detections], all_windows: NDArray[np.int64], across_cla
     if len(parts) == 1:
         return parts[0]
     seen = _gathered(parts, all_windows, across_classes)
-    seen = seen.select(~_are_cut_less_elsewhere(seen, all_windows))
+    seen = seen.select(~_needless_slivers(seen, all_windows))
     boxes, scores, is_cut = seen.boxes.copy(), seen.scores, seen.cut_sides.any(1)
     kept = np.ones(len(boxes), bool)
     for surest, others in _objects(_twins(seen, all_windows), scores, is_cut):
@@ -87,9 +88,13 @@ def _gathered(parts: Sequence[Detections], all_windows: NDArray[np.int64], acros
     return _Seen(boxes, scores, classes, groups, window, cut_sides).select(np.argsort(-scores, kind="stable"))
 
 
+def _tile_side(all_windows: NDArray[np.int64]) -> int:
+    return int((all_windows[1, 2:] - all_windows[1, :2]).max())
+
+
 def _clear_of_cuts(all_windows: NDArray[np.int64]) -> NDArray[np.float64]:
     """Each window, less a margin at the edges that are not the image's own."""
-    margin = EDGE * (all_windows[1, 2:] - all_windows[1, :2]).max()
+    margin = EDGE * _tile_side(all_windows)
     return all_windows + np.where(all_windows == all_windows[0], -np.inf, margin) * (1, 1, -1, -1)
 
 
@@ -98,15 +103,14 @@ def _sides_beyond(boxes: NDArray[Any], areas: NDArray[Any]) -> NDArray[np.bool_]
     return np.hstack([boxes[:, :2] < areas[..., :2], boxes[:, 2:] > areas[..., 2:]])
 
 
-def _are_cut_less_elsewhere(seen: _Seen, all_windows: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """The pieces that another tile saw all of, with more round them, and found an object at."""
-    found, pieces = np.zeros(len(seen.boxes), bool), np.flatnonzero(seen.cut_sides.any(1))
+def _needless_slivers(seen: _Seen, all_windows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Those that another tile saw all of, with more round them. It is the better judge of what they show."""
+    is_thin = seen.boxes[:, 2:] - seen.boxes[:, :2] < SLIVER * _tile_side(all_windows)
+    found, slivers = np.zeros(len(seen.boxes), bool), np.flatnonzero((seen.cut_sides & np.tile(is_thin, 2)).any(1))
     for number, clear in list(enumerate(_clear_of_cuts(all_windows)))[1:]:
-        inside = pieces[~_sides_beyond(seen.boxes[pieces], all_windows[number]).any(1)]
+        inside = slivers[~_sides_beyond(seen.boxes[slivers], all_windows[number]).any(1)]
         there, here = _sides_beyond(seen.boxes[inside], clear), seen.cut_sides[inside]
-        worse, its = inside[(there <= here).all(1) & (there < here).any(1)], seen.select(seen.windows == number)
-        covers = (shares_inside(seen.boxes[worse], its.boxes) > SAME_OBJECT) & (seen.groups[worse, None] == its.groups)
-        found[worse] |= (covers & (its.scores >= NEARLY_AS_SURE * seen.scores[worse, None])).any(1)
+        found[inside] |= (there <= here).all(1) & (there < here).any(1)
     return found
 
 

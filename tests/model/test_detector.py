@@ -151,6 +151,11 @@ def test_an_object_on_a_seam_is_reported_once_and_whole_though_its_fragment_is_s
     assert joined.boxes.tolist() == [[85, 10, 120, 30], [82, 50, 96, 70], [0, 0, 10, 10]]
 
 
+def test_a_sliver_at_a_tiles_edge_is_left_to_the_neighbour_but_a_wide_piece_is_not():
+    left = found([97, 10, 100, 30, 0.9, 0], [85, 50, 100, 70, 0.6, 0])
+    assert tiles.join([found(), left, found()], tiles.windows(100, 180, 100)).boxes.tolist() == [[85, 50, 100, 70]]
+
+
 def test_tiles_find_what_is_too_small_in_the_whole_image(detector, photo):
     small = cv2.resize(cv2.imread(str(photo)), (200, 150), interpolation=cv2.INTER_AREA)
     large = np.full((800, 5000, 3), 114, np.uint8)
