@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-megvii bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -55,6 +55,9 @@ bench: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.against_peer --peers $(PEERS) $(FLAGS)
 
 bench-accuracy: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks.against_yolo11n --peers $(PEERS) $(FLAGS)
+
+bench-megvii: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.to_accuracy --peers $(PEERS) $(FLAGS)
 
 bench-gpu: $(INSTALLED) $(PEERS)/installed

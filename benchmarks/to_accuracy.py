@@ -1,7 +1,7 @@
 """How soon each side reaches a good model: YOLOX-nano at 320 px, batch 8, on one core.
 
-With weights the peer is Megvii's recipe, and from scratch it is Ultralytics' yolo11n; both train for 30 epochs. Times
-are the processor's, in the loop, without start-up or evaluation.
+The peer is Megvii's recipe, for 30 epochs. Both sides cache their decoded images. Times are the processor's, in the
+loop, without start-up or evaluation.
 """
 
 import argparse
@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the folder that the peers are installed in")
     parser.add_argument("--data", required=True)
-    parser.add_argument("--weights", required=True, help="Megvii's yolox_nano.pth, or none")
+    parser.add_argument("--weights", required=True, help="Megvii's yolox_nano.pth")
     parser.add_argument("--epochs", type=int, nargs="+", default=[5, 30], help="the lengths of our runs")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the peer's results, which take long, to use them again")
@@ -33,14 +33,14 @@ def main() -> None:
         def result(side: str, epochs: int, seed: int) -> dict[str, float]:
             folder = arguments.keep if arguments.keep and side != "ours" else Path(scratch)
             if not (file := folder / f"{side}-{dataset.fingerprint[:8]}-{epochs}-{seed}.json").exists():
-                setup = Setup(dataset.location, epochs=epochs, weights=arguments.weights, seed=seed)
+                setup = Setup(dataset.location, epochs=epochs, weights=arguments.weights, seed=seed, cached=True)
                 folder.mkdir(parents=True, exist_ok=True)
                 file.write_text(json.dumps(measure(side, "accuracy", setup, arguments.peers)))
             return json.loads(file.read_text())
 
         print(f"{'':<24}{'AP':>7}{'gain':>8}{'seconds':>9}{'share':>7}   AP of each seed")
-        peer, first = "ultralytics" if arguments.weights == "none" else "megvii", None
-        for side, epochs in [(peer, PEER_EPOCHS), *(("ours", epochs) for epochs in arguments.epochs)]:
+        first = None
+        for side, epochs in [("megvii", PEER_EPOCHS), *(("ours", epochs) for epochs in arguments.epochs)]:
             results = [result(side, epochs, seed) for seed in range(arguments.seeds)]
             ap = statistics.mean(result["AP"] for result in results)
             seconds = min(result["seconds"] for result in results)  # seeds do equal work, and disturbance only adds
