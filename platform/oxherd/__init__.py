@@ -16,6 +16,7 @@ from oxherd_runtime import __version__ as __version__
 if TYPE_CHECKING:
     from oxherd.api import models
     from oxherd.api.benchmark import benchmark
+    from oxherd.api.compare import compare
     from oxherd.api.evaluate import evaluate
     from oxherd.api.export import export
     from oxherd.api.load import load
@@ -24,7 +25,19 @@ if TYPE_CHECKING:
     from oxherd.api.train import train
     from oxherd.api.tune import tune
 
-__all__ = ["OxherdError", "benchmark", "evaluate", "export", "load", "models", "predict", "prepare", "train", "tune"]
+__all__ = [
+    "OxherdError",
+    "benchmark",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "models",
+    "predict",
+    "prepare",
+    "train",
+    "tune",
+]
 
 sys.meta_path.append(StoredImports())
 

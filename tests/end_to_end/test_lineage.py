@@ -91,9 +91,9 @@ def test_fine_tuning_validates_on_what_the_parent_has_not_seen(family):
 
 def test_promote_scores_both_versions_on_what_neither_has_seen(family):
     result = oxherd.models.promote("pets/2", data=family.mixed, storage=family.storage)
-    if result.promoted:
-        oxherd.models.promote("pets/1", force=True, storage=family.storage)
     assert [scores.left_out for scores in result.scores.values()] == [10, 10]
+    assert (result.comparison.images, result.comparison.left_out) == (12, 10)
+    assert (result.comparison.verdict, result.promoted) == ("same", False)  # neither has learnt anything in two steps
 
 
 def test_the_record_takes_under_a_hundred_bytes_an_image(family):

@@ -245,7 +245,11 @@ def test_promotion_scores_both_on_the_same_data_and_believes_no_stored_score(tra
     assert aliases() == [["champion"], ["challenger"]]
     assert re.search(r"my model +1 +@champion +1\.000.*cannot be compared", models("list")[0])
 
-    _, result = models("promote", name)
+    text, result = models("promote", name, "--min-gain", "0.9")
+    assert result["comparison"]["verdict"] == "better" and "less than --min-gain 0.9" in text
+    assert not result["promoted"] and aliases() == [["champion"], ["challenger"]]
+
+    _, result = models("promote", name, "--min-gain", "0.01", "--max-class-drop", "0.05")
     assert result["promoted"] and aliases() == [[], ["champion"]]
     assert result["scores"]["2"]["metrics"] == pytest.approx(trained.info.metrics)
 
@@ -255,6 +259,12 @@ def test_promotion_scores_both_on_the_same_data_and_believes_no_stored_score(tra
     models("promote", f"models:/{name}/1", "--force")
     publish(*jobs[1])
     assert aliases() == [["champion"], []]
+
+
+def test_a_report_names_the_version_and_the_run_that_an_alias_stood_for(trained):
+    scores = oxherd.evaluate("models:/bccd@champion", trained.data, storage=trained.storage, image_size=64)
+    page = Path(scores.report).read_text()
+    assert f"model models:/bccd/1 · run {trained.run_id}" in page and "@champion" not in page
 
 
 @pytest.mark.parametrize(

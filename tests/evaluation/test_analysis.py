@@ -11,6 +11,7 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.analysis import NOTHING, analyse, read_analysis
 from oxherd.evaluation.html_report import report_files
 from oxherd.evaluation.metrics import IGNORED, UNMATCHED, ScoredImage, score, score_and_match
+from oxherd.evaluation.misses import explain_misses
 
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
 
@@ -45,8 +46,8 @@ def test_each_kind_of_mistake_lands_in_its_own_cell_and_the_worst_are_listed(sco
     assert analysis.threshold == analysis.scores.best_threshold == 0.3
     assert analysis.scores.best_f1 == pytest.approx(2 * 3 / (6 + 5))
     assert set(analysis.confusion) == {(0, 0, 3), (1, 0, 1), (1, NOTHING, 1), (NOTHING, 0, 1), (NOTHING, 1, 1)}
-    (miss,), (alarm,) = analysis.misses, analysis.false_alarms
-    assert (miss.box.corners, miss.nearest) == (square(3), None)
+    (miss,), (alarm,) = [miss for miss in analysis.misses if miss.box.corners == square(3)], analysis.false_alarms
+    assert (miss.cause, miss.nearest) == ("nothing found", None)
     assert (alarm.box.score, alarm.nearest.label, alarm.iou) == (0.8, 1, 1)
 
 
@@ -111,6 +112,58 @@ def test_the_curves_enclose_the_ap50_that_pycocotools_finds():
     assert 0.2 < analysis.scores.metrics["AP50"] < 0.9
 
 
+@pytest.mark.parametrize(
+    ("truth", "found", "cause"),
+    [
+        ([], [([0, 0, 20, 20], 0, 0.2)], "low score"),
+        ([], [([0, 0, 20, 20], 0, 0.01)], "nothing found"),
+        ([], [([0, 0, 20, 20], 1, 0.8), ([0, 0, 20, 20], 0, 0.2)], "wrong class"),
+        ([], [([0, 0, 20, 8], 0, 0.8), ([0, 0, 20, 20], 0, 0.2)], "bad box"),
+        ([], [([0, 0, 20, 20], 0, 0.3), ([0, 0, 20, 8], 0, 0.2)], "low score"),
+        ([], [([0, 0, 20, 8], 0, 0.2)], "bad box"),
+        ([], [([0, 0, 20, 8], 1, 0.8)], "nothing found"),
+        ([([0, 0, 20, 21], 0)], [([0, 0, 20, 21], 0, 0.8)], "second label"),
+        ([([0, 0, 20, 21], 1)], [([0, 0, 20, 21], 1, 0.8), ([0, 0, 20, 20], 0, 0.2)], "second label"),
+        (
+            [([10, 0, 30, 20], 0)],
+            [([10, 0, 30, 20], 0, 0.8), ([11, 0, 30, 20], 0, 0.7)],
+            "nothing found",
+        ),  # a neighbour
+    ],
+)
+def test_a_miss_gets_the_first_cause_that_fits(truth, found, cause):
+    truth = [([0, 0, 20, 20], 0), *truth]
+    image = scene([(0, label) for _, label in truth], [(0, *rest) for _, *rest in found])._replace(
+        true_boxes=np.array([row[0] for row in truth], float), boxes=np.array([row[0] for row in found], float)
+    )
+    (match,) = score_and_match([image], "ab")[1]
+    assert [(miss.box, miss.cause) for miss in explain_misses(image, match, 0.5)] == [(0, cause)]
+
+
+def test_the_weakest_class_comes_first_with_its_misses_its_sizes_and_its_own_threshold(shapes):
+    """The common class has all the largest misses, and the weak one is found only with low scores."""
+    common = [(place, 0) for place in range(10, 40)]
+    found = [*((*box, 0.9) for box in common[:20]), *[(50, 0, 0.5)] * 20, (0, 1, 0.2), (2, 1, 0.2), (60, 1, 0.1)]
+    image = scene([*common, (0, 1), (2, 1), (4, 1), (6, 1), (8, 1)], found)._replace(input_scale=0.5)
+
+    files = report_files(analyse([image], ["common", "weak"]), shapes.split("val"), "", {})
+
+    weak = list(csv.DictReader(io.StringIO(files[".csv"].decode("utf-8-sig"))))[1]
+    assert (weak["misses"], weak["low_score"], weak["nothing_found"], weak["best_threshold"]) == ("5", "2", "3", "0.15")
+    assert float(weak["median_side"]) == pytest.approx(0.5 * (14 * 10) ** 0.5, abs=1e-4)
+    captions = re.findall(r"<figcaption><b><bdi>(\w+)</bdi>: ([\w ]+)", files[".html"].decode())
+    taking_turns = [("weak", cause) for cause in ["nothing found", "low score"] * 2 + ["nothing found"]]
+    assert captions == taking_turns + [("common", "nothing found")] * 6
+
+
+def test_an_analysis_from_before_the_causes_still_gives_a_report(shapes, tmp_path):
+    analysis = analyse([scene([(0, 0), (1, 0)], [(0, 0, 0.9)])], ["a"])
+    stored = analysis.model_dump_json(exclude={"by_class": True, "misses": {"__all__": {"cause"}}})
+    (tmp_path / "analysis.json").write_text(stored)
+    text = Page(report_files(read_analysis(tmp_path), shapes.split("val"), "", {})[".html"]).text
+    assert "1 of 2 missed." in text and "Why boxes were missed" not in text
+
+
 def test_an_analysis_in_a_newer_format_is_refused(tmp_path):
     (tmp_path / "analysis.json").write_text('{"format_version": 2}')
     with pytest.raises(OxherdError, match="newer Oxherd"):
@@ -140,7 +193,7 @@ def test_names_stay_text_in_the_page_and_the_csv_and_the_page_needs_no_other_fil
     page = Page(files[".html"])
     assert all(text in page.text for text in (*names, "<marquee>", "<blink>", shapes.split("val")[0].file_name))
     assert not {"script", "marquee", "blink", "link"} & set(page.tags)
-    assert len(page.addresses) == 2 and all(address.startswith("data:image/jpeg") for address in page.addresses)
+    assert len(page.addresses) == 3 and all(address.startswith("data:image/jpeg") for address in page.addresses)
     rows = list(csv.DictReader(io.StringIO(files[".csv"].decode("utf-8-sig"))))
     assert [row["name"] for row in rows] == [names[0], "'=1+1", names[2]]
     assert [(row["AP"], row["misses"], row["false_alarms"]) for row in rows[:2]] == [

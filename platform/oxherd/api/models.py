@@ -19,6 +19,9 @@ from oxherd.tracking.store import Store, open_store
 
 if TYPE_CHECKING:
     from oxherd.data.dataset import Dataset
+    from oxherd.evaluation.comparison import Comparison
+
+OTHER_IMAGES_OR_FORCE = "Give other images with --data or --split, or use --force."
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Promotion:
     data: str | None = None
     split: str | None = None
     lost_classes: list[str] = field(default_factory=list)  # the champion's that the candidate has not learnt
+    comparison: "Comparison | None" = None  # with the champion as A
+    reason: str | None = None  # why the champion stays
 
 
 def versions(name: str | None = None, **settings: Any) -> list[Version]:
@@ -59,15 +64,13 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
 
 
 def promote(model: str, **settings: Any) -> Promotion:
-    """Make a version champion if it scores higher. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
-    from oxherd.api.evaluate import analyse_with_progress
-    from oxherd.api.load import read_pinned_info
+    """Make a version champion if it is better. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
+    from oxherd.api.compare import Contender, detect_in_unseen
     from oxherd.api.prepare import open_data
     from oxherd.data.class_names import match_classes
-    from oxherd.model.trained_on import TrainedOn
+    from oxherd.evaluation.comparison import compare_detections, reason_to_refuse
+    from oxherd.evaluation.stored_model import analyse_split
     from oxherd.tracking.logged_model import download_model
-    from oxherd.training.seen_images import trained_on
-    from oxherd.training.unseen import without_seen
 
     given = flatten(settings)
     options = build(PromoteOptions, given)
@@ -83,34 +86,39 @@ def promote(model: str, **settings: Any) -> Promotion:
     reigning, rising = download_model(store, champion.uri), download_model(store, candidate.uri)
     kept = match_classes(reigning.info.learnt_classes, rising.info.learnt_classes)
     if lost := [name for index, name in enumerate(reigning.info.learnt_classes) if index not in kept]:
-        return Promotion(candidate.name, candidate.version, champion.version, False, {}, lost_classes=lost)
+        why = f"Version {candidate.version} has not learnt these classes of the champion: {', '.join(lost)}."
+        return Promotion(candidate.name, candidate.version, champion.version, False, {}, lost_classes=lost, reason=why)
 
     # Stored scores may come from other data or other settings, so both are scored again, on images that neither saw.
-    chosen = {key: value for key, value in given.items() if key != "force"}
+    chosen = {key: value for key, value in given.items() if key not in ("force", "min_gain", "max_class_drop")}
     if options.data:
         scoring = build(EvaluateOptions, chosen)
         dataset = open_data(scoring.data, store.storage, scoring.dataset)
     else:
         scoring, dataset = _training_data(store, candidate, chosen)
-    both = [(champion, reigning), (candidate, rising)]
-    seen = TrainedOn.union(
-        trained_on(model.info, version.uri, store.storage, dataset, read_pinned_info) for version, model in both
-    )
-    who = f"{champion.uri} or {candidate.uri}"
-    dataset = without_seen(
-        dataset, scoring.split, seen, who, "Give other images with --data or --split, or use --force."
-    )
+    contenders = Contender(champion.uri, reigning), Contender(candidate.uri, rising)
+    dataset, a, b = detect_in_unseen(*contenders, dataset, scoring, OTHER_IMAGES_OR_FORCE)
+    comparison = compare_detections(a, b, dataset, scoring.split)
+    refusal = reason_to_refuse(comparison, options.min_gain, options.max_class_drop)
     scores = {
-        version.version: analyse_with_progress(model, version.uri, dataset, scoring).scores for version, model in both
+        version.version: analyse_split(detected.images, dataset, scoring).scores
+        for version, detected in ((champion, a), (candidate, b))
     }
-    is_better = scores[candidate.version].fitness > scores[champion.version].fitness
-    if is_better:
+    if not refusal:
         now = registry.champion_of(store, candidate.name)
         if now is None or now.version != champion.version:
             raise OxherdError(f"{candidate.name}@{CHAMPION} moved while the two were scored. Repeat the command.")
         registry.make_champion(store, candidate)
     return Promotion(
-        candidate.name, candidate.version, champion.version, is_better, scores, scoring.data, scoring.split
+        candidate.name,
+        candidate.version,
+        champion.version,
+        not refusal,
+        scores,
+        scoring.data,
+        scoring.split,
+        comparison=comparison,
+        reason=refusal and f"Version {candidate.version} {refusal}.",
     )
 
 

@@ -45,6 +45,13 @@ def evaluate(settings: Settings) -> Result:
     return asdict(scores)
 
 
+def compare(settings: Settings) -> Result:
+    from oxherd.terminal.comparison import print_comparison
+
+    print_comparison(result := oxherd.compare(**settings))
+    return asdict(result)
+
+
 def predict(settings: Settings) -> Result:
     from oxherd.terminal.results import print_prediction
 

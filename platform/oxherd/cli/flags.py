@@ -21,6 +21,7 @@ COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
     *("minutes", "latency_ms"),
     *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "int8", "force", "port"),
+    *("min_gain", "max_class_drop"),
     "storage",
 )
 HINTS = {

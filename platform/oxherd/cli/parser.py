@@ -63,6 +63,15 @@ COMMANDS = {
         ["models:/pets@champion --data pets --split test"],
         MODEL,
     ),
+    "compare": Command(
+        "A B --data PATH",
+        "Tell whether model B is really better than model A.",
+        commands.compare,
+        [options.CompareOptions],
+        ["models:/pets@champion models:/pets@challenger --data pets", "a.pth a.pth --data pets --image-size 416 320"],
+        {"a": MODEL["model"] | {"metavar": "A"}, "b": {"metavar": "B", "help": "The model that might replace it."}},
+        "Both are scored on the images that neither was trained on.",
+    ),
     "predict": Command(
         "MODEL INPUT --out DIR",
         "Find objects in images or videos.",
@@ -110,10 +119,10 @@ MODELS_COMMANDS = {
     ),
     "promote": Command(
         "NAME",
-        "Make a version the champion, if it scores higher.",
+        "Make a version the champion, if it is better by more than chance.",
         commands.promote,
         [options.PromoteOptions],
-        ["pets --split test", "pets/2 --force"],
+        ["pets --split test", "pets --min-gain 0.01 --max-class-drop 0.05", "pets/2 --force"],
         {"model": {"metavar": "NAME", "help": "NAME for its challenger, NAME/NUMBER or NAME@ALIAS."}},
     ),
 }

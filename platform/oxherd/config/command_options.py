@@ -94,6 +94,22 @@ class EvaluateOptions(LoadOptions, WritingOptions):
     dataset: DatasetConfig = DatasetConfig()
 
 
+class CompareOptions(DetectionOptions, WritingOptions):
+    data: Location
+    """A dataset as exported, or a prepared folder; local or s3://."""
+    split: str = "val"
+    """train, val or test."""
+    image_size: Annotated[list[InputSize] | None, Several()] = None
+    """The input of both, or of A and then of B: 320x224 for width by height, or 320. By default each model's."""
+    score_threshold: Threshold = 0.001
+    """Detections must score above this to count in the AP. Mistakes are counted at each model's own threshold."""
+    device: Device = "auto"
+    """auto uses a GPU if there is one. Latency is always timed on the CPU."""
+    report: Location | None = None
+    """The .html file to write the report to, or none. By default, a new file in the storage's reports folder."""
+    dataset: DatasetConfig = DatasetConfig()
+
+
 class BenchmarkOptions(DetectionOptions, WritingOptions):
     data: Annotated[Sources | None, SEVERAL_SOURCES] = None
     """Also score each row on this dataset, and time its images in place of a generated 720p frame."""
@@ -157,6 +173,10 @@ class PromoteOptions(StorageOptions):
     """The dataset that both versions are scored on. By default, the one that the candidate was trained on."""
     split: str = "val"
     """train, val or test."""
+    min_gain: Probability = 0.0
+    """The candidate must also gain at least this much AP, on a scale from 0 to 1."""
+    max_class_drop: Probability | None = None
+    """The champion stays if any class loses more AP than this. By default there is no limit."""
     force: bool = False
     """Move the alias without scoring: for a rollback, or for a version that lacks some of the champion's classes."""
     device: Device = "auto"

@@ -1,26 +1,25 @@
 """An analysis as one HTML page that needs no script and no other file, and its class table as CSV."""
 
-import base64
 import csv
 import io
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
-import jinja2
 import numpy as np
 
 from oxherd.data.dataset import Split
-from oxherd.evaluation.analysis import LEVELS, NOTHING, Analysis, Mistake
-from oxherd.evaluation.metrics import MATCH_IOU
-from oxherd_runtime.drawing import as_jpeg, draw_boxes
+from oxherd.evaluation.analysis import NOTHING, Analysis, Mistake
+from oxherd.evaluation.metrics import LEVELS, MATCH_IOU
+from oxherd.evaluation.misses import CAUSES
+from oxherd.evaluation.pages import FOUND_COLOUR, TRUE_COLOUR, inline_jpeg, render
+from oxherd_runtime.drawing import draw_boxes
 
 MOST_CURVES = 8
 MOST_CONFUSED = 20  # classes in the matrix
 CROP = 256
-TRUE_COLOUR, FOUND_COLOUR = (90, 220, 40), (200, 40, 255)  # BGR, as in the page's legend
+WEAKEST_CLASSES, MOST_OTHER_CLASSES = 10, 90  # that get a row of misses, and that get one miss each
 OTHERS = -2
 
 
@@ -32,6 +31,9 @@ class ClassRow(NamedTuple):
     recall: float | None
     misses: int
     false_alarms: int
+    best_threshold: float | None
+    best_f1: float | None
+    median_side: float | None
 
 
 def report_files(analysis: Analysis, split: Split, title: str, facts: dict[str, str]) -> dict[str, bytes]:
@@ -39,20 +41,40 @@ def report_files(analysis: Analysis, split: Split, title: str, facts: dict[str, 
     rows = _class_rows(analysis)
     curves = analysis.precision_by_recall
     commonest = sorted(curves, key=lambda label: -rows[label].boxes)[:MOST_CURVES]
-    template = jinja2.Template(Path(__file__).with_name("report.jinja").read_text("utf-8"), autoescape=True)
-    page = template.render(
+    weakest_first = sorted(rows, key=lambda label: (rows[label].AP is None, rows[label].AP, -rows[label].boxes))
+    weakest, others = _galleries(analysis, weakest_first)
+    shown = [*(miss for misses in weakest.values() for miss in misses), *others, *analysis.false_alarms]
+    # In the split's order, because a large one on S3 is streamed.
+    cards = {id(mistake): _card(mistake, split) for mistake in sorted(shown, key=lambda mistake: mistake.row)}
+    page = render(
+        "report.jinja",
         title=title,
         facts=facts,
         analysis=analysis,
         match_iou=MATCH_IOU,
-        rows=[(row, _points(curves.get(label, []))) for label, row in rows.items()],
+        rows={label: rows[label] for label in weakest_first},
+        curves={label: _points(curves.get(label, [])) for label in rows},
+        causes=CAUSES,
         threshold_lines=[(name, _points(values)) for name, values in analysis.by_threshold.items()],
         class_lines=[(analysis.classes[label], _points(curves[label])) for label in commonest],
         matrix=_matrix(analysis),
-        misses=[_card(mistake, split) for mistake in analysis.misses],
-        false_alarms=[_card(mistake, split) for mistake in analysis.false_alarms],
+        weakest={label: [cards[id(miss)] for miss in misses] for label, misses in weakest.items()},
+        other_misses=[cards[id(miss)] for miss in others],
+        false_alarms=[cards[id(alarm)] for alarm in analysis.false_alarms],
     )
-    return {".html": page.encode(errors="replace"), ".csv": _csv(list(rows.values()))}
+    return {".html": page, ".csv": _csv(analysis, rows)}
+
+
+def _galleries(analysis: Analysis, weakest_first: Sequence[int]) -> tuple[dict[int, list[Mistake]], list[Mistake]]:
+    """The misses of the weakest classes, and one of each other class.
+
+    A class with only a miss or two has no row to fill, so it leaves its place to one that has more.
+    """
+    by_class = {label: [miss for miss in analysis.misses if miss.box.label == label] for label in weakest_first}
+    missed = [label for label in weakest_first if by_class[label]]
+    chosen = sorted(missed, key=lambda label: len(by_class[label]) <= 2)[:WEAKEST_CLASSES]
+    others = [by_class[label][0] for label in missed if label not in chosen]
+    return {label: by_class[label] for label in missed if label in chosen}, others[:MOST_OTHER_CLASSES]
 
 
 def _class_rows(analysis: Analysis) -> dict[int, ClassRow]:
@@ -65,25 +87,30 @@ def _class_rows(analysis: Analysis) -> dict[int, ClassRow]:
         found[found_label] += count
         if true_label == found_label:
             hits[true_label] += count
-    return {
-        label: ClassRow(
-            name=name,
+    rows = {}
+    for label in sorted((true + found).keys() - {NOTHING}):
+        own = analysis.by_class.get(label)
+        rows[label] = ClassRow(
+            name=analysis.classes[label],
             boxes=true[label],
-            AP=analysis.scores.per_class.get(name),
+            AP=analysis.scores.per_class.get(analysis.classes[label]),
             precision=hits[label] / found[label] if found[label] else None,
             recall=hits[label] / true[label] if true[label] else None,
             misses=true[label] - hits[label],
             false_alarms=found[label] - hits[label],
+            best_threshold=own.best_threshold if own else None,
+            best_f1=own.best_f1 if own else None,
+            median_side=own.sides[1] if own else None,
         )
-        for label, name in enumerate(analysis.classes)
-        if true[label] or found[label]
-    }
+    return rows
 
 
-def _csv(rows: Sequence[ClassRow]) -> bytes:
+def _csv(analysis: Analysis, rows: dict[int, ClassRow]) -> bytes:
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(ClassRow._fields)
-    for name, *figures in rows:
+    writer.writerow([*ClassRow._fields, *(cause.replace(" ", "_") for cause in CAUSES)])
+    for label, (name, *figures) in rows.items():
+        own = analysis.by_class.get(label)
+        figures += [own.causes.get(cause, 0) if own else None for cause in CAUSES]
         is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
         rounded = (None if figure is None else round(figure, 4) for figure in figures)
         writer.writerow([f"'{name}" if is_formula else name, *rounded])
@@ -126,4 +153,4 @@ def _card(mistake: Mistake, split: Split) -> dict[str, Any]:
     crop = record.decode()[top : top + extent[1], left : left + extent[0]]
     picture: Any = cv2.resize(crop, (extent * scale).clip(1).astype(int).tolist(), interpolation=cv2.INTER_AREA)
     draw_boxes(picture, (corners - origin) * scale, [TRUE_COLOUR if b.score is None else FOUND_COLOUR for b in boxes])
-    return {"mistake": mistake, "file_name": record.file_name, "jpeg": base64.b64encode(as_jpeg(picture)).decode()}
+    return {"mistake": mistake, "file_name": record.file_name, "jpeg": inline_jpeg(picture)}

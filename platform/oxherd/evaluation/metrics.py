@@ -15,6 +15,7 @@ from oxherd.config.schema import Scorer
 COCO_LIMIT = 100  # detections scored for each class in an image
 ALL, SMALL, MEDIUM, LARGE = range(4)
 MATCH_IOU = 0.5  # the first of COCO's thresholds
+LEVELS = np.linspace(0, 1, 101)  # of recall, or of the score threshold
 UNMATCHED = -1
 IGNORED = -2  # the match of a detection on a crowd or a difficult box
 
@@ -32,6 +33,12 @@ class ScoredImage(NamedTuple):
     boxes: NDArray[Any]
     labels: NDArray[Any]
     scores: NDArray[Any]
+    input_scale: float = 1.0  # pixels of the network's input for one of the image
+
+    @property
+    def is_target(self) -> NDArray[np.bool_]:
+        """The true boxes that a model must find."""
+        return ~np.logical_or(self.crowd, self.difficult)
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Scores:
 
 
 def score(images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco") -> Scores:
-    limits = _detection_limits(images)
+    limits = detection_limits(images)
     return _summarise(_evaluate(images, len(classes), limits, scorer), classes, limits)
 
 
@@ -60,7 +67,7 @@ def score_and_match(
     images: Sequence[ScoredImage], classes: Sequence[str], scorer: Scorer = "hotcoco"
 ) -> tuple[Scores, list[Matches]]:
     """The matches are at MATCH_IOU. They cover every detection, also those past the limit of the scores."""
-    limits = _detection_limits(images)
+    limits = detection_limits(images)
     most_detections = max(int(np.bincount(image.labels, minlength=1).max()) for image in images)
     with_all = [*limits, most_detections] if most_detections > limits[-1] else limits
     evaluation = _evaluate(images, len(classes), with_all, scorer)
@@ -96,7 +103,7 @@ def _pycocotools_matches(evaluation: Any) -> dict[int, int]:
     return true_ids
 
 
-def _detection_limits(images: Sequence[ScoredImage]) -> list[int]:
+def detection_limits(images: Sequence[ScoredImage]) -> list[int]:
     limits = [1, 10, COCO_LIMIT]
     most_boxes = max(len(image.true_boxes) for image in images)
     if most_boxes > COCO_LIMIT:  # the standard limit would cap recall, however good the model

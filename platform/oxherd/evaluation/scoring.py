@@ -53,7 +53,8 @@ def detect_in_split(
         truth = (
             np.array(column) for column in (record.boxes, record.labels, record.areas, record.crowd, record.difficult)
         )
-        yield ScoredImage._make([*truth, found.boxes[known], labels[known], found.scores[known]])
+        scale = detector.info.shape.side_for(record.width, record.height) / max(record.width, record.height)
+        yield ScoredImage._make([*truth, found.boxes[known], labels[known], found.scores[known], scale])
 
 
 def _some(names: Sequence[str]) -> str:

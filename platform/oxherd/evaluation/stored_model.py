@@ -1,6 +1,6 @@
 """Scoring a stored model, whose classes may not be the dataset's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from oxherd.data.class_names import match_classes
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
 from oxherd.evaluation.analysis import NOTHING, Analysis, analyse
+from oxherd.evaluation.metrics import ScoredImage
 from oxherd.evaluation.scoring import detect_in_split, require_common_classes
 from oxherd.model.class_naming import with_classes_of
 from oxherd.model.detector import Detector
@@ -21,13 +22,13 @@ from oxherd.notices import notify
 OTHER_ORDER_GAIN, OTHER_ORDER_BOXES = 1.1, 5  # how many more boxes another order must get right: a factor, and a count
 
 
-def analyse_split(
+def detect_with_stored_model(
     model: Model | OnnxModel,
     reference: str,
     dataset: Dataset,
     options: EvaluateOptions,
     progress: Callable[[int, int], None],
-) -> Analysis:
+) -> list[ScoredImage]:
     split = dataset.split(options.split)
     if not split.boxes:
         raise OxherdError(
@@ -38,15 +39,19 @@ def analyse_split(
     detector = Detector(named, pick_device(options.device))
     matched = set(match_classes(detector.info.classes, dataset.classes).values())
     if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
-        notify(f"The model does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
+        notify(f"{reference} does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
 
     images = []
     for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
         images.append(image)
         progress(len(images), len(split))
-    analysis = analyse(images, dataset.classes, options.scorer)
     if named is not model:
-        _refuse_another_order(analysis, reference)
+        _refuse_another_order(analyse(images, dataset.classes, options.scorer), reference)
+    return images
+
+
+def analyse_split(images: Sequence[ScoredImage], dataset: Dataset, options: EvaluateOptions) -> Analysis:
+    analysis = analyse(images, dataset.classes, options.scorer)
     return analysis.model_copy(update={"scores": replace(analysis.scores, left_out=dataset.left_out(options.split))})
 
 

@@ -90,17 +90,13 @@ def print_versions(versions: Sequence["Version"]) -> None:
 
 
 def print_promotion(result: "Promotion") -> None:
-    for number, scores in result.scores.items():
-        role = "candidate" if number == result.candidate else "champion"
-        metric = "AP_dense" if "AP_dense" in scores.metrics else "AP"
-        where = printable(f"the {result.split} split of {result.data}")
-        print(f"version {number} ({role}): {metric} {scores.fitness:.4f} on {where}")
+    if result.comparison:
+        from oxherd.terminal.comparison import print_comparison
+
+        print(printable(f"On the {result.split} split of {result.data}, with the champion as A:"))
+        print_comparison(result.comparison)
     if result.promoted:
         before = f", in place of version {result.former_champion}" if result.former_champion else ""
         print(f"{printable(result.name)}@champion is now version {result.candidate}{before}.")
-    elif result.lost_classes:
-        lost = printable(", ".join(result.lost_classes))
-        print(f"Version {result.candidate} has not learnt these classes of the champion: {lost}.")
-        print("So the champion stays. --force moves it anyway.")
     else:
-        print(f"Version {result.candidate} is not better, so the champion stays. --force moves it anyway.")
+        print(printable(f"{result.reason} So the champion stays. --force moves it anyway."))
