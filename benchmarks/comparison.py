@@ -21,7 +21,7 @@ from tests.evaluation.simulated_models import ERROR, detections, labels, simulat
 
 BOXES, FALSE_ALARMS = 7.3, 90  # in an image: COCO's, and enough to make a hundred detections
 BETTER = 0.07  # the box error of the better model
-SIMULATED = ((5, 3), (20, 3), (100, 3), (100, 20), (500, 3))  # images and classes
+SIMULATED = ((8, 3), (20, 3), (100, 3), (100, 20))  # images and classes
 
 
 def main() -> None:

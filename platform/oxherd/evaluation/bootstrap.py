@@ -36,17 +36,18 @@ def paired_bootstrap(
     groups = np.unique(groups, return_inverse=True)[1]
     count, rng = groups.max() + 1, np.random.default_rng(seed)
     draws = rng.multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    weights = np.column_stack([np.ones(len(groups)), draws.T[groups]])  # [images, the split itself + resamples]
+    once = np.ones(count, int)
+    weights = np.vstack([once, draws]).T.astype(np.int32, order="C")  # [groups, the split itself + resamples]
     signs = rng.choice([-1.0, 1.0], (SIGN_DRAWS, count))
 
     by_class, resampled, parts = {}, [], []
     for label in np.unique(a.true_labels[a.is_target]).tolist():
-        first, second = WeightedAP(a, label, len(groups)), WeightedAP(b, label, len(groups))
+        first, second = WeightedAP(a, label, groups), WeightedAP(b, label, groups)
         before, after = first.under(weights), second.under(weights)
         # A resample that lacks the class says nothing about it.
         resampled.append(np.nan_to_num((after - before)[1:], nan=after[0] - before[0]))
-        parts.append(np.bincount(groups, second.by_image() - first.by_image()))
-        by_class[label] = _change(before[0], after[0], resampled[-1], parts[-1], signs, groups[first.true_rows])
+        parts.append(second.by_group() - first.by_group())
+        by_class[label] = _change(before[0], after[0], resampled[-1], parts[-1], signs, first.group_of_box)
 
     before, after = np.mean([(change.AP_a, change.AP_b) for change in by_class.values()], axis=0)
     group_of_box = groups[a.true_rows[a.is_target]]

@@ -12,6 +12,7 @@ Cause = Literal["low score", "wrong class", "bad box", "nothing found", "second 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 NEARBY_IOU = 0.1
+FAINT_NEARBY_IOU = 0.3  # in a crowd, some faint detection touches every box
 SAME_OBJECT_IOU = 0.7  # of two labels
 FAINTEST = 0.1  # of the threshold. Almost every box has some detection that scores less
 
@@ -46,7 +47,7 @@ def explain_misses(image: ScoredImage, match: Matches, threshold: float) -> list
         ("wrong class", _one_box_each(overlaps * ((is_shown & (match == UNMATCHED))[:, None] & ~is_own_class))),
         ("bad box", is_bad_box & is_shown[:, None]),
         ("low score", match[:, None] == missed),
-        ("bad box", is_bad_box),
+        ("bad box", is_bad_box & (overlaps >= FAINT_NEARBY_IOU)),
     ]
     explained: dict[int, Miss] = {}
     for cause, shows_it in signs:

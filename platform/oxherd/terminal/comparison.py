@@ -8,7 +8,7 @@ from oxherd.evaluation.comparison import Comparison, interval_in_words, verdict_
 from oxherd.evaluation.gains import CONFIDENCE
 from oxherd.text import counted, printable
 
-MOST_CLASSES = 12  # half of them from each end
+MOST_CLASSES = 12  # half of them from each end, besides all that surely got worse
 MOST_IMAGES = 5
 
 
@@ -31,7 +31,7 @@ def print_comparison(result: Comparison) -> None:
     if result.report:
         print(f"Report: {printable(result.report)}")
 
-    groups = f" ({counted(result.groups, 'group')} with boxes)" if result.groups < result.images else ""
+    groups = f", which count as {result.groups:,}" if result.groups < result.images else ""
     print(
         f"\nGain {result.gain:+.4f} on {counted(result.images, 'image')}{groups}. "
         f"{CONFIDENCE:.0%} interval: {interval_in_words(result, 4)}."
@@ -44,20 +44,11 @@ def _print_classes(result: Comparison) -> None:
     for title in ("boxes", "A", "B", "gain", "interval", ""):
         table.add_column(title, justify="right", no_wrap=True)
     table.columns[0].overflow = "fold"
-    rows = [
-        (
-            printable(name),
-            f"{change.boxes:,}",
-            f"{change.AP_a:.3f}",
-            f"{change.AP_b:.3f}",
-            f"{change.gain:+.3f}",
-            interval_in_words(change),
-            "" if change.verdict == "same" else change.verdict,
-        )
-        for name, change in result.per_class.items()
-    ]
-    if len(rows) > MOST_CLASSES + 1:
-        rows[MOST_CLASSES // 2 : -MOST_CLASSES // 2] = [(f"({len(rows) - MOST_CLASSES} more)", "", "", "", "", "", "")]
-    for row in rows:
-        table.add_row(*row)
+    ends = list(result.per_class)[: MOST_CLASSES // 2] + list(result.per_class)[-MOST_CLASSES // 2 :]
+    shown = {name: change for name, change in result.per_class.items() if name in ends or change.verdict == "worse"}
+    for name, change in shown.items():
+        figures = f"{change.boxes:,}", f"{change.AP_a:.3f}", f"{change.AP_b:.3f}", f"{change.gain:+.3f}"
+        table.add_row(printable(name), *figures, interval_in_words(change), change.verdict.replace("same", ""))
+    if hidden := len(result.per_class) - len(shown):
+        table.add_row(f"({hidden} more)")
     Console(markup=False, emoji=False, highlight=False).print(table)
