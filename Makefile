@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-accuracy bench-megvii bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-compare bench-accuracy bench-megvii bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -71,6 +71,9 @@ gpu-kit: $(INSTALLED)
 	$(DOWNLOAD) --dest dist/gpu-kit/ours --constraint constraints.txt annotated-types defusedxml hotcoco platformdirs \
 		pycocotools pydantic pydantic-core ruamel.yaml typing-inspection
 	$(DOWNLOAD) --dest dist/gpu-kit/peers $(shell grep -vE '^(polars|onnx)' benchmarks/peer-requirements.txt)
+
+bench-compare: $(INSTALLED)
+	$(BIN)/python -m benchmarks.comparison $(FLAGS)
 
 bench-inference: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python -m benchmarks.inference --peer $(PEERS) $(FLAGS)

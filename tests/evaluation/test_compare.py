@@ -93,13 +93,12 @@ def test_the_command_scores_models_with_different_classes_and_sizes_as_evaluate_
     save_model(weights.changed({"classes": ("wizard", *weights.info.classes[1:])}), tmp_path / "no people")
 
     models = [str(tmp_path / "no people"), str(reference_weights)]
+    models += ["--class-names", ",".join(weights.info.classes)]  # for the .pth, as the folder has its own
     main(["compare", *models, "--data", str(data), "--image-size", "96", "160", "--storage", str(tmp_path), "--json"])
 
     out, err = capsys.readouterr()
-    result, scores = (
-        json.loads(out.splitlines()[-1]),
-        oxherd.evaluate(models[1], data, image_size=160, report="none", storage=tmp_path),
-    )
+    result = json.loads(out.splitlines()[-1])
+    scores = oxherd.evaluate(reference_weights, data, image_size=160, report="none", storage=tmp_path)
     assert "no people does not know these classes, so they score 0: 'person'" in err and "B is better than A." in out
     assert result["b"]["AP"] == pytest.approx(scores.metrics["AP"], abs=1e-9)
     assert result["gain"] == pytest.approx(result["b"]["AP"] - result["a"]["AP"])
