@@ -96,6 +96,17 @@ def test_promote_scores_both_versions_on_what_neither_has_seen(family):
     assert (result.comparison.verdict, result.promoted) == ("same", False)  # neither has learnt anything in two steps
 
 
+def test_promote_finds_the_sources_and_the_choice_of_classes_that_a_version_was_trained_with(family, tmp_path):
+    storage, batch = (
+        shutil.copytree(family.storage, tmp_path / "runs"),
+        write_coco(tmp_path / "b", {"train": PHOTOS[40:44]}),
+    )
+    choice = {"classes": "dog,cat", "rename": "cat=Cat"}
+    oxherd.train(data=[family.first, batch], weights="none", storage=storage, **QUICK, **choice)
+    result = oxherd.models.promote("pets", storage=storage)
+    assert result.data == (str(family.first), str(batch)) and list(result.scores[3].per_class) == ["dog", "cat"]
+
+
 def test_the_record_takes_under_a_hundred_bytes_an_image(family):
     parent, child = (Path(run.model, "model.json").stat().st_size for run in (family.parent, family.child))
     assert 0 < child - parent < 16 * 100

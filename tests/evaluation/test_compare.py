@@ -8,6 +8,8 @@ import pytest
 import oxherd
 from oxherd import OxherdError
 from oxherd.cli import main
+from oxherd.config.dataset_options import ClassChoice
+from oxherd.data.class_choice import choice_of_both
 from oxherd.data.frame_groups import group_frames
 from oxherd.evaluation.comparison import Detected, compare_detections, reason_to_refuse
 from oxherd.evaluation.comparison_report import comparison_page
@@ -90,7 +92,10 @@ def test_the_command_scores_models_with_different_classes_and_sizes_as_evaluate_
         if boxes := [box for box in boxes if box[0] in classes]:
             photos.append(Photo(f"{r.row}.jpg", boxes, (r.width, r.height), bytes(r.content)))
     data, weights = write_coco(tmp_path / "data", {"val": photos[:20]}, classes), read_weights(reference_weights)
-    save_model(weights.changed({"classes": ("wizard", *weights.info.classes[1:])}), tmp_path / "no people")
+    names = tuple({"person": "wizard", "chair": "seat"}.get(name, name) for name in weights.info.classes)
+    save_model(
+        weights.changed({"classes": names, "class_choice": ClassChoice(rename="chair=seat")}), tmp_path / "no people"
+    )
 
     models = [str(tmp_path / "no people"), str(reference_weights)]
     models += ["--class-names", ",".join(weights.info.classes)]  # for the .pth, as the folder has its own
@@ -100,11 +105,21 @@ def test_the_command_scores_models_with_different_classes_and_sizes_as_evaluate_
     result = json.loads(out.splitlines()[-1])
     scores = oxherd.evaluate(reference_weights, data, image_size=160, report="none", storage=tmp_path)
     assert "no people does not know these classes, so they score 0: 'person'" in err and "B is better than A." in out
+    assert (
+        result["per_class"]["seat"]["AP_b"] == pytest.approx(scores.per_class["chair"])
+        and scores.per_class["chair"] > 0
+    )
     assert result["b"]["AP"] == pytest.approx(scores.metrics["AP"], abs=1e-9)
     assert result["gain"] == pytest.approx(result["b"]["AP"] - result["a"]["AP"])
     assert result["verdict"] == "better" and 0 < result["interval"][0] < result["gain"] < result["interval"][1]
     assert (result["per_class"]["person"]["AP_a"], result["a"]["width"], result["b"]["width"]) == (0, 96, 160)
     assert result["a"]["latency_ms"] > 0 and "The images that got worse" in Path(result["report"]).read_text()
+
+
+def test_two_models_are_scored_on_the_classes_that_either_kept():
+    a, b = ClassChoice(classes="auto,van", rename="lorry=van,auto=auto"), ClassChoice(classes="bus", rename="auto=car")
+    assert choice_of_both(a, b) == ClassChoice(classes="bus,car,van", rename="auto=car,lorry=van")
+    assert choice_of_both(None, b) == ClassChoice(rename="auto=car") and not choice_of_both(None, None).is_made
 
 
 def test_three_sizes_for_two_models_are_refused():

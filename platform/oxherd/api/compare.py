@@ -8,12 +8,15 @@ from oxherd.api.evaluate import SCORE_OTHER_IMAGES, detect_with_progress, with_r
 from oxherd.api.load import is_export, pinned, read_model, read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
 from oxherd.config.command_options import CompareOptions, EvaluateOptions
+from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
+from oxherd.data.class_choice import choice_of_both
 from oxherd.data.dataset import Dataset, Split
 from oxherd.errors import OxherdError
 from oxherd.evaluation.comparison import Comparison, Detected, compare_detections
 from oxherd.evaluation.comparison_report import comparison_page
 from oxherd.evaluation.latency import frames_to_time, time_models
+from oxherd.model.class_naming import with_renamed_classes
 from oxherd.model.exporting import to_unchecked_onnx
 from oxherd.model.folder import Model
 from oxherd.model.onnx_model import OnnxModel
@@ -32,7 +35,7 @@ class Contender(NamedTuple):
     model: Model | OnnxModel
 
 
-def compare(a: str | Path, b: str | Path, data: str | Path, **settings: Any) -> Comparison:
+def compare(a: str | Path, b: str | Path, data: Data, **settings: Any) -> Comparison:
     """Whether B is better than A, on the images that neither has seen. The settings are the command's flags."""
     options = with_range_of_data(build(CompareOptions, flatten({"data": data, **settings})))
     if len(options.image_size or ()) > 2:
@@ -43,7 +46,7 @@ def compare(a: str | Path, b: str | Path, data: str | Path, **settings: Any) -> 
     first = _load(a, options.image_size[0] if options.image_size else None, scoring)
     second = _load(b, options.image_size[-1] if options.image_size else None, scoring)
 
-    dataset = open_data(options.data, storage, options.dataset)
+    dataset = open_for_both(first, second, scoring)
     dataset, found_by_a, found_by_b = detect_in_unseen(first, second, dataset, scoring, SCORE_OTHER_IMAGES)
     split = dataset.split(options.split)
     with spinner("comparing"):
@@ -51,9 +54,14 @@ def compare(a: str | Path, b: str | Path, data: str | Path, **settings: Any) -> 
         result = with_latencies(result, [first.model, second.model], split)
     if page is None:
         return result
-    title = f"B against A, on the {options.split} split of {Path(options.data).name}"
+    title = f"B against A, on the {options.split} split of {title_of(options.data)}"
     made = {".html": comparison_page(result, found_by_a, found_by_b, split, dataset.classes, title)}
     return replace(result, report=str(page)) if write_report(page, made, is_asked_for=bool(options.report)) else result
+
+
+def open_for_both(a: Contender, b: Contender, options: EvaluateOptions) -> Dataset:
+    remembered = choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
+    return open_data(options.data, Storage.at(options.storage), options.dataset, remembered)
 
 
 def detect_in_unseen(
@@ -63,10 +71,13 @@ def detect_in_unseen(
     storage = Storage.at(options.storage)
     seen = TrainedOn.union(trained_on(model.info, name, storage, dataset, read_pinned_info) for name, model in (a, b))
     dataset = without_seen(dataset, options.split, seen, f"{a.reference} or {b.reference}", advice)
-    first, second = (
-        Detected(name, model.info, detect_with_progress(model, name, dataset, options)) for name, model in (a, b)
-    )
-    return dataset, first, second
+    remembered = choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
+
+    def detect(reference: str, model: Model | OnnxModel) -> Detected:
+        named = with_renamed_classes(model, options.dataset if options.dataset.is_made else remembered, dataset.classes)
+        return Detected(reference, model.info, detect_with_progress(named, reference, dataset, options))
+
+    return dataset, detect(*a), detect(*b)
 
 
 def _load(given: str | Path, image_size: tuple[int, int] | None, options: EvaluateOptions) -> Contender:

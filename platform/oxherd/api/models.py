@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
+from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError
 from oxherd.evaluation.metrics import Scores
@@ -37,7 +38,7 @@ class Promotion:
     former_champion: int | None
     promoted: bool
     scores: dict[int, Scores]  # of both versions, on the same data; empty if they were not compared
-    data: str | None = None
+    data: Sources | None = None
     split: str | None = None
     lost_classes: list[str] = field(default_factory=list)  # the champion's that the candidate has not learnt
     comparison: "Comparison | None" = None  # with the champion as A
@@ -65,8 +66,7 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
 
 def promote(model: str, **settings: Any) -> Promotion:
     """Make a version champion if it is better. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
-    from oxherd.api.compare import Contender, detect_in_unseen
-    from oxherd.api.prepare import open_data
+    from oxherd.api.compare import Contender, detect_in_unseen, open_for_both
     from oxherd.data.class_names import match_classes
     from oxherd.evaluation.comparison import compare_detections, reason_to_refuse
     from oxherd.evaluation.stored_model import analyse_split
@@ -91,12 +91,12 @@ def promote(model: str, **settings: Any) -> Promotion:
 
     # Stored scores may come from other data or other settings, so both are scored again, on images that neither saw.
     chosen = {key: value for key, value in given.items() if key not in ("force", "min_gain", "max_class_drop")}
+    contenders = Contender(champion.uri, reigning), Contender(candidate.uri, rising)
     if options.data:
         scoring = build(EvaluateOptions, chosen)
-        dataset = open_data(scoring.data, store.storage, scoring.dataset)
+        dataset = open_for_both(*contenders, scoring)
     else:
         scoring, dataset = _training_data(store, candidate, chosen)
-    contenders = Contender(champion.uri, reigning), Contender(candidate.uri, rising)
     dataset, a, b = detect_in_unseen(*contenders, dataset, scoring, OTHER_IMAGES_OR_FORCE)
     comparison = compare_detections(a, b, dataset, scoring.split)
     refusal = reason_to_refuse(comparison, options.min_gain, options.max_class_drop)
@@ -135,10 +135,11 @@ def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[Ev
     reading = {key: value for key, value in settings.items() if key.startswith("dataset.") and value != "None"}
     data = settings["data"] if settings.get("data", "None") != "None" else str(store.storage.demo_source)
     scoring, fingerprint = build(EvaluateOptions, {"data": data} | reading | chosen), version.dataset_fingerprint or ""
-    if "://" not in data and not Path(data).expanduser().exists():
+    data = scoring.data
+    if gone := [source for source in each_of(data) if "://" not in source and not Path(source).expanduser().exists()]:
         if stored := find_prepared(store.storage, fingerprint):
             return scoring, stored
-        raise OxherdError(f"{version.uri} was trained on {data}, which is not here. Pass --data to score both on.")
+        raise OxherdError(f"{version.uri} was trained on {gone[0]}, which is not here. Pass --data to score both on.")
     if any(key.startswith("dataset.") for key in chosen):
         return scoring, open_data(data, store.storage, scoring.dataset)
     return scoring, data_as_trained_on(data, store.storage, scoring.dataset, fingerprint, data, open_data)

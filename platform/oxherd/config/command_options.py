@@ -95,8 +95,8 @@ class EvaluateOptions(LoadOptions, WritingOptions):
 
 
 class CompareOptions(DetectionOptions, WritingOptions):
-    data: Location
-    """A dataset as exported, or a prepared folder; local or s3://."""
+    data: Annotated[Sources, SEVERAL_SOURCES]
+    """One or more datasets, as exported or prepared; local or s3://."""
     split: str = "val"
     """train, val or test."""
     image_size: Annotated[list[InputSize] | None, Several()] = None

@@ -59,6 +59,15 @@ def fitted_to(choice: ClassChoice, declared: Declared) -> ClassChoice:
     return ClassChoice(classes=kept or None, rename=choice.rename)
 
 
+def choice_of_both(first: ClassChoice | None, second: ClassChoice | None) -> ClassChoice:
+    """For scoring two models alike. It keeps what either keeps, and where they rename one class, `second` decides."""
+    first, second = first or ClassChoice(), second or ClassChoice()
+    decided = ClassNames(old for old, _ in second.renamings)
+    others = ["=".join(pair) for pair in first.renamings if decided.find(pair[0]) is None]
+    kept = (*second.classes, *renamed(first.classes, second)) if first.classes and second.classes else None
+    return ClassChoice(classes=kept, rename=(*(second.rename or ()), *others))
+
+
 def _require_class(name: str, names: list[str], flag: str, when: str = "") -> None:
     if ClassNames(names).find(name) is None:
         distinct = list(dict.fromkeys(names))

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from oxherd.config.dataset_options import ClassChoice
+from oxherd.data.class_choice import renamed
+from oxherd.data.class_names import match_classes
 from oxherd.model.coco_classes import COCO_CLASSES
 from oxherd.model.folder import Model
 from oxherd.model.megvii import numbered_classes
@@ -19,6 +22,15 @@ def say_if_names_are_assumed(model: Model, reference: str) -> None:
         taken = "taken to be COCO's" if model.info.classes == COCO_CLASSES else "numbered"
         count = counted(len(model.info.classes), "class")
         notify(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
+
+
+def with_renamed_classes[AnyModel: Model | OnnxModel](
+    model: AnyModel, choice: ClassChoice, classes: Sequence[str]
+) -> AnyModel:
+    """For data that was renamed after the model was trained. A class that the data still has keeps its name."""
+    own, kept = model.info.classes, match_classes(model.info.classes, classes)
+    names = tuple(own[index] if index in kept else new for index, new in enumerate(renamed(own, choice)))
+    return replace(model, info=model.info.model_copy(update={"classes": names}))
 
 
 def with_classes_of[AnyModel: Model | OnnxModel](model: AnyModel, reference: str, classes: Sequence[str]) -> AnyModel:

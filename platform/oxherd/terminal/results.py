@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from oxherd.config.group import each_of
 from oxherd.text import counted, printable
 from oxherd_runtime.description import Shape
 
@@ -93,7 +94,11 @@ def print_promotion(result: "Promotion") -> None:
     if result.comparison:
         from oxherd.terminal.comparison import print_comparison
 
-        print(printable(f"On the {result.split} split of {result.data}, with the champion as A:"))
+        print(
+            printable(
+                f"On the {result.split} split of {' + '.join(each_of(result.data or ''))}, with the champion as A:"
+            )
+        )
         print_comparison(result.comparison)
     if result.promoted:
         before = f", in place of version {result.former_champion}" if result.former_champion else ""

@@ -1,5 +1,6 @@
 """A registered model's versions, and the two aliases that say which one to use."""
 
+import ast
 import contextlib
 import io
 import re
@@ -114,9 +115,15 @@ def make_champion(store: Store, version: Version) -> None:
             store.client.delete_registered_model_alias(version.name, CHALLENGER)
 
 
-def training_settings(store: Store, version: Version) -> dict[str, str]:
+def training_settings(store: Store, version: Version) -> dict[str, Any]:
+    """MLflow keeps them as text. Those that are lists of names come back as tuples."""
     with store.errors(f"find the run of {version.uri}"):
-        return dict(store.client.get_run(version.run_id).data.params) if version.run_id else {}
+        settings = dict(store.client.get_run(version.run_id).data.params) if version.run_id else {}
+    for key, text in settings.items():
+        if text.startswith(("('", '("')):
+            with contextlib.suppress(SyntaxError, ValueError):
+                settings[key] = ast.literal_eval(text)
+    return settings
 
 
 def _names(store: Store) -> list[str]:
