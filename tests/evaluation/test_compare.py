@@ -10,7 +10,7 @@ from oxherd import OxherdError
 from oxherd.cli import main
 from oxherd.config.dataset_options import ClassChoice
 from oxherd.data.class_choice import choice_of_both
-from oxherd.data.frame_groups import group_frames
+from oxherd.data.frame_groups import independent_groups
 from oxherd.evaluation.comparison import Detected, compare_detections, reason_to_refuse
 from oxherd.evaluation.comparison_report import comparison_page
 from oxherd.evaluation.metrics import ScoredImage
@@ -25,11 +25,11 @@ INFO = ModelInfo(size="nano", classes=("cat", "dog"), category_ids=(0, 1), image
 
 @pytest.fixture(scope="module")
 def pets(tmp_path_factory):
-    """Twelve frames of a clip, then sixteen photos."""
+    """Sixteen photos, and twelve frames of a clip."""
     folder, frames = tmp_path_factory.mktemp("pets"), clip(100, 6) * 2
     frames = [replace(frame, name=f"{n:02}.jpg", content=frame.content + bytes(n)) for n, frame in enumerate(frames)]
     photos = [replace(photo(number), name=f"<b>{number:02}.jpg") for number in range(16)]
-    return oxherd.prepare(write_coco(folder / "source", {"val": frames + photos}), folder / "prepared")
+    return oxherd.prepare(write_coco(folder / "source", {"val": photos + frames}), folder / "prepared")
 
 
 def model(dataset, finds):
@@ -51,11 +51,19 @@ def test_a_gain_in_one_clip_is_no_proof_but_the_same_gain_in_different_photos_is
     assert "not better" in reason_to_refuse(in_a_clip, 0, None)
 
 
+def test_the_groups_are_those_of_the_images_that_are_left(pets):
+    is_frame = np.array(["<b>" not in record.file_name for record in pets.split("val")])
+    assert len(set(independent_groups(pets.without("val", is_frame), "val"))) == 16
+    assert len(set(independent_groups(pets.without("val", ~is_frame), "val"))) == 1
+
+
 def test_a_large_split_is_grouped_by_its_names(pets, monkeypatch):
     monkeypatch.setattr("oxherd.data.frame_groups.MOST_DECODED", 10)
     monkeypatch.setattr("oxherd.data.frame_groups.STRETCHES", 7)
-    records = list(pets.split("val"))[::-1]
-    by_name = sorted(zip((record.file_name for record in records), group_frames(records).tolist(), strict=True))
+    records = pets.split("val")
+    by_name = sorted(
+        zip((record.file_name for record in records), independent_groups(pets, "val").tolist(), strict=True)
+    )
     assert [group for _, group in by_name] == np.repeat(range(7), 4).tolist()
 
 

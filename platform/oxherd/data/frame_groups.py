@@ -1,35 +1,43 @@
-"""Which images of a prepared split show nearly the same, and so are one piece of evidence about a model."""
+"""Which images of a prepared split are copies or near-identical frames of each other."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from oxherd.data.dataset import Record, Split
-from oxherd.data.images.identity import identity_of, thumbnail_of
-from oxherd.data.ingest.frames import Groups, group_images, scene_of
+from oxherd.data.dataset import Dataset, Record, Split
+from oxherd.data.images.identity import Identities, thumbnail_in_own_range
+from oxherd.data.ingest.frames import SCENE, Groups, group_images, scene_of
 from oxherd.data.ingest.parallel import thread_map
 
-MOST_DECODED = 1500  # images, at about 2 ms each
+MOST_DECODED = 1500  # images, at a few milliseconds each
 STRETCHES = 50
-BATCH = 64  # records held at once. Each keeps its shard mapped, and a large split on S3 is streamed
 
 
-def group_frames(split: Split) -> Groups:
-    """As the held-out split groups them. A large split is cut into stretches, as a clip's frames have similar names."""
-    names = [record.file_name for record in split]
-    if len(split) > MOST_DECODED:
+def independent_groups(dataset: Dataset, name: str) -> Groups:
+    """For each image that is scored. A large split is cut into stretches, as a clip's frames have similar names."""
+    name = dataset.split_name(name)
+    names, stored_rows = zip(*((record.file_name, record.row) for record in dataset.split(name)), strict=True)
+    if len(stored := dataset.stored_split(name)) > MOST_DECODED:
         places = np.argsort(sorted(range(len(names)), key=names.__getitem__))
         return places * STRETCHES // len(names)
-    batches = (
-        [split[row] for row in range(len(split))[first : first + BATCH]] for first in range(0, len(split), BATCH)
-    )
-    described = [description for batch in batches for description in thread_map(_describe, batch)]
-    identities, scenes, boxes, classes = zip(*described, strict=True)
-    return group_images(names, np.array(identities), np.array(scenes), boxes, classes).groups
+    return group_frames(stored, dataset.identities(name), may_cut=True)[list(stored_rows)]
 
 
-def _describe(record: Record) -> tuple[np.ndarray, np.ndarray, np.ndarray, frozenset[int]]:
+def group_frames(split: Split, identities: Identities, may_cut: bool) -> Groups:
+    """As the held-out split groups them. Every image is decoded."""
+    names, boxes, classes = [], [], []
+    for record in split:
+        names.append(record.file_name)
+        boxes.append(record.box_shares)
+        classes.append(frozenset(record.labels[~(record.crowd | record.difficult)].tolist()))
+    return group_images(names, identities, scenes_in(split, np.arange(len(split))), boxes, classes, may_cut).groups
+
+
+def scenes_in(split: Split, rows: NDArray[np.int64]) -> np.ndarray:
+    """`rows` is sorted. They are read a shard at a time, because a large split on S3 is streamed."""
+    by_shard = np.split(rows, np.searchsorted(rows, split.starts[1:-1]))
+    return np.array([scene for some in by_shard for scene in thread_map(_scene, [split[row] for row in some])], SCENE)
+
+
+def _scene(record: Record) -> np.ndarray:
     with record.opened() as image:
-        thumbnail = thumbnail_of(image, record.pixel_range)
-    boxes = record.boxes / ((record.width, record.height) * 2)
-    classes = frozenset(record.labels[~(record.crowd | record.difficult)].tolist())
-    identity = identity_of(thumbnail, boxes, record.content.tobytes())
-    return identity, scene_of(thumbnail, boxes, record.labels), boxes, classes
+        return scene_of(thumbnail_in_own_range(image)[0], record.box_shares, record.labels)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.dataset import Dataset, Record, Split
+from oxherd.data.dataset import Dataset, Split
+from oxherd.data.frame_groups import group_frames, scenes_in
 from oxherd.data.images.copies import Pairs, has_copy
-from oxherd.data.images.identity import Identities, thumbnail_in_own_range
+from oxherd.data.images.identity import Identities
 from oxherd.data.images.turned_copies import turned_copies_between
-from oxherd.data.ingest.frames import SCENE, group_images, scene_of
-from oxherd.data.ingest.parallel import thread_map
 
 
 class Overlap(NamedTuple):
@@ -29,27 +28,10 @@ def overlap_with(others: Identities, dataset: Dataset, name: str) -> Overlap:
         return Overlap(is_copy, is_copy)
 
     # An identity does not match the other frames of its clip, so they are found through the copy.
-    names, boxes, classes = [], [], []
-    for record in split:
-        names.append(record.file_name)
-        boxes.append(record.box_shares)
-        classes.append(frozenset(record.labels[~(record.crowd | record.difficult)].tolist()))
-    scenes = _scenes(split, np.arange(len(split)))
-    groups = group_images(names, identities, scenes, boxes, classes, may_cut=False).groups
+    groups = group_frames(split, identities, may_cut=False)
     return Overlap(is_copy, np.isin(groups, groups[is_copy]))
 
 
 def turned_copies_in(split: Split, identities: Identities, others: Identities) -> Pairs:
     """Rows of the split, each with those of the others that show it mirrored or turned."""
-    return turned_copies_between(identities, others, lambda rows: _scenes(split, rows)["grey"])
-
-
-def _scenes(split: Split, rows: NDArray[np.int64]) -> np.ndarray:
-    """`rows` is sorted. They are read a shard at a time, because a large split on S3 is streamed."""
-    by_shard = np.split(rows, np.searchsorted(rows, split.starts[1:-1]))
-    return np.array([scene for some in by_shard for scene in thread_map(_scene, [split[row] for row in some])], SCENE)
-
-
-def _scene(record: Record) -> np.ndarray:
-    with record.opened() as image:
-        return scene_of(thumbnail_in_own_range(image)[0], record.box_shares, record.labels)
+    return turned_copies_between(identities, others, lambda rows: scenes_in(split, rows)["grey"])

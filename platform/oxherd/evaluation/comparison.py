@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxherd.data.dataset import Dataset
-from oxherd.data.frame_groups import group_frames
+from oxherd.data.frame_groups import independent_groups
 from oxherd.errors import OxherdError
 from oxherd.evaluation.bootstrap import FEWEST_GROUPS, Change, Verdict, paired_bootstrap
 from oxherd.evaluation.matching import SplitMatches, match_split
@@ -70,7 +70,7 @@ def compare_detections(a: Detected, b: Detected, dataset: Dataset, split_name: s
     split, first, second = dataset.split(split_name), match_split(a.images), match_split(b.images)
     if not first.is_target.any():
         raise OxherdError(f"The {split_name} split has only crowd and difficult boxes to score. Pass another --split.")
-    overall, by_class = paired_bootstrap(first, second, group_frames(split))
+    overall, by_class = paired_bootstrap(first, second, independent_groups(dataset, split_name))
 
     before, after = _count_mistakes(a, first), _count_mistakes(b, second)
     rise = (after - before).sum(1)
