@@ -9,7 +9,12 @@ import oxherd
 from oxherd import OxherdError
 from oxherd.cli import main
 from oxherd.data.class_names import match_classes
+from oxherd.evaluation.analysis import analyse
 from oxherd.evaluation.metrics import ScoredImage, score
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.model.detector import Detector
+from oxherd.model.reading import read_weights
+from oxherd_runtime.description import Tiles
 from tests.data.builders import Photo, write_coco
 
 both_scorers = pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
@@ -85,6 +90,15 @@ def test_dense_images_get_the_standard_figure_and_one_that_fits_which_selects_th
 def test_a_model_and_a_dataset_with_no_class_in_common_are_refused(reference_weights, shapes, tmp_path):
     with pytest.raises(OxherdError, match=r"person, bicycle.*circle, square.*no name in common"):
         oxherd.evaluate(reference_weights, shapes.location, storage=tmp_path)
+
+
+@pytest.mark.parametrize(("tiles", "scale"), [(None, 32 / 128), (Tiles(side=64, usual_image=(128, 96)), 32 / 64)])
+def test_a_boxs_size_in_the_input_follows_the_view_that_the_model_has(reference_weights, tmp_path, tiles, scale):
+    source = write_coco(tmp_path / "source", {"val": [Photo("a.jpg", [("cat", 0, 0, 40, 40)], (128, 96))]})
+    dataset, model = oxherd.prepare(source, tmp_path / "prepared"), read_weights(reference_weights)
+    detector = Detector(model.changed(model.info.changes((32, 32)) | {"tiles": tiles}))
+    images = list(detect_in_split(detector, dataset.split("val"), dataset.classes, range(1), 0.5))
+    assert analyse(images, dataset.classes).by_class[0].sides[1] == 40 * scale
 
 
 def test_every_spelling_of_a_name_finds_its_class():

@@ -12,6 +12,7 @@ from oxherd.evaluation.metrics import ScoredImage
 from oxherd.model.detector import Detector
 from oxherd.read_ahead import read_ahead
 from oxherd.text import printable
+from oxherd_runtime.description import Description
 from oxherd_runtime.drawing import Pixels
 from oxherd_runtime.images.decoding import Shrunk
 from oxherd_runtime.images.sources import as_shrunk
@@ -53,8 +54,14 @@ def detect_in_split(
         truth = (
             np.array(column) for column in (record.boxes, record.labels, record.areas, record.crowd, record.difficult)
         )
-        scale = detector.info.shape.side_for(record.width, record.height) / max(record.width, record.height)
+        scale = _input_scale(detector.info, record)
         yield ScoredImage._make([*truth, found.boxes[known], labels[known], found.scores[known], scale])
+
+
+def _input_scale(info: Description, record: Record) -> float:
+    """In the view that shows a box largest: a tile, or the whole image."""
+    whole = info.shape.side_for(record.width, record.height) / max(record.width, record.height)
+    return max(whole, info.image_size / info.tile) if info.tile else whole
 
 
 def _some(names: Sequence[str]) -> str:
