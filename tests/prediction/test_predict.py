@@ -134,7 +134,7 @@ def test_pycocotools_scores_the_coco_results_as_evaluate_scores_labels_numbered_
     scores = oxherd.evaluate(reference_weights, tmp_path / "data", storage=tmp_path / "runs", **SMALL)
 
     assert list(scores.metrics.values()) == pytest.approx(reference.stats.tolist(), abs=1e-4)
-    assert scores.metrics["AP"] > 0.1 and "The largest misses" in Path(scores.report).read_text()
+    assert scores.metrics["AP"] > 0.1 and "Misses, weakest class first" in Path(scores.report).read_text()
 
 
 def test_ids_come_from_an_annotation_file_that_must_list_every_image(reference_weights, photos, tmp_path):

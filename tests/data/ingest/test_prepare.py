@@ -198,8 +198,8 @@ def test_a_newer_format_and_a_damaged_dataset_are_refused_clearly(tmp_path, sour
         dataset.require_trainable()
     with pytest.raises(OxherdError, match=r"no test split\. It has: train, val"):
         dataset.split("test")
-    edit_json(out / MANIFEST, lambda fields: fields.update(format_version=3))
-    with pytest.raises(OxherdError, match=r"format version 3.*Upgrade"):
+    edit_json(out / MANIFEST, lambda fields: fields.update(format_version=4))
+    with pytest.raises(OxherdError, match=r"format version 4.*Upgrade"):
         Dataset.open(str(out))
 
 
