@@ -15,10 +15,12 @@ from oxherd_runtime import __version__ as __version__
 
 if TYPE_CHECKING:
     from oxherd.api import models
+    from oxherd.api.audit import audit
     from oxherd.api.benchmark import benchmark
     from oxherd.api.compare import compare
     from oxherd.api.evaluate import evaluate
     from oxherd.api.export import export
+    from oxherd.api.label import label
     from oxherd.api.load import load
     from oxherd.api.predict import predict
     from oxherd.api.prepare import prepare
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "OxherdError",
+    "audit",
     "benchmark",
     "compare",
     "evaluate",
     "export",
+    "label",
     "load",
     "models",
     "predict",

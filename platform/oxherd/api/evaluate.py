@@ -7,7 +7,7 @@ from typing import Any
 
 from oxherd.api.load import pinned, read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
-from oxherd.config.command_options import BenchmarkOptions, CompareOptions, EvaluateOptions, ExportOptions
+from oxherd.config.command_options import AuditOptions, BenchmarkOptions, CompareOptions, EvaluateOptions, ExportOptions
 from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
 from oxherd.data.dataset import Dataset
@@ -68,7 +68,9 @@ def write_report(page: Path, files: dict[str, bytes], is_asked_for: bool) -> boo
     return True
 
 
-def with_range_of_data[O: (EvaluateOptions, CompareOptions, BenchmarkOptions, ExportOptions)](options: O) -> O:
+def with_range_of_data[O: (EvaluateOptions, CompareOptions, BenchmarkOptions, ExportOptions, AuditOptions)](
+    options: O,
+) -> O:
     """A model reads deep images by its own range, so one that is given for the data must become the model's."""
     return options.model_copy(update={"pixel_range": options.pixel_range or options.dataset.pixel_range})
 

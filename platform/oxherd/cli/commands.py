@@ -59,6 +59,20 @@ def predict(settings: Settings) -> Result:
     return asdict(result)
 
 
+def audit(settings: Settings) -> Result:
+    from oxherd.terminal.labels import print_audit
+
+    print_audit(result := oxherd.audit(**settings))
+    return asdict(result)
+
+
+def label(settings: Settings) -> Result:
+    from oxherd.terminal.labels import print_labelling
+
+    print_labelling(result := oxherd.label(**settings))
+    return asdict(result)
+
+
 def export(settings: Settings) -> Result:
     from oxherd.terminal.results import print_export
 

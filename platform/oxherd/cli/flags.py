@@ -19,7 +19,7 @@ TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0")
 SHORT_FLAGS = {"dataset.format": ["--format"]} | {key: [flag_for(short)] for short, key in SHORT_KEYS.items()}
 COMMON = (
     *("data", "out", "trials", "space", "confirm", "model", "weights", "image_size", "epochs", "batch_size", "workers"),
-    *("minutes", "latency_ms"),
+    *("minutes", "latency_ms", "pick"),
     *("name", "register", "split", "score_threshold", "annotate", "format", "nms", "int8", "force", "port"),
     *("min_gain", "max_class_drop"),
     "storage",

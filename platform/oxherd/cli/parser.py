@@ -80,6 +80,23 @@ COMMANDS = {
         ["models:/pets@champion photos/ clip.mp4 --out found --annotate"],
         MODEL | {"input": {"metavar": "INPUT", "nargs": "+", "help": "An image, video, folder, glob or s3:// prefix."}},
     ),
+    "audit": Command(
+        "MODEL --data PATH --out DIR",
+        "List the likely errors in a dataset's labels.",
+        commands.audit,
+        [options.AuditOptions],
+        ["models:/pets@champion --data pets --out audit"],
+        MODEL,
+        "The model may be one that was trained on those labels.",
+    ),
+    "label": Command(
+        "MODEL INPUT --out DIR",
+        "Pre-label images, for review in CVAT or Label Studio.",
+        commands.label,
+        [options.LabelOptions],
+        ["models:/pets@champion photos/ --out batch2 --pick 50 --format label-studio"],
+        MODEL | {"input": {"metavar": "INPUT", "nargs": "+", "help": "An image, folder, glob or s3:// prefix."}},
+    ),
     "export": Command(
         "MODEL --out FILE",
         "Write a model for ONNX or another runtime.",

@@ -145,6 +145,33 @@ class PredictOptions(LoadOptions, WritingOptions):
     """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
 
 
+class AuditOptions(LoadOptions, WritingOptions):
+    data: Annotated[Sources, SEVERAL_SOURCES]
+    """One or more datasets, as exported or prepared; local or s3://."""
+    out: Location
+    """Folder for findings.csv and findings.html."""
+    split: str = "all"
+    """train, val, test or all."""
+    crops: NonNegativeInt = 200
+    """How many of the first findings the page shows."""
+    dataset: DatasetConfig = DatasetConfig()
+
+
+class LabelOptions(LoadOptions, WritingOptions):
+    out: Location
+    """A new folder for the images and their labels."""
+    format: Literal["coco", "yolo", "label-studio"] = "coco"
+    """coco is the one for CVAT. --data reads all three."""
+    pick: PositiveInt | None = None
+    """Write only this many images: those that are most worth labelling."""
+    score_threshold: Threshold | None = None
+    """Keep boxes that score above this. By default the model's, which had the best F1 in validation."""
+    tile: TileSide | None = None
+    """Also search overlapping tiles, as in `oxherd predict`. By default the model's."""
+    overwrite: bool = False
+    """Replace earlier pre-labels in that folder, unless any of them was edited."""
+
+
 class ExportOptions(ModelOptions, WritingOptions):
     out: Location
     """The file to write."""

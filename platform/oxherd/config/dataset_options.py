@@ -12,7 +12,7 @@ from oxherd.config.keys import flag_for
 class ReadingConfig(Group):
     """The settings that decide what `prepare` writes."""
 
-    format: Literal["auto", "coco", "voc", "yolo", "cvat", "labelme", "csv"] = "auto"
+    format: Literal["auto", "coco", "voc", "yolo", "cvat", "labelme", "csv", "label-studio"] = "auto"
     """Format of the source; auto recognises it from the layout."""
     images: Location | None = None
     """The folder of the images, if they lie apart from their labels."""

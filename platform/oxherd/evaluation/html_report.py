@@ -6,19 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
 from oxherd.data.dataset import Split
 from oxherd.evaluation.analysis import NOTHING, Analysis, Mistake
+from oxherd.evaluation.crops import crop_around
 from oxherd.evaluation.metrics import LEVELS, MATCH_IOU
 from oxherd.evaluation.misses import CAUSES
 from oxherd.evaluation.pages import FOUND_COLOUR, TRUE_COLOUR, inline_jpeg, render
-from oxherd_runtime.drawing import draw_boxes
+from oxherd.evaluation.spreadsheets import as_text_cell
 
 MOST_CURVES = 8
 MOST_CONFUSED = 20  # classes in the matrix
-CROP = 256
 WEAKEST_CLASSES, MOST_OTHER_CLASSES = 10, 90  # that get a row of misses, and that get one miss each
 OTHERS = -2
 
@@ -111,9 +110,8 @@ def _csv(analysis: Analysis, rows: dict[int, ClassRow]) -> bytes:
     for label, (name, *figures) in rows.items():
         own = analysis.by_class.get(label)
         figures += [own.causes.get(cause, 0) if own else None for cause in CAUSES]
-        is_formula = name.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
         rounded = (None if figure is None else round(figure, 4) for figure in figures)
-        writer.writerow([f"'{name}" if is_formula else name, *rounded])
+        writer.writerow([as_text_cell(name), *rounded])
     return text.getvalue().encode("utf-8-sig", errors="replace")  # Excel takes a file without the mark for ANSI
 
 
@@ -142,15 +140,8 @@ def _matrix(analysis: Analysis) -> dict[str, Any]:
 
 
 def _card(mistake: Mistake, split: Split) -> dict[str, Any]:
-    """A square round the mistake, with some of its surroundings."""
     record = split[mistake.row]
     boxes = [box for box in (mistake.nearest, mistake.box) if box]
-    corners = np.array([box.corners for box in boxes]).reshape(-1, 2)
-    low, high, size = corners.min(0), corners.max(0), np.array([record.width, record.height])
-    extent = np.minimum(max(1.5 * (high - low).max(), 64), size).astype(int)
-    left, top = origin = ((low + high - extent) / 2).clip(0, size - extent).astype(int)
-    scale = CROP / extent.max()
-    crop = record.decode()[top : top + extent[1], left : left + extent[0]]
-    picture: Any = cv2.resize(crop, (extent * scale).clip(1).astype(int).tolist(), interpolation=cv2.INTER_AREA)
-    draw_boxes(picture, (corners - origin) * scale, [TRUE_COLOUR if b.score is None else FOUND_COLOUR for b in boxes])
+    outlines = [(box.corners, TRUE_COLOUR if box.score is None else FOUND_COLOUR) for box in boxes]
+    picture = crop_around(record.decode(), outlines)
     return {"mistake": mistake, "file_name": record.file_name, "jpeg": inline_jpeg(picture)}

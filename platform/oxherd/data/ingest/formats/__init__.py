@@ -9,13 +9,22 @@ from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.ingest import checks
 from oxherd.data.ingest.annotations import Annotations
 from oxherd.data.ingest.exif_labels import find_displayed_labels
-from oxherd.data.ingest.formats import coco, csv_boxes, cvat, labelme, voc, yolo
+from oxherd.data.ingest.formats import coco, csv_boxes, cvat, label_studio, labelme, voc, yolo
+from oxherd.data.ingest.model_labels import note_model_labels
 from oxherd.data.ingest.source import LABEL_SUFFIXES, TABLE_SUFFIXES, Source
 from oxherd.errors import OxherdError
 from oxherd.text import counted
 
-READERS = {"coco": coco, "voc": voc, "yolo": yolo, "cvat": cvat, "labelme": labelme, "csv": csv_boxes}
-_FALLBACKS = ("labelme", "csv")
+READERS = {
+    "coco": coco,
+    "voc": voc,
+    "yolo": yolo,
+    "cvat": cvat,
+    "labelme": labelme,
+    "csv": csv_boxes,
+    "label-studio": label_studio,
+}
+_FALLBACKS = ("labelme", "csv", "label-studio")
 """Exports in the other formats often hold such files too: what they were converted from, or to."""
 
 
@@ -41,6 +50,7 @@ def read_source(source: Source, settings: DatasetConfig) -> tuple[str, Annotatio
         annotations.notes.append(f"The images were found outside {source.name(source.root)}, in the folder around it.")
     if settings.exif == "auto":
         find_displayed_labels(annotations)
+    note_model_labels(annotations)
     checks.note_unlisted_images(annotations)
     checks.note_subject_names(annotations, has_file_per_image=name in ("voc", "yolo", "labelme"))
     return name, annotations
@@ -99,7 +109,7 @@ def _listed(found: dict[str, str], source: Source) -> str:
 def _no_labels(source: Source, settings: DatasetConfig) -> OxherdError:
     if settings.format in ("auto", "csv") and (causes := csv_boxes.why_unread(source)):
         return OxherdError(f"Found no labels that can be read in {source.location}. {causes[0]}")
-    kinds = "COCO JSON, Pascal VOC XML, YOLO text, CVAT XML, LabelMe JSON or CSV"
+    kinds = "COCO JSON, Pascal VOC XML, YOLO text, CVAT XML, Label Studio JSON, LabelMe JSON or CSV"
     contents = f"{counted(len(source.images()), 'image')} there"
     if unread := source.unread_images() + source.videos():
         contents += f"; not read: {counted(len(unread), 'photo or video file')}, such as {source.name(unread[0])}"
