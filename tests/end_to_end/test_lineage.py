@@ -96,13 +96,20 @@ def test_promote_scores_both_versions_on_what_neither_has_seen(family):
     assert (result.comparison.verdict, result.promoted) == ("same", False)  # neither has learnt anything in two steps
 
 
-def test_promote_finds_the_sources_and_the_choice_of_classes_that_a_version_was_trained_with(family, tmp_path):
+def test_promote_and_evaluate_find_the_sources_and_the_choice_of_classes_that_a_version_was_trained_with(
+    family, tmp_path
+):
     storage, batch = (
         shutil.copytree(family.storage, tmp_path / "runs"),
         write_coco(tmp_path / "b", {"train": PHOTOS[40:44]}),
     )
     choice = {"classes": "dog,cat", "rename": "cat=Cat"}
-    oxherd.train(data=[family.first, batch], weights="none", storage=storage, **QUICK, **choice)
+    run = oxherd.train(data=[family.first, batch], weights="none", storage=storage, name="both", **QUICK, **choice)
+    assert list(oxherd.evaluate(run.model, family.first, storage=storage, report="none").per_class) == ["dog", "cat"]
+    moved = [family.first, shutil.copytree(batch, tmp_path / "moved")]
+    assert (
+        oxherd.train(data=moved, weights="none", storage=storage, name="both", **QUICK, **choice).run_id == run.run_id
+    )
     result = oxherd.models.promote("pets", storage=storage)
     assert result.data == (str(family.first), str(batch)) and list(result.scores[3].per_class) == ["dog", "cat"]
 

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.combination import ensure_combined
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import ensure_prepared, prepare
 from oxherd.data.sampling.order import SampleOrder
@@ -196,3 +197,14 @@ def test_a_wrong_address_or_key_gets_a_message(twins):
         assert "does not exist" in pool.apply(_message_with, ({}, "s3://no-such-bucket/data"))
         message = pool.apply(_message_with, ({"AWS_SECRET_ACCESS_KEY": "wrong"}, twins[1].location))
     assert "credentials" in message
+
+
+def test_a_source_on_s3_joins_a_local_one_and_is_fetched_only_when_it_is_read(bucket, tmp_path, downloads):
+    remote = prepare(str(write_coco(tmp_path / "a", TWO_SPLITS)), f"{bucket}/joined")
+    local = prepared(write_yolo(tmp_path / "b", {"train": photos(4, "more"), "val": photos(2, "also")}))
+    settings = DatasetConfig(cache_dir=str(tmp_path / "cache"), rename="dog=hound")
+    both = ensure_combined({"a": remote, "b": local}, f"{bucket}/combined", settings)
+    both.require_trainable()
+    assert not downloads()
+    assert {split: len(images) for split, images in boxes_of(both).items()} == {"train": 10, "val": 5}
+    assert downloads() and all(name.startswith(remote.location) for name in downloads())
