@@ -16,6 +16,7 @@ from oxherd.data.dataset import Dataset
 from oxherd.data.store.counts import count_records
 from oxherd.errors import OxherdError
 from oxherd.storage.folders import Storage
+from oxherd.training.earlier_data import data_as_trained_on
 from tests.data.builders import boxes_of, expected, prepared, problems, write_coco, write_voc, write_yolo
 from tests.data.scenes import photo, saved_again, turned
 
@@ -130,6 +131,35 @@ def test_a_photo_stays_twice_if_each_source_labels_other_classes_on_it(tmp_path)
     full = write_coco(tmp_path / "full", {name: some(numbers) for name, numbers in splits.items()})
     assert opened(tmp_path, cats, dogs).manifest.splits["train"].boxes_by_class == [len(with_dogs) - 2] * 2
     assert {record.origin.name for record in opened(tmp_path, full, cats).split("train")} == {"full"}
+
+
+def test_a_test_split_without_labels_neither_counts_as_background_nor_takes_photos_out_of_train(tmp_path, batches):
+    unlabelled = {"train": some(range(40, 46)), "val": some([46]), "test": some([20, 21], cat=None, dog=None)}
+    both = opened(tmp_path, write_coco(tmp_path / "public", unlabelled), batches[1], rename="hound=dog")
+    assert [len(both.split(name)) for name in ("train", "test")] == [14, 4]
+    assert both.manifest.notes == ["The test split of public has no labels, and is left out."]
+
+
+def test_identities_from_pixels_follow_the_rows_that_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    first = write_coco(tmp_path / "first", {"train": some(range(4)), "val": some(range(4, 8))})
+    second = write_coco(tmp_path / "second", {"train": some([8]), "val": some([7, 9], dog="hound")}, ("cat", "hound"))
+    for settings, images in (({}, 6), ({"rename": "hound=dog"}, 5)):
+        assert len(opened(tmp_path, first, second, **settings).identities_by_bit_depth("val")) == images
+
+
+def test_a_run_does_not_go_on_with_its_old_data_once_a_class_list_or_a_given_split_has_changed(tmp_path, batches):
+    def first(train, val, classes):
+        splits = {"train": some(train, dog=None), "val": some(val, dog=None)}
+        shutil.rmtree(tmp_path / "first")
+        return write_coco(tmp_path / "first", splits, classes)
+
+    settings, storage = DatasetConfig(rename="hound=dog"), Storage.at(tmp_path / "runs")
+    data = str(first(range(4), range(4, 8), ("cat", "dog"))), str(batches[1])
+    trained_on = open_data(data, storage, settings).fingerprint
+    for change in [(range(4), range(4, 8), ("cat",)), (range(4, 8), range(4), ("cat", "dog"))]:
+        first(*change)
+        assert data_as_trained_on(data, storage, settings, trained_on, data, open_data).fingerprint != trained_on
 
 
 @pytest.mark.parametrize(

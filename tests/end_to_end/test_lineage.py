@@ -12,6 +12,8 @@ import pytest
 import oxherd
 from oxherd import OxherdError
 from oxherd.model.folder import read_model_folder, save_model
+from oxherd.prediction.coco_results import coco_ids
+from oxherd.prediction.media import Media
 from tests.data.builders import write_coco, write_yolo
 from tests.data.scenes import photo, saved_again, turned
 
@@ -101,17 +103,29 @@ def test_promote_and_evaluate_find_the_sources_and_the_choice_of_classes_that_a_
 ):
     storage, batch = (
         shutil.copytree(family.storage, tmp_path / "runs"),
-        write_coco(tmp_path / "b", {"train": PHOTOS[40:44]}),
+        write_coco(tmp_path / ("b" * 250), {"train": PHOTOS[40:44]}),
     )
-    choice = {"classes": "dog,cat", "rename": "cat=Cat"}
-    run = oxherd.train(data=[family.first, batch], weights="none", storage=storage, name="both", **QUICK, **choice)
-    assert list(oxherd.evaluate(run.model, family.first, storage=storage, report="none").per_class) == ["dog", "cat"]
-    moved = [family.first, shutil.copytree(batch, tmp_path / "moved")]
+    choice, first = (
+        {"classes": "hound,cat", "rename": "dog=hound"},
+        shutil.copytree(family.first, tmp_path / ("a" * 250)),
+    )
+    run = oxherd.train(data=[first, batch], weights="none", storage=storage, name="both", **QUICK, **choice)
+    assert list(oxherd.evaluate(run.model, family.first, storage=storage, report="none").per_class) == ["hound", "cat"]
+    moved = [first, shutil.copytree(batch, tmp_path / "moved")]
     assert (
         oxherd.train(data=moved, weights="none", storage=storage, name="both", **QUICK, **choice).run_id == run.run_id
     )
     result = oxherd.models.promote("pets", storage=storage)
-    assert result.data == (str(family.first), str(batch)) and list(result.scores[3].per_class) == ["dog", "cat"]
+    assert result.data == (str(first), str(batch)) and list(result.scores[3].per_class) == ["hound", "cat"]
+
+    ids = coco_ids(
+        Media(str(first), [str(first / "val2017/48.jpg")], [], {}),
+        read_model_folder(run.model).info,
+        str(first / "annotations/instances_val2017.json"),
+    )
+    assert ids.categories == {0: 2, 1: 1}
+    dogs = oxherd.evaluate(family.parent.model, first, storage=storage, report="none", **choice | {"classes": "hound"})
+    assert list(dogs.per_class) == ["hound"]  # the parent knows them by their old name
 
 
 def test_the_record_takes_under_a_hundred_bytes_an_image(family):

@@ -17,7 +17,7 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.audit_report import AuditedImage, findings_csv, findings_page
 from oxherd.evaluation.label_errors import KINDS, LOWEST_SCORE, find_errors
 from oxherd.evaluation.scoring import detect_in_split, require_common_classes
-from oxherd.model.class_naming import with_classes_of
+from oxherd.model.class_naming import with_classes_of, with_renamed_classes
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.onnx_model import OnnxModel
@@ -44,7 +44,7 @@ def audit(model: str | Path, data: Data, out: str | Path, **settings: Any) -> Au
     reference = pinned(str(model), options.storage)
     loaded = runnable_model(reference, options)
     dataset = open_data(options.data, Storage.at(options.storage), options.dataset, loaded.info.class_choice)
-    named = with_classes_of(loaded, reference, dataset.classes)
+    named = with_renamed_classes(with_classes_of(loaded, reference, dataset.classes), options.dataset, dataset.classes)
     require_common_classes(named.info.learnt_classes, dataset.classes)
     known = set(match_classes(named.info.learnt_classes, dataset.classes).values())
     if unknown := [name for label, name in enumerate(dataset.classes) if label not in known]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
+from oxherd.config.dataset_options import ClassChoice
 from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError
@@ -70,6 +71,7 @@ def promote(model: str, **settings: Any) -> Promotion:
     from oxherd.data.class_names import match_classes
     from oxherd.evaluation.comparison import compare_detections, reason_to_refuse
     from oxherd.evaluation.stored_model import analyse_split
+    from oxherd.model.class_naming import with_renamed_classes
     from oxherd.tracking.logged_model import download_model
 
     given = flatten(settings)
@@ -84,7 +86,8 @@ def promote(model: str, **settings: Any) -> Promotion:
         return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {})
 
     reigning, rising = download_model(store, champion.uri), download_model(store, candidate.uri)
-    kept = match_classes(reigning.info.learnt_classes, rising.info.learnt_classes)
+    in_new_names = with_renamed_classes(reigning, rising.info.class_choice or ClassChoice(), rising.info.classes)
+    kept = match_classes(in_new_names.info.learnt_classes, rising.info.learnt_classes)
     if lost := [name for index, name in enumerate(reigning.info.learnt_classes) if index not in kept]:
         why = f"Version {candidate.version} has not learnt these classes of the champion: {', '.join(lost)}."
         return Promotion(candidate.name, candidate.version, champion.version, False, {}, lost_classes=lost, reason=why)

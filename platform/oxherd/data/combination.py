@@ -60,6 +60,7 @@ def ensure_combined(sources: dict[str, Dataset], cache_root: str, settings: Data
             else dataset.location,
             version=version_of(dataset.manifest),
             labels=labels,
+            is_held_out=bool(dataset.manifest.hold_out),
         )
         for (name, dataset), labels in zip(sources.items(), classes.labels, strict=True)
     ]
@@ -92,6 +93,11 @@ def _left_as_numbers(dataset: Dataset, labels: list[int], settings: DatasetConfi
     return [name for name, label in names if label != DROPPED and name.isdecimal()]
 
 
+def _unlabelled_splits(dataset: Dataset) -> list[str]:
+    """A test split is often published without its labels. Beside labelled ones, it would pass for background."""
+    return [name for name, split in dataset.manifest.splits.items() if name != "train" and not split.boxes]
+
+
 @dataclass
 class _Combining:
     datasets: list[Dataset]
@@ -106,7 +112,7 @@ class _Combining:
             (source, split): dataset.identities(split)
             for split in SPLITS
             for source, dataset in enumerate(self.datasets)
-            if split in dataset.manifest.splits
+            if split in dataset.manifest.splits and split not in _unlabelled_splits(dataset)
         }
         left_out = {part: self._copies_in(*part, identities) for part in identities}
         manifest = self._manifest(left_out)
@@ -185,7 +191,11 @@ class _Combining:
             notes=[],
             sources=self.sources,
         )
-        for source in self.sources:
+        for dataset, source in zip(self.datasets, self.sources, strict=True):
+            for split in _unlabelled_splits(dataset):
+                combined.notes.append(
+                    f"The {split} split of {source.name or 'the data'} has no labels, and is left out."
+                )
             if names := [repr(self.classes[label]) for label in combined.undeclared(source)]:
                 combined.notes.append(
                     f"{source.name} does not label {', '.join(names)}. In its images, such objects count neither in "

@@ -12,7 +12,7 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.analysis import NOTHING, Analysis, analyse
 from oxherd.evaluation.metrics import ScoredImage
 from oxherd.evaluation.scoring import detect_in_split, require_common_classes
-from oxherd.model.class_naming import with_classes_of
+from oxherd.model.class_naming import with_classes_of, with_renamed_classes
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.folder import Model
@@ -34,7 +34,8 @@ def detect_with_stored_model(
         raise OxherdError(
             f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
         )
-    named = with_classes_of(model, reference, dataset.classes)
+    with_names = with_classes_of(model, reference, dataset.classes)
+    named = with_renamed_classes(with_names, options.dataset, dataset.classes)
     require_common_classes(named.info.classes, dataset.classes)
     detector = Detector(named, pick_device(options.device))
     matched = set(match_classes(detector.info.classes, dataset.classes).values())
@@ -45,7 +46,7 @@ def detect_with_stored_model(
     for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
         images.append(image)
         progress(len(images), len(split))
-    if named is not model:
+    if with_names is not model:
         _refuse_another_order(analyse(images, dataset.classes, options.scorer), reference)
     return images
 

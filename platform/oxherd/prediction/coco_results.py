@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oxherd.config.dataset_options import ClassChoice
+from oxherd.data.class_choice import renamed
 from oxherd.data.class_names import match_classes
 from oxherd.data.ingest.image_index import split_in_path
 from oxherd.errors import OxherdError
@@ -42,7 +44,8 @@ def coco_ids(media: Media, info: ModelInfo, annotations: str | None) -> CocoIds:
         content = json.loads(locations.read(locations.absolute(annotations)))
         images = [(image["file_name"].replace("\\", "/"), image["id"]) for image in content["images"]]
         categories = {category["name"]: category["id"] for category in content["categories"]}
-        matches, ids = match_classes(info.classes, list(categories)), list(categories.values())
+        names, ids = renamed(list(categories), info.class_choice or ClassChoice()), list(categories.values())
+        matches = match_classes(info.classes, list(categories)) | match_classes(info.classes, names)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise OxherdError(
             f"{annotations} is not a COCO JSON file with `images` and `categories` ({type(error).__name__}: {error})."

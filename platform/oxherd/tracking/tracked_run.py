@@ -26,6 +26,7 @@ from oxherd.training.job import Job
 SECONDS_FOR_A_RUN_ID = 5  # after that the run starts, and its model does not name it
 SECONDS_FOR_LAST_WORDS = 10.0  # when a run fails or is stopped. What is not sent by then goes when it continues
 LONGEST_TAG = 5000
+LONGEST_DATASET_NAME = 500  # that MLflow takes
 
 
 class TrackedRun:
@@ -124,7 +125,7 @@ def _describe(store: Store, run_id: str, job: Job, settings: Settings) -> None:
     """Log the settings, the lineage and the data's report, unless that was done before."""
     dataset, source = job.dataset, without_secrets(job.config.data or "demo")
     logged_dataset = LoggedDataset(
-        name=title_of(source),
+        name=title_of(source)[:LONGEST_DATASET_NAME],
         digest=dataset.fingerprint[:32],
         source_type="local",
         source=json.dumps({"uri": " ".join(each_of(source))}),

@@ -53,16 +53,22 @@ def data_as_trained_on(
     current = open_data(data, storage, settings)
     if current.fingerprint == fingerprint:
         return current
-    merged = {"val": "train"} if current.manifest.hold_out or current.manifest.sources else {}
-    return stored if _labelled_images(current, merged) == _labelled_images(stored, merged) else current
+    held_out = [source.is_held_out for source in current.manifest.sources] or [bool(current.manifest.hold_out)]
+    is_the_same = len(stored.places) == len(held_out) and _labelled_images(current, held_out) == _labelled_images(
+        stored, held_out
+    )
+    return stored if is_the_same else current
 
 
-def _labelled_images(dataset: Dataset, merged: dict[str, str]) -> Counter[bytes]:
-    """Whatever their names and their order. `merged` maps a split to another that it counts as."""
+def _labelled_images(dataset: Dataset, held_out: list[bool]) -> Counter[bytes]:
+    """Whatever their names and their order. For each source, `held_out` says whether its val counts as train."""
     found: Counter[bytes] = Counter()
     for split in dataset.manifest.splits:
         for record in dataset.split(split):
-            names = [dataset.classes[label] for label in record.labels]
-            labels = merged.get(split, split), names, record.boxes.tolist(), (record.crowd | record.difficult).tolist()
+            side = "train" if split == "val" and held_out[record.origin.number] else split
+            names, unknown = (
+                [dataset.classes[label] for label in some] for some in (record.labels, record.origin.undeclared)
+            )
+            labels = side, names, unknown, record.boxes.tolist(), (record.crowd | record.difficult).tolist()
             found[hashlib.sha256(record.content.tobytes() + repr(labels).encode()).digest()] += 1
     return found

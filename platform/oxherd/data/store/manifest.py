@@ -72,6 +72,8 @@ class SourceInfo(BaseModel):
     """Which of the versions that its folder has held."""
     labels: list[int]
     """For each of its own classes, the index in the combination, or DROPPED."""
+    is_held_out: bool
+    """Whether Oxherd chose its validation split."""
 
 
 class Manifest(BaseModel):

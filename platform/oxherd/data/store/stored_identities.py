@@ -33,7 +33,8 @@ def read_identities(folder: str, split: str, name: str) -> Identities:
 
 def identify(split: "Split") -> Identities:
     """From the pixels, as format 1 needs, which stores none. The result is kept in the user's cache folder."""
-    key = hashlib.sha256(" ".join(shard.sha256 for shard in split.shards).encode()).hexdigest()
+    rows = (shard.sha256 + "".join(f"-{row}" for row in shard.left_out) for shard in split.shards)
+    key = hashlib.sha256(" ".join(rows).encode()).hexdigest()
     cached = platformdirs.user_cache_path("oxherd") / f"identities-{BYTES}" / key
     with suppress(OSError):
         return as_identities(cached.read_bytes())
