@@ -10,7 +10,8 @@ import pytest
 from oxherd.api.prepare import open_data
 from oxherd.cli.flags import split_arguments
 from oxherd.cli.parser import make_parser
-from oxherd.config.dataset_options import ClassChoice, DatasetConfig
+from oxherd.config.class_options import ClassChoice
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.resolve import checked, chosen_settings
 from oxherd.data.dataset import Dataset
 from oxherd.data.store.counts import count_records

@@ -8,7 +8,7 @@ import pytest
 import oxherd
 from oxherd import OxherdError
 from oxherd.cli import main
-from oxherd.config.dataset_options import ClassChoice
+from oxherd.config.class_options import ClassChoice
 from oxherd.data.class_choice import choice_of_both
 from oxherd.data.frame_groups import independent_groups
 from oxherd.evaluation.comparison import Detected, compare_detections, reason_to_refuse

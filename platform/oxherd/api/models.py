@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oxherd.config.class_options import ClassChoice
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
-from oxherd.config.dataset_options import ClassChoice
 from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from oxherd.cluster import has_own_cluster
+from oxherd.config.class_options import ClassChoice
 from oxherd.config.command_options import PrepareOptions
-from oxherd.config.dataset_options import ClassChoice, DatasetConfig
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import build, flatten
 from oxherd.data.class_choice import fitted_to

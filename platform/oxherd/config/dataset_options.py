@@ -1,11 +1,11 @@
 """Settings for reading a source, and for keeping its shards on a node."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from oxherd.config.group import Group, Location, Names, PathText, PixelRange, Several
+from oxherd.config.class_options import ClassChoice
+from oxherd.config.group import Group, Location, PathText, PixelRange
 from oxherd.config.keys import flag_for
 
 
@@ -38,39 +38,6 @@ class ReadingConfig(Group):
         """Those that differ from the defaults, as they would be typed."""
         changed = self.model_dump(include=set(ReadingConfig.model_fields), exclude_defaults=True)
         return [f"{flag_for(f'dataset.{key}')}={_as_typed(value)}" for key, value in changed.items()]
-
-
-def _as_renamings(value: Any) -> Any:
-    """A comma separates two renamings only if both sides of it are whole, because a name may hold one."""
-    if value is None:
-        return None
-    if isinstance(value, Mapping):
-        value = [f"{old}={'' if new is None else new}" for old, new in value.items()]
-    renamings = []
-    for text in map(str, value if isinstance(value, list | tuple) else [value]):
-        parts = text.split(",") if all("=" in part for part in text.split(",")) else [text]
-        for names in ([name.strip() for name in part.split("=")] for part in parts):
-            if len(names) != 2 or not all(names):
-                raise ValueError("give OLD=NEW, such as automobile=car")
-            renamings.append("=".join(names))
-    return renamings
-
-
-class ClassChoice(Group):
-    """What becomes of the classes of prepared data. A model remembers it."""
-
-    classes: Annotated[Names, Field(min_length=1)] | None = None
-    """Keep only these classes, by their names after --rename. The other objects become background."""
-    rename: Annotated[tuple[str, ...] | None, Several(_as_renamings)] = None
-    """Give a class another name. Classes that get one name are merged."""
-
-    @property
-    def is_made(self) -> bool:
-        return bool(self.classes or self.rename)
-
-    @property
-    def renamings(self) -> list[list[str]]:
-        return [renaming.split("=") for renaming in self.rename or ()]
 
 
 class DatasetConfig(ClassChoice, ReadingConfig):

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from itertools import chain
 from typing import NamedTuple
 
-from oxherd.config.dataset_options import ClassChoice
+from oxherd.config.class_options import ClassChoice
 from oxherd.data.class_names import ClassNames, normalised_spelling
 from oxherd.data.store.manifest import DROPPED
 from oxherd.errors import OxherdError

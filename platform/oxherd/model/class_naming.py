@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from oxherd.config.dataset_options import ClassChoice
+from oxherd.config.class_options import ClassChoice
 from oxherd.data.class_choice import renamed
 from oxherd.data.class_names import match_classes
 from oxherd.model.coco_classes import COCO_CLASSES

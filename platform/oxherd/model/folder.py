@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_valid
 from safetensors import SafetensorError
 from torch import Tensor
 
-from oxherd.config.dataset_options import ClassChoice
+from oxherd.config.class_options import ClassChoice
 from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage import locations

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oxherd.config.dataset_options import ClassChoice
+from oxherd.config.class_options import ClassChoice
 from oxherd.data.class_choice import renamed
 from oxherd.data.class_names import match_classes
 from oxherd.data.ingest.image_index import split_in_path

@@ -27,7 +27,7 @@ class MetricLog:
         self._class_keys = dict(zip(classes, metric_names(classes), strict=True))
         self._pending: list[Point] = []
         self._sent_at = time.monotonic()
-        self._logged: set[tuple[str, int]] | None = None
+        self._logged: dict[str, set[int]] = {}  # steps. Each kind is read once, so a repeated call has less to do
 
     def record(self, event: Event) -> None:
         for measured in event.history if isinstance(event, Started) else [event]:
@@ -63,13 +63,12 @@ class MetricLog:
         """If the answer is lost and this is repeated, MLflow drops the copies, as their timestamps are the same."""
         client, run_id = self._store.client, self._run_id()
         with self._store.errors("take the run's metrics"):
-            if self._logged is None:
-                kinds = (TRAIN, VAL, BEST, RERUN, STOPPED)
-                history = (point for kind in kinds for point in client.get_metric_history(run_id, kind))
-                self._logged = {(point.key, point.step) for point in history}
-            new = {(kind, step): metrics for kind, step, metrics in points if (kind, step) not in self._logged}
+            for kind in {kind for kind, _, _ in points} - self._logged.keys():
+                self._logged[kind] = {point.step for point in client.get_metric_history(run_id, kind)}
+            new = {(kind, step): metrics for kind, step, metrics in points if step not in self._logged[kind]}
             client.log_batch(run_id, metrics=[metric for metrics in new.values() for metric in metrics])
-        self._logged |= new.keys()
+        for kind, step in new:
+            self._logged[kind].add(step)
 
 
 def metric_names(classes: Sequence[str]) -> list[str]:
