@@ -17,6 +17,7 @@ from oxherd.data.images.identity import Identities
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.build import hash_of
 from oxherd.data.ingest.data_report import stored_report
+from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.preparation import open_prepared
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.overlap import turned_copies_in
@@ -27,7 +28,6 @@ from oxherd.data.store.stored_identities import write_identities
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-SPLITS = ("train", "val", "test")
 REVISION = 1
 """Raise it when the same sources would be combined differently."""
 
