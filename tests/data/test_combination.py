@@ -4,6 +4,7 @@ import pickle
 import shutil
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -14,12 +15,13 @@ from oxherd.config.class_options import ClassChoice
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.resolve import checked, chosen_settings
 from oxherd.data.dataset import Dataset
+from oxherd.data.ingest.model_labels import MARK, Mark, sha256_of
 from oxherd.data.store.counts import count_records
 from oxherd.errors import OxherdError
 from oxherd.storage.folders import Storage
 from oxherd.training.earlier_data import data_as_trained_on
-from tests.data.builders import boxes_of, expected, prepared, problems, write_coco, write_voc, write_yolo
-from tests.data.scenes import photo, saved_again, turned
+from tests.data.builders import boxes_of, encode, expected, prepared, problems, write_coco, write_voc, write_yolo
+from tests.data.scenes import clip, fixed_camera, landscape, photo, saved_again, shot, turned
 
 
 def some(numbers, **new_names):
@@ -38,7 +40,7 @@ def assert_counts_are_true(dataset):
     for name, info in dataset.manifest.splits.items():
         recount = count_records(list(dataset.split(name)), len(dataset.classes), info.shards)
         assert info.log_shares_by_class == pytest.approx(recount.log_shares_by_class, abs=0.01)
-        apart = {"identities", "log_shares_by_class"}
+        apart = {"identities", "frames", "groups", "log_shares_by_class"}
         assert info.model_dump(exclude=apart) == recount.model_dump(exclude=apart)
         assert len(dataset.identities(name)) == info.images
 
@@ -122,6 +124,85 @@ def test_copies_across_sources_leave_train_and_the_later_labels_stand(tmp_path):
     assert_counts_are_true(both)
     kept = [index for index, record in enumerate(prepared(first).split("train")) if record.file_name[-5] not in "01"]
     np.testing.assert_array_equal(both.identities("train")[:6], prepared(first).identities("train")[kept])
+
+
+def sides_of(dataset):
+    return {name: split for split, images in boxes_of(dataset).items() for name in images}
+
+
+def test_corrected_labels_in_a_source_without_splits_replace_the_old_ones_on_their_side(tmp_path):
+    splits = {"train": some(range(10)), "val": some(range(10, 16)), "test": some(range(16, 20))}
+    corrected = some(range(5, 19), cat="dog", dog="cat")
+    both = opened(tmp_path, write_coco(tmp_path / "first", splits), write_voc(tmp_path / "fixes", {"train": corrected}))
+    newest = {item.name: item for item in [*some(range(20)), *corrected]}
+    assert boxes_of(both) == expected({name: [newest[item.name] for item in items] for name, items in splits.items()})
+    assert problems(both) == {"image_in_two_sources": 14}
+    assert_counts_are_true(both)
+    assert both.identities("val").tolist() == both.identities_by_bit_depth("val").tolist()
+
+
+def test_unreviewed_model_labels_replace_no_others(tmp_path):
+    first = write_coco(tmp_path / "first", {"train": some(range(10)), "val": some(range(10, 16))})
+    guesses = write_yolo(tmp_path / "guesses", {"train": some(range(5, 16), cat="dog", dog="cat")})
+    hashes = {str(file.relative_to(guesses)): sha256_of(file.read_bytes()) for file in guesses.rglob("*.txt")}
+    (guesses / MARK).write_text(Mark(model="m", score_threshold=0.5, originals={}, sha256=hashes).model_dump_json())
+    assert boxes_of(opened(tmp_path, first, guesses)) == boxes_of(opened(tmp_path, first))
+
+
+@pytest.mark.parametrize("has_splits", [False, True])
+def test_a_clip_that_two_sources_share_is_on_one_side(tmp_path, has_splits):
+    clips = [clip(number, 8) for number in range(100, 112)]
+    early, late = ([frame for frames in clips for frame in frames[half]] for half in (slice(3), slice(5, 8)))
+    given = {"train": [*early[9:], *some(range(30))], "val": [*early[:9], *some(range(30, 40))]}
+    first = write_voc(tmp_path / "first", given if has_splits else {"train": [*early, *some(range(40))]})
+    second = write_voc(tmp_path / "second", {"train": [*late, *some(range(40, 80))]})
+    alone = sides_of(opened(tmp_path, first)) | sides_of(prepared(second, split_seed=1))
+    both = opened(tmp_path, first, prepared(second, split_seed=1).location)
+
+    def torn(sides):
+        return [frames for frames in clips if len({sides[f.name] for f in frames if f.name in sides}) > 1]
+
+    sides = sides_of(both)
+    assert torn(alone) and not torn(sides)
+    assert {name for name, side in sides.items() if side == "val"} <= {n for n, side in alone.items() if side == "val"}
+    assert ("clip_leakage" in problems(both)) == has_splits
+    assert alone.keys() - sides.keys() <= {frame.name for frame in [*early, *late[:9]]}
+    assert_counts_are_true(both)
+
+
+def test_a_split_that_was_made_frame_by_frame_stands_and_is_pointed_out(tmp_path):
+    frames = [shot(f"{n}.jpg", landscape(n // 2), [("cat", 20, 20, 50, 50)], (n % 2 * 12, 0)) for n in range(8)]
+    dataset = prepared(
+        write_voc(tmp_path / "mixed", {"train": frames[::2], "val": [*frames[1::2], *some(range(9, 13))]})
+    )
+    assert [len(dataset.split(name)) for name in ("train", "val")] == [4, 8]
+    assert "About 50% of the source's val images are nearly the same" in dataset.manifest.notes[0]
+
+
+def test_two_batches_of_a_fixed_camera_keep_their_splits(tmp_path):
+    sources = [
+        write_voc(tmp_path / f"week{n}", {"train": fixed_camera(range(60 * n, 60 * n + 60), 24)}) for n in (0, 1)
+    ]
+    alone = sides_of(opened(tmp_path, sources[0])) | sides_of(opened(tmp_path, sources[1]))
+    both = opened(tmp_path, *sources)
+    assert sides_of(both).items() <= alone.items()
+    assert problems(both) == {"image_in_two_sources": 1}  # in 6.jpg and 113.jpg, the one object is a pixel apart
+
+
+@pytest.mark.parametrize("same_photos", [True, False])
+def test_roboflows_names_count_across_sources_only_if_they_name_the_same_photos(tmp_path, same_photos):
+    def name(number, copy):
+        return f"{number}_jpg.rf.{copy:032x}.jpg"
+
+    def augmented(number):  # turned, and then cropped by a quarter
+        item = turned(photo(number if same_photos else number + 50), name(number, 1), 2)
+        pixels = cv2.imdecode(np.frombuffer(item.content, np.uint8), cv2.IMREAD_COLOR_RGB)[:, :120]
+        return replace(item, content=encode(pixels.copy()), size=(120, 120), boxes=[("cat", 5, 5, 40, 40)])
+
+    originals = [replace(photo(number), name=name(number, 0)) for number in range(24)]
+    first = write_coco(tmp_path / "first", {"train": originals[:20], "val": originals[20:]})
+    second = write_coco(tmp_path / "second", {"train": list(map(augmented, range(10, 24))), "val": some([90])})
+    assert problems(opened(tmp_path, first, second)) == ({"clip_leakage": 4} if same_photos else {})
 
 
 def test_a_photo_stays_twice_if_each_source_labels_other_classes_on_it(tmp_path):

@@ -57,14 +57,12 @@ def test_the_groups_are_those_of_the_images_that_are_left(pets):
     assert len(set(independent_groups(pets.without("val", ~is_frame), "val"))) == 1
 
 
-def test_a_large_split_is_grouped_by_its_names(pets, monkeypatch):
-    monkeypatch.setattr("oxherd.data.frame_groups.MOST_DECODED", 10)
-    monkeypatch.setattr("oxherd.data.frame_groups.STRETCHES", 7)
-    records = pets.split("val")
-    by_name = sorted(
-        zip((record.file_name for record in records), independent_groups(pets, "val").tolist(), strict=True)
-    )
-    assert [group for _, group in by_name] == np.repeat(range(7), 4).tolist()
+def test_a_dataset_without_side_files_gets_the_same_groups_from_its_pixels(pets):
+    manifest = pets.manifest.model_copy(deep=True)
+    assert manifest.splits["val"].groups
+    manifest.splits["val"].frames = manifest.splits["val"].groups = None
+    from_pixels = independent_groups(type(pets)(pets.location, manifest, pets.settings), "val")
+    assert from_pixels.tolist() == independent_groups(pets, "val").tolist()
 
 
 def test_what_got_worse_under_a_better_model_is_shown_and_can_refuse_it(pets):

@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +11,22 @@ from numpy.typing import NDArray
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.keys import without_secrets
 from oxherd.data.class_choice import CommonClasses, common_classes, renamed
+from oxherd.data.combined_splits import CombinedSplits
 from oxherd.data.dataset import Dataset
-from oxherd.data.images.copies import has_copy
-from oxherd.data.images.identity import Identities
+from oxherd.data.frame_groups import write_groups
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.build import hash_of
 from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.preparation import open_prepared
-from oxherd.data.ingest.problems import Problems
-from oxherd.data.overlap import turned_copies_in
 from oxherd.data.store.counts import count_records, summed
 from oxherd.data.store.dataset_versions import version_of
 from oxherd.data.store.manifest import DROPPED, Manifest, ShardInfo, SourceInfo, SplitInfo
-from oxherd.data.store.stored_identities import write_identities
+from oxherd.data.store.side_files import write_side_file
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-REVISION = 1
+REVISION = 2
 """Raise it when the same sources would be combined differently."""
 
 
@@ -105,52 +103,30 @@ class _Combining:
     classes: list[str]
     out: str
     settings: DatasetConfig
-    problems: Problems = field(default_factory=Problems)
 
     def run(self) -> None:
-        identities = {
-            (source, split): dataset.identities(split)
+        parts = [
+            (source, split)
             for split in SPLITS
             for source, dataset in enumerate(self.datasets)
             if split in dataset.manifest.splits and split not in _unlabelled_splits(dataset)
-        }
-        left_out = {part: self._copies_in(*part, identities) for part in identities}
-        manifest = self._manifest(left_out)
-        for split in SPLITS:
-            kept = [(source, ~rows) for (source, name), rows in left_out.items() if name == split and not rows.all()]
-            if kept:
-                file = write_identities(
-                    self.out, split, np.concatenate([identities[source, split][rows] for source, rows in kept])
+        ]
+        images = CombinedSplits(self.datasets, self.sources, parts)
+        manifest = self._manifest(images)
+        for side, split in enumerate(SPLITS):
+            counts = []
+            for source, stored_in in parts:
+                is_kept = images.side[(images.source == source) & (images.stored_in == SPLITS.index(stored_in))] == side
+                counts += self._counts(manifest, source, stored_in, ~is_kept) if is_kept.any() else []
+            if counts:
+                frames = images.frames.take(np.flatnonzero(images.side == side))
+                identities = write_side_file(self.out, "identities", split, frames.identities.tobytes())
+                manifest.splits[split] = summed(
+                    counts, identities=identities, groups=write_groups(self.out, split, frames)
                 )
-                counts = [part for source, rows in kept for part in self._counts(manifest, source, split, ~rows)]
-                manifest.splits[split] = summed(counts, file)
-        checks.note_classes(self.classes, manifest.splits, self.problems)
-        manifest.problems = self.problems.summary()
-        destination.commit(self.out, manifest, stored_report(manifest, self.problems))
-
-    def _copies_in(self, source: int, split: str, identities: dict[tuple[int, str], Identities]) -> NDArray[np.bool_]:
-        """The rows of that source's split that give way to a copy in another source."""
-        own, name = identities[source, split], self.sources[source].name
-        is_left_out = np.zeros(len(own), bool)
-        for (other, other_split), theirs in reversed(identities.items()):
-            is_leak = split == "train" != other_split
-            if other == source or not (is_leak or (other_split == split and self._replaces(other, source))):
-                continue
-            is_copy = has_copy(own, theirs)
-            if is_leak:
-                is_copy[turned_copies_in(self.datasets[other].split(other_split), theirs, own)[:, 1]] = True
-            rows = np.flatnonzero(is_copy & ~is_left_out)
-            is_left_out[rows] = True
-            stored, kind = self.datasets[source].split(split), f"train_{other_split}_leakage"
-            for row in rows.tolist():
-                place = f"{name}/{stored[row].file_name}, which is also in {self.sources[other].name}"
-                self.problems.add(kind if is_leak else "image_in_two_sources", place)
-        return is_left_out
-
-    def _replaces(self, newer: int, older: int) -> bool:
-        """Two sources that label different classes on one photo are both needed."""
-        theirs, own = (set(self.sources[source].labels) - {DROPPED} for source in (newer, older))
-        return theirs > own or (theirs == own and newer > older)
+        checks.note_classes(self.classes, manifest.splits, images.problems)
+        manifest.problems = images.problems.summary()
+        destination.commit(self.out, manifest, stored_report(manifest, images.problems))
 
     def _counts(self, manifest: Manifest, source: int, split: str, is_left_out: NDArray[np.bool_]) -> list[SplitInfo]:
         """From the source's manifest if that tells, because reading a shard may mean downloading it."""
@@ -170,7 +146,7 @@ class _Combining:
             for start, shard in zip(rows.starts, shards, strict=False)
         ]
 
-    def _manifest(self, left_out: dict[tuple[int, str], NDArray[np.bool_]]) -> Manifest:
+    def _manifest(self, images: CombinedSplits) -> Manifest:
         """Still without its splits and problems."""
         manifests = [dataset.manifest for dataset in self.datasets]
         ranges = [manifest.pixel_range for manifest in manifests if manifest.pixel_range]
@@ -178,9 +154,7 @@ class _Combining:
             (manifest.fingerprint, source.labels) for manifest, source in zip(manifests, self.sources, strict=True)
         ]
         combined = Manifest(
-            fingerprint=hash_of(self.classes, contents, [np.flatnonzero(rows).tolist() for rows in left_out.values()])[
-                :32
-            ],
+            fingerprint=hash_of(self.classes, contents, images.side.tolist())[:32],
             source_format="+".join(dict.fromkeys(manifest.source_format for manifest in manifests)),
             classes=self.classes,
             has_class_names=any(manifest.has_class_names for manifest in manifests) or bool(self.settings.rename),
@@ -188,7 +162,7 @@ class _Combining:
             pixel_range=(min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None,
             splits={},
             problems={},
-            notes=[],
+            notes=images.notes,
             sources=self.sources,
         )
         for dataset, source in zip(self.datasets, self.sources, strict=True):

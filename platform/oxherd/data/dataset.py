@@ -16,12 +16,12 @@ import platformdirs
 import pyarrow as pa
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.identity import Identities
+from oxherd.data.images.identity import Identities, as_identities
 from oxherd.data.store.dataset_versions import VersionLock, version_of
 from oxherd.data.store.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
 from oxherd.data.store.shards import ONLY_SOURCE, Origin, Record, Shard
-from oxherd.data.store.stored_identities import identify, read_identities
+from oxherd.data.store.side_files import identify, read_side_file
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from oxherd_runtime.images.pixel_range import Range
@@ -206,13 +206,17 @@ class Dataset:
         fewer._kept = self._kept | {split: np.flatnonzero(~is_left_out)}
         return fewer
 
+    def kept_rows(self, split: str) -> np.ndarray:
+        """Among the split's stored rows."""
+        return self._kept.get(split, np.arange(self.manifest.splits[split].images))
+
     def left_out(self, split: str) -> int:
         return self.manifest.splits[self.split_name(split)].images - len(self.split(split))
 
     def identities(self, split: str) -> Identities:
         """One for each of the split's stored rows."""
         file = self.manifest.splits[split].identities
-        return read_identities(self.location, split, file) if file else self.identities_by_bit_depth(split)
+        return as_identities(read_side_file(self.location, file)) if file else self.identities_by_bit_depth(split)
 
     def identities_by_bit_depth(self, split: str) -> Identities:
         """With each deep image scaled as format 1 stored it."""
@@ -261,8 +265,7 @@ class Dataset:
         for split in self.manifest.splits.values():
             for shard in split.shards:
                 files[self.places[shard.source or 0].folder][shard.name] = shard.size
-            if split.identities:
-                files[self.location][split.identities] = None
+            files[self.location] |= dict.fromkeys(split.side_files)
         return files
 
     def summary(self) -> dict[str, Any]:

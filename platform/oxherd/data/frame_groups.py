@@ -4,32 +4,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxherd.data.dataset import Dataset, Record, Split
-from oxherd.data.images.identity import Identities, thumbnail_in_own_range
-from oxherd.data.ingest.frames import SCENE, Groups, group_images, scene_of
+from oxherd.data.images.identity import thumbnail_in_own_range
+from oxherd.data.ingest.frames import Groups, group_images
 from oxherd.data.ingest.parallel import thread_map
+from oxherd.data.ingest.scenes import SCENE, Frames, scene_of
+from oxherd.data.store.side_files import read_side_file, write_side_file
 
-MOST_DECODED = 1500  # images, at a few milliseconds each
-STRETCHES = 50
+STORED_GROUP = np.dtype("<u4")
+
+
+def write_groups(folder: str, split: str, frames: Frames) -> str | None:
+    """Only the splits that are usually scored get them ahead of time."""
+    if split == "train":
+        return None
+    return write_side_file(folder, "groups", split, group_images(frames).groups.astype(STORED_GROUP).tobytes())
 
 
 def independent_groups(dataset: Dataset, name: str) -> Groups:
-    """For each image that is scored. A large split is cut into stretches, as a clip's frames have similar names."""
+    """For each image that is scored."""
     name = dataset.split_name(name)
-    names, stored_rows = zip(*((record.file_name, record.row) for record in dataset.split(name)), strict=True)
-    if len(stored := dataset.stored_split(name)) > MOST_DECODED:
-        places = np.argsort(sorted(range(len(names)), key=names.__getitem__))
-        return places * STRETCHES // len(names)
-    return group_frames(stored, dataset.identities(name), may_cut=True)[list(stored_rows)]
+    if file := dataset.manifest.splits[name].groups:
+        groups = np.frombuffer(read_side_file(dataset.location, file), STORED_GROUP).astype(np.int64)
+    else:
+        groups = group_images(frames_in(dataset, name)).groups
+    return groups[dataset.kept_rows(name)]
 
 
-def group_frames(split: Split, identities: Identities, may_cut: bool) -> Groups:
-    """As the held-out split groups them. Every image is decoded."""
-    names, boxes, classes = [], [], []
+def frames_in(dataset: Dataset, name: str) -> Frames:
+    """Of the split's stored rows. If the dataset has no file of them, every image is decoded."""
+    identities = dataset.identities(name)
+    if file := dataset.manifest.splits[name].frames:
+        return Frames.from_bytes(read_side_file(dataset.location, file), identities)
+    split, names, boxes, classes = dataset.stored_split(name), [], [], []
     for record in split:
         names.append(record.file_name)
         boxes.append(record.box_shares)
         classes.append(frozenset(record.labels[~(record.crowd | record.difficult)].tolist()))
-    return group_images(names, identities, scenes_in(split, np.arange(len(split))), boxes, classes, may_cut).groups
+    return Frames.named(names, identities, scenes_in(split, np.arange(len(split))), boxes, classes)
 
 
 def scenes_in(split: Split, rows: NDArray[np.int64]) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from oxherd.data.images.identity import identity_of, thumbnail_of
-from oxherd.data.ingest.frames import group_images, scene_of
+from oxherd.data.ingest.frames import Grouping, group_images
 from oxherd.data.ingest.hold_out import hold_out
+from oxherd.data.ingest.scenes import Frames, scene_of
 from oxherd.data.ingest.similar_pictures import LEAF, nearest_in_other_groups
 from oxherd_runtime.images.decoding import open_image
 from tests.data.builders import encode
@@ -53,7 +54,7 @@ def grouped(frames):
         scenes.append(scene_of(thumbnail, boxes, np.full(len(boxes), label)))
     classes = [frozenset([frame.label] if len(frame.boxes) else []) for frame in frames]
     names, boxes = [f"{n}.jpg" for n in range(len(frames))], [frame.boxes for frame in frames]
-    return group_images(names, np.array(identities), np.array(scenes), boxes, classes)[0]
+    return group_images(Frames.named(names, np.array(identities), np.array(scenes), boxes, classes)).groups
 
 
 def partition(groups):
@@ -170,7 +171,8 @@ def test_the_groups_do_not_depend_on_the_order_of_the_images():
 def held_out(groups, cores, vignettes, originals=None):
     count = len(groups)
     classes, earlier = [frozenset([0])] * count, np.zeros(count, int)
-    return hold_out(groups, cores, vignettes, originals or [None] * count, classes, earlier, 0.2, 0)
+    grouping = Grouping(groups, cores, False, np.zeros(count, bool))
+    return hold_out(grouping, vignettes, originals or [None] * count, classes, earlier, 0.2, 0)
 
 
 def test_a_clip_that_grows_mostly_keeps_its_side():

@@ -51,6 +51,7 @@ class Annotations:
         self.category_ids: dict[str, int] = {}
         self.has_class_names = True
         """False if the source numbers its classes and names none."""
+        self.is_model_labelled = False
         self.problems = Problems()
         self.lost: defaultdict[str, Problems] = defaultdict(Problems)
         """By split, the problems that cost a whole image."""

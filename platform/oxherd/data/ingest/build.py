@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oxherd.data.frame_groups import write_groups
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.annotations import Annotations, LabelledImage
 from oxherd.data.ingest.convert import ShardJob, ShardResult, convert
@@ -17,7 +18,7 @@ from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.parallel import ParallelMap, thread_map
 from oxherd.data.ingest.preview import SAMPLES, sample_grid
 from oxherd.data.ingest.repeats import by_split
-from oxherd.data.ingest.splits import EarlierSplit, Splits, assign_splits, identities_of
+from oxherd.data.ingest.splits import EarlierSplit, Splits, assign_splits, frames_of
 from oxherd.data.ingest.survey import SurveyJob, survey
 from oxherd.data.store.counts import summed
 from oxherd.data.store.manifest import (
@@ -28,7 +29,7 @@ from oxherd.data.store.manifest import (
     Manifest,
     SplitInfo,
 )
-from oxherd.data.store.stored_identities import write_identities
+from oxherd.data.store.side_files import write_side_file
 from oxherd.storage import locations
 from oxherd_runtime.images.pixel_range import Range, common_range
 
@@ -67,8 +68,13 @@ class Build:
             results = self._write_shards(splits, pixel_range)
             infos = {}
             for split, parts in results.items():
-                identities = write_identities(self.out, split, identities_of(splits[split]))
-                infos[split] = summed([part.counts for part in parts], identities)
+                frames = frames_of(splits[split])
+                infos[split] = summed(
+                    [part.counts for part in parts],
+                    identities=write_side_file(self.out, "identities", split, frames.identities.tobytes()),
+                    frames=write_side_file(self.out, "frames", split, frames.to_bytes()),
+                    groups=write_groups(self.out, split, frames),
+                )
             checks.refuse_lost_boxes(annotations, {split: info.boxes for split, info in infos.items()})
             manifest = self._manifest(infos, pixel_range, is_held_out)
             samples = [tile for parts in results.values() for part in parts for tile in part.samples]
@@ -123,6 +129,7 @@ class Build:
             source_format=self.source_format,
             classes=classes,
             has_class_names=annotations.has_class_names,
+            is_model_labelled=annotations.is_model_labelled,
             category_ids=list(ids),
             pixel_range=pixel_range,
             hold_out=HoldOut(fraction=settings.val_fraction, seed=settings.split_seed) if is_held_out else None,

@@ -1,7 +1,6 @@
 """Telling whether two frames show the same scene, and the same objects in it."""
 
 import math
-from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from oxherd.data.images.copies import Pairs
 from oxherd.data.images.identity import THUMBNAIL
 from oxherd.data.ingest.alignment import Mask, Pictures, detail_of, moved_boxes, overlay, warped
 from oxherd.data.ingest.ground import same_ground, share_a_lone_object
+from oxherd.data.ingest.scenes import Frames
 
 # How far a box may have moved: a share of its size, within limits that are shares of the image.
 SHIFT_BY_SIZE, SMALLEST_SHIFT, LARGEST_SHIFT = 0.35, 0.015, 0.05
@@ -45,18 +45,23 @@ class _Objects(NamedTuple):
     fewer_boxes: int  # of the frame that has fewer
 
 
-def compare_frames(
-    pairs: Pairs, scenes: np.ndarray, boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
-) -> NDArray[np.int8]:
+def compare_frames(pairs: Pairs, frames: Frames) -> NDArray[np.int8]:
     """A `Likeness` for each pair."""
     batches = (pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH))
-    return np.concatenate([np.empty(0, np.int8), *(_compare(batch, scenes, boxes, classes) for batch in batches)])
+    return np.concatenate([np.empty(0, np.int8), *(_compare(batch, frames) for batch in batches)])
 
 
-def _compare(
-    pairs: Pairs, scenes: np.ndarray, boxes: Sequence[np.ndarray], classes: Sequence[frozenset[int]]
-) -> NDArray[np.int8]:
+def may_agree_by_chance(pairs: Pairs, frames: Frames) -> NDArray[np.bool_]:
+    """Before a smooth ground, a fixed camera seems to have moved when its one or two objects did."""
+    has_few = np.array([min(len(frames.boxes[row]) for row in pair) < NO_COINCIDENCE for pair in pairs.tolist()], bool)
+    first, second = frames.scenes["grey"][pairs.T].astype(np.float32)
+    is_ground = np.unpackbits(frames.scenes["ground"]["pixels"][pairs.T], axis=-1).all(0)
+    return has_few & same_ground(first, second, is_ground)[0]
+
+
+def _compare(pairs: Pairs, frames: Frames) -> NDArray[np.int8]:
     """First by the ground alone, which a large object cannot hide; then by the whole picture and its objects."""
+    _, _, scenes, boxes, classes = frames
     likeness = np.full(len(pairs), Likeness.OTHER_SCENE, np.int8)
     share_a_class = [bool(classes[one] & classes[other]) for one, other in pairs.tolist()]
     first, second = scenes["grey"][pairs.T].astype(np.float32)

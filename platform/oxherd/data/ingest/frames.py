@@ -5,34 +5,24 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.images.copies import (
-    Pairs,
-    copies_between,
-    file_keys,
-    groups_of,
-    neighbours,
-    original_photo,
-    sharing_a_key,
-)
-from oxherd.data.images.identity import BOX_COUNT, LAYOUT, LUMA, THUMBNAIL, Identities
+from oxherd.data.images.copies import Pairs, copies_between, file_keys, groups_of, neighbours, sharing_a_key
+from oxherd.data.images.identity import BOX_COUNT, LAYOUT
 from oxherd.data.images.turned_copies import turned_copies_between
-from oxherd.data.ingest.frame_comparison import LARGEST_SHIFT, SHIFT_BY_SIZE, SMALLEST_SHIFT, Likeness, compare_frames
-from oxherd.data.ingest.ground import GROUND, ground_of
-from oxherd.data.ingest.similar_pictures import (
-    ARRANGEMENT_LENGTH,
-    SIGNATURE_LENGTH,
-    arrangement_of,
-    nearest_in_other_groups,
-    signature_of,
+from oxherd.data.ingest.frame_comparison import (
+    LARGEST_SHIFT,
+    SHIFT_BY_SIZE,
+    SMALLEST_SHIFT,
+    Likeness,
+    compare_frames,
+    may_agree_by_chance,
 )
+from oxherd.data.ingest.scenes import Frames
+from oxherd.data.ingest.similar_pictures import nearest_in_other_groups
 
-COARSE_SIDE = 5
 COARSE_TOLERANCE = 0.35  # of the picture's contrast
-LEAST_CONTRAST = 8  # grey levels. Without it, the noise in an empty frame would count as its scene
 ROUNDS, CANDIDATES = 3, 3  # how often each group is compared with the most similar others, and with how many
 FRAMES_OF_A_GROUP = 8  # that stand for it in a round
 # A scene is a fixed camera's if it has more groups than this, and a larger share of the images with boxes.
@@ -41,45 +31,18 @@ LARGEST_GROUP = 2 / 3  # of the images with boxes
 
 Groups = NDArray[np.int64]  # [images]: a number that the members of a group share
 
-SCENE = np.dtype(
-    [
-        ("box_side", np.float32),  # the mean, as a share of the image
-        ("label_sum", np.float32),
-        ("coarse", np.float16, 3 * COARSE_SIDE**2),  # stays the same when the camera trembles or its exposure drifts
-        ("signature", np.float16, SIGNATURE_LENGTH),
-        ("arrangement", np.float16, ARRANGEMENT_LENGTH),
-        ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
-        ("ground", GROUND),
-    ]
-)
-
 
 class Grouping(NamedTuple):
     groups: Groups
     cores: Groups  # the smaller groups before aligned frames were joined: copies, and frames that hardly differ
     was_cut: bool  # a long sequence, which would have left too little to hold out
+    in_large_scene: NDArray[np.bool_]  # that has too many of the images to be a clip, as a fixed camera's has
 
 
-def scene_of(thumbnail: NDArray[np.float32], boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """One `SCENE`: what grouping needs to know of an image besides its identity. It is not stored."""
-    coarse = cv2.resize(thumbnail, (COARSE_SIDE, COARSE_SIDE), interpolation=cv2.INTER_AREA)
-    coarse = (coarse - coarse.mean()).ravel() / (coarse.std(axis=(0, 1)).mean() + LEAST_CONTRAST)
-    side = (boxes[:, 2:] - boxes[:, :2]).mean() if len(boxes) else 0
-    grey = (thumbnail @ LUMA).round()
-    looks = coarse, signature_of(thumbnail), arrangement_of(boxes)
-    return np.array((side, labels.sum(), *looks, grey, ground_of(thumbnail, boxes)), SCENE)
-
-
-def group_images(
-    names: list[str],
-    identities: Identities,
-    scenes: np.ndarray,
-    boxes: Sequence[np.ndarray],
-    classes: Sequence[frozenset[int]],
-    may_cut: bool = True,
-) -> Grouping:
+def group_images(frames: Frames, may_cut: bool = True) -> Grouping:
     """Frames of a fixed camera are near-identical only if their boxes are too."""
-    originals, keys = [original_photo(name) for name in names], file_keys(identities)
+    originals, identities, scenes, _, classes = frames
+    keys = file_keys(identities)
     same_file = np.concatenate([sharing_a_key(originals, originals), sharing_a_key(keys, keys)])
     turned = turned_copies_between(identities, identities, scenes["grey"].__getitem__)
     copies = np.concatenate([same_file, copies_between(identities, identities), turned])
@@ -92,10 +55,10 @@ def group_images(
     near = near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed]
 
     by_content = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # so that names and order do not matter
-    cores = groups_of(len(names), np.concatenate([copies, near]))
-    groups = _join_clips(cores, by_content, scenes, boxes, classes)
+    cores = groups_of(len(keys), np.concatenate([copies, near]))
+    groups, in_large_scene = _join_clips(cores, by_content, frames)
 
-    copy_groups, file_groups, was_cut = groups_of(len(names), copies), groups_of(len(names), same_file), False
+    copy_groups, file_groups, was_cut = groups_of(len(keys), copies), groups_of(len(keys), same_file), False
     for group in _groups_to_cut(groups, classes) if may_cut else []:
         members = np.flatnonzero(groups == group)
         parts = copy_groups[members]
@@ -104,29 +67,36 @@ def group_images(
         if len(np.unique(parts)) > 1:
             groups[members] = groups.max() + 1 + _cut_into_stretches(points[members], parts, [keys[i] for i in members])
             was_cut = True
-    return Grouping(groups, cores, was_cut)
+    return Grouping(groups, cores, was_cut, in_large_scene)
 
 
-def _join_clips(
-    groups: Groups,
-    by_content: NDArray[np.int64],
-    scenes: np.ndarray,
-    boxes: Sequence[np.ndarray],
-    classes: Sequence[frozenset[int]],
-) -> Groups:
+def same_clip_between(first: Frames, second: Frames) -> Pairs:
+    """Rows of `first`, with rows of `second`. Each pair is proof in itself, even among a fixed camera's frames."""
+    count, both = len(first.scenes), Frames.joined([first, second])
+    if not count or not len(second.scenes):
+        return np.empty((0, 2), int)
+    everyone = np.arange(len(both.scenes))
+    pairs = _similar_frames(everyone, np.minimum(everyone // count, 1), both.scenes)
+    pairs = np.unique(pairs[pairs[:, 0] < count], axis=0)
+    pairs = pairs[compare_frames(pairs, both) == Likeness.SAME_CLIP]
+    return np.asarray(pairs[~may_agree_by_chance(pairs, both)] - (0, count))
+
+
+def _join_clips(groups: Groups, by_content: NDArray[np.int64], frames: Frames) -> tuple[Groups, NDArray[np.bool_]]:
     """Joins the frames between which the camera moved, or some boxes came or went.
 
     A frame's most similar ones soon all belong to its own part of a clip, so later rounds look past those.
     """
     pairs, likeness, rng = np.empty((0, 2), int), np.empty(0, np.int8), np.random.default_rng(0)
-    clips, is_labelled = groups, np.array([bool(own) for own in classes])
+    clips, is_labelled = groups, np.array([bool(own) for own in frames.classes])
     for _ in range(ROUNDS):
-        frames = _some_of_each_group(clips, rng.permutation(by_content))
-        new = _not_compared_yet(_similar_frames(frames, clips, scenes), pairs, by_content)
-        found = compare_frames(new, scenes, boxes, classes)
-        pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, found])
+        some = _some_of_each_group(clips, rng.permutation(by_content))
+        new = _not_compared_yet(_similar_frames(some, clips, frames.scenes), pairs, by_content)
+        pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, compare_frames(new, frames)])
         clips = _clips(groups, pairs, likeness, is_labelled)
-    return clips
+    scene = _joined(clips, pairs[likeness > Likeness.OTHER_SCENE])
+    share = np.bincount(scene, is_labelled)[scene] / max(is_labelled.sum(), 1)
+    return clips, share > LARGEST_SHARE_OF_A_CLIP
 
 
 def _clips(groups: Groups, pairs: Pairs, likeness: NDArray[np.int8], is_labelled: NDArray[np.bool_]) -> Groups:

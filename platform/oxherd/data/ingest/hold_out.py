@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxherd.data.images.identity import LUMA, THUMBNAIL
-from oxherd.data.ingest.frames import Groups
+from oxherd.data.ingest.frames import Grouping
 
 # In grey levels of the vignette. Saving a photo again moves that by about 0.005. A set of photos spreads by 2 to 20.
 PERIOD = 3.0
@@ -43,8 +43,7 @@ def vignette_of(thumbnail: NDArray[np.float32]) -> float:
 
 
 def hold_out(
-    groups: Groups,
-    cores: Groups,
+    grouping: Grouping,
     vignettes: np.ndarray,
     originals: Sequence[str | None],
     classes: Sequence[frozenset[int]],
@@ -53,6 +52,7 @@ def hold_out(
     seed: int,
 ) -> NDArray[np.bool_]:
     """Which images go to validation. Each argument but the last two has an entry for each image."""
+    groups, cores = grouping.groups, grouping.cores
     order = np.lexsort((-vignettes, groups))
     all_members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     held = np.zeros(len(groups), bool)

@@ -48,6 +48,7 @@ def note_model_labels(annotations: Annotations) -> None:
         edited = {file for file, content in contents if not mark.wrote(names[file], content)}
         if used:
             changed = sum(file in edited for file in used)
+            annotations.is_model_labelled |= not changed
             review = (
                 f"The label files of {changed:,} were edited since" if changed else "No label file was edited since"
             )

@@ -21,7 +21,7 @@ from oxherd.data.store.manifest import MANIFEST, UNFINISHED, HoldOut, is_prepare
 from oxherd.errors import OxherdError, Unavailable
 from oxherd.storage import locations
 
-READING_REVISION = 2
+READING_REVISION = 3
 """Raise it when the same source would be read differently, so that what was prepared before is not reused."""
 
 

@@ -9,8 +9,9 @@ from oxherd.data.images.copies import copies_between, file_keys, has_copy, origi
 from oxherd.data.images.identity import BYTES, Identities
 from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.annotations import Annotations
-from oxherd.data.ingest.frames import group_images
+from oxherd.data.ingest.frames import group_images, same_clip_between
 from oxherd.data.ingest.hold_out import HELD_OUT, TRAINED_ON, UNASSIGNED, hold_out
+from oxherd.data.ingest.scenes import Frames
 from oxherd.data.ingest.survey import UsableImage
 from oxherd.errors import OxherdError
 
@@ -20,6 +21,7 @@ EarlierSplit = Callable[[], dict[str, Identities]]
 
 SAME_SET_SHARE = 0.9
 """A split that holds this much of train is the training set under another name."""
+SAMPLED_FOR_CLIPS, NOTABLE_SHARE = 300, 0.05
 
 
 def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
@@ -43,6 +45,7 @@ def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit
                 "so none is left to train on. Give the splits different images, or give train alone."
             )
     if "val" in splits:
+        _note_shared_clips(splits["train"], splits["val"], annotations)
         return splits, False
     train, val = _held_out(splits.pop("train"), annotations, earlier())
     return {name: images for name, images in ({"train": train, "val": val} | splits).items() if images}, True
@@ -50,6 +53,25 @@ def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit
 
 def identities_of(images: list[UsableImage]) -> Identities:
     return np.array([image.identity for image in images], np.uint8).reshape(-1, BYTES)
+
+
+def frames_of(images: list[UsableImage]) -> Frames:
+    names, scenes = [image.labels.name for image in images], np.array([image.scene for image in images])
+    boxes, classes = [image.box_shares for image in images], [image.trainable_classes for image in images]
+    return Frames.named(names, identities_of(images), scenes, boxes, classes)
+
+
+def _note_shared_clips(train: list[UsableImage], val: list[UsableImage], annotations: Annotations) -> None:
+    """The split is the user's own, so it stands. A sample tells whether it was made frame by frame."""
+    sample = val[:: -(-len(val) // SAMPLED_FOR_CLIPS)]
+    pairs = same_clip_between(frames_of(sample), frames_of(train))
+    if (share := len(np.unique(pairs[:, 0])) / len(sample)) >= NOTABLE_SHARE:
+        one, other = pairs[0]
+        annotations.notes.append(
+            f"About {share:.0%} of the source's val images are nearly the same as a training image, such as "
+            f"{sample[one].labels.name} and {train[other].labels.name}. This raises the validation AP. "
+            "In a source without splits, Oxherd keeps such frames together."
+        )
 
 
 def _copies_among(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
@@ -77,24 +99,22 @@ def _not_in(images: list[UsableImage], others: list[UsableImage]) -> list[Usable
 def _held_out(
     images: list[UsableImage], annotations: Annotations, earlier: dict[str, Identities]
 ) -> tuple[list[UsableImage], list[UsableImage]]:
-    settings, identities = annotations.settings, identities_of(images)
-    scenes, classes = np.array([image.scene for image in images]), [image.trainable_classes for image in images]
-    names, boxes = [image.labels.name for image in images], [image.box_shares for image in images]
-    groups, cores, was_cut = group_images(names, identities, scenes, boxes, classes)
+    settings, frames = annotations.settings, frames_of(images)
+    grouping = group_images(frames)
     earlier_splits = np.full(len(images), UNASSIGNED)
     for split, mark in (("val", HELD_OUT), ("train", TRAINED_ON)):
         if split in earlier:
-            earlier_splits[has_copy(identities, earlier[split])] = mark
+            earlier_splits[has_copy(frames.identities, earlier[split])] = mark
     vignettes = np.array([image.vignette for image in images])
-    fraction, seed, originals = settings.val_fraction, settings.split_seed, list(map(original_photo, names))
-    held = hold_out(groups, cores, vignettes, originals, classes, earlier_splits, fraction, seed)
+    fraction, seed = settings.val_fraction, settings.split_seed
+    held = hold_out(grouping, vignettes, frames.originals, frames.classes, earlier_splits, fraction, seed)
     if not held.any():
         annotations.notes.append("The source has no validation split, and too few different images to hold any out.")
         return images, []
     together = (
         "Most of them, or those of each class, are one unbroken sequence of near-identical frames, of which whole "
         "stretches were held out. Label other scenes to learn how the model does there."
-        if was_cut
+        if grouping.was_cut
         else "Copies of a photo and near-identical frames stay together."
     )
     annotations.notes.append(

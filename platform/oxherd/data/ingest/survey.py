@@ -8,11 +8,11 @@ import numpy as np
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.images.identity import identity_of, thumbnail_in_own_range
 from oxherd.data.ingest.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
-from oxherd.data.ingest.frames import scene_of
 from oxherd.data.ingest.hold_out import vignette_of
 from oxherd.data.ingest.image_files import read_images
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.repair import labels_orientation, pixel_scale, repair_boxes
+from oxherd.data.ingest.scenes import scene_of
 from oxherd.errors import OxherdError
 from oxherd_runtime.images.decoding import open_image
 from oxherd_runtime.images.pixel_range import Range

@@ -31,7 +31,7 @@ def count_records(records: Sequence[Record], class_count: int, shards: list[Shar
     )
 
 
-def summed(parts: list[SplitInfo], identities: str) -> SplitInfo:
+def summed(parts: list[SplitInfo], **side_files: str | None) -> SplitInfo:
     return SplitInfo(
         images=sum(part.images for part in parts),
         background_images=sum(part.background_images for part in parts),
@@ -44,5 +44,4 @@ def summed(parts: list[SplitInfo], identities: str) -> SplitInfo:
         images_by_side=sum((Counter(part.images_by_side) for part in parts), Counter[int]()),
         log_shares_by_class=np.sum([part.log_shares_by_class for part in parts], axis=0).round(3).tolist(),
         shards=[shard for part in parts for shard in part.shards],
-        identities=identities,
-    )
+    ).model_copy(update=side_files)

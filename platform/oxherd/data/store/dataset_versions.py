@@ -16,21 +16,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from oxherd.data.store.manifest import IDENTITIES_NAME, SHARD_NAME, Manifest
+from oxherd.data.store.manifest import SHARD_NAME, SIDE_FILE_NAME, Manifest
 from oxherd.storage import locations
 from oxherd.storage.file_locks import remove_unless_locked
 
 FOLDER = ".oxherd-versions"
 KEPT_SECONDS = 30 * 24 * 3600
-FILE_NAME = f"{SHARD_NAME}|{IDENTITIES_NAME}"
+FILE_NAME = f"{SHARD_NAME}|{SIDE_FILE_NAME}"
 """Fits every name that `files_of` can give."""
 
 
 def files_of(manifest: Manifest) -> frozenset[str]:
     """The files that a reader of this manifest opens. Each is named by its content, so versions share them."""
     splits = manifest.splits.values()
-    identities = (split.identities for split in splits if split.identities)
-    return frozenset([*(shard.name for split in splits for shard in split.shards), *identities])
+    side_files = (name for split in splits for name in split.side_files)
+    return frozenset([*(shard.name for split in splits for shard in split.shards), *side_files])
 
 
 class ReplacedVersion(BaseModel):

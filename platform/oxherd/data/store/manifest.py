@@ -1,5 +1,7 @@
 """The file that makes a folder a prepared dataset. It is written last."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
 from oxherd.errors import OxherdError
@@ -12,11 +14,13 @@ UNFINISHED = "oxherd-unfinished"
 """Marks a folder that `prepare` has begun to fill, and may therefore fill again."""
 REPORT_FILES = REPORT_TEXT, REPORT_JSON, REPORT_PICTURE = ("report.txt", "report.json", "samples.jpg")
 SHARD_NAME = r"(train|val|test)-\d{5,}-[0-9a-f]{12}\.arrow"
-IDENTITIES_NAME = r"identities-(train|val|test)-[0-9a-f]{12}\.bin"
+SIDE_FILE_NAME = r"(identities|frames|groups)-(train|val|test)-[0-9a-f]{12}\.bin"
 SIZE_EDGES = (8, 16, 32, 96, 256)
 """Boxes are counted by the square root of their area, in pixels, between these edges."""
 SIDE_STEP = 32
 DROPPED = -1
+
+SideFile = Annotated[str | None, Field(pattern=f"^{SIDE_FILE_NAME}$")]
 
 
 class ShardInfo(BaseModel):
@@ -46,8 +50,16 @@ class SplitInfo(BaseModel):
     log_shares_by_class: list[float] = []
     """Summed over the boxes: the logarithm of the square root of the area, as a share of the image's longer side."""
     shards: list[ShardInfo]
-    identities: str | None = Field(default=None, pattern=f"^{IDENTITIES_NAME}$")
-    """The file that tells its images from others. Format 1 has none."""
+    identities: SideFile = None
+    """The file that tells its images from others. Format 1 has no side files."""
+    frames: SideFile = None
+    """The file by which its near-identical frames are found. A combination has none."""
+    groups: SideFile = None
+    """The file that says which of its images are copies, or frames of one clip. The training split has none."""
+
+    @property
+    def side_files(self) -> list[str]:
+        return [name for name in (self.identities, self.frames, self.groups) if name]
 
 
 class HoldOut(BaseModel):
@@ -85,6 +97,8 @@ class Manifest(BaseModel):
     classes: list[str]
     has_class_names: bool = True
     """False if the source only numbers its classes, so that "0" and "1" say nothing of what they show."""
+    is_model_labelled: bool = False
+    """True for the output of `oxherd label` in which no label file was edited."""
     category_ids: list[int]
     pixel_range: tuple[float, float] | None = None
     """The values of a deep image that become 0 and 255."""

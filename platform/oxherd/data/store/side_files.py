@@ -1,4 +1,4 @@
-"""The identities of a prepared split's images, in the order of its rows."""
+"""The files beside a split's shards, such as its identities. Each has an entry for each row, in their order."""
 
 import hashlib
 from contextlib import suppress
@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from oxherd.data.dataset import Split
 
 
-def write_identities(folder: str, split: str, identities: Identities) -> str:
+def write_side_file(folder: str, kind: str, split: str, content: bytes) -> str:
     """Returns the file's name, which follows from its content, as a shard's does."""
-    name = _name(split, content := identities.tobytes())
+    name = f"{kind}-{split}-{_ending(content)}"
     locations.write(f"{folder}/{name}", content)
     return name
 
 
-def read_identities(folder: str, split: str, name: str) -> Identities:
+def read_side_file(folder: str, name: str) -> bytes:
     content = locations.read(f"{folder}/{name}")
-    if _name(split, content) != name:
+    if not name.endswith(_ending(content)):
         raise OxherdError(f"{folder}/{name} is damaged. Copy or prepare the dataset again.")
-    return as_identities(content)
+    return content
 
 
 def identify(split: "Split") -> Identities:
@@ -51,5 +51,5 @@ def _identity(record: Record) -> np.ndarray:
     return identity_of(thumbnail, record.box_shares, record.content.tobytes())
 
 
-def _name(split: str, content: bytes) -> str:
-    return f"identities-{split}-{hashlib.sha256(content).hexdigest()[:12]}.bin"
+def _ending(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:12]}.bin"

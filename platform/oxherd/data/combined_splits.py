@@ -1,0 +1,183 @@
+"""Decides which split each image of several sources is in, so that no photo or clip is both trained on and scored."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxherd.data.dataset import Dataset
+from oxherd.data.frame_groups import frames_in
+from oxherd.data.images.copies import Pairs, copies_between, groups_of, sharing_a_key
+from oxherd.data.images.turned_copies import turned_copies_between
+from oxherd.data.ingest.frames import group_images, same_clip_between
+from oxherd.data.ingest.image_index import SPLITS
+from oxherd.data.ingest.problems import Problems
+from oxherd.data.ingest.scenes import Frames
+from oxherd.data.store.manifest import DROPPED, SourceInfo
+
+TRAIN, VAL, TEST = map(SPLITS.index, ("train", "val", "test"))
+LEFT_OUT = -1
+NEARER_BY_CHANCE = 0.15  # the share of other images that may look more like an image than its namesake does
+NAMESAKES_COMPARED = 200
+
+Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class CombinedSplits:
+    """The arrays have an entry for each image of the `parts`, which are a source's index and one of its splits."""
+
+    def __init__(self, datasets: list[Dataset], sources: list[SourceInfo], parts: list[tuple[int, str]]) -> None:
+        self._datasets, self._sources = datasets, sources
+        self.problems = Problems()
+        self.notes: list[str] = []
+        frames = [_relabelled(frames_in(datasets[source], split), sources[source].labels) for source, split in parts]
+        sizes = [len(part.scenes) for part in frames]
+        self.source = np.repeat([source for source, _ in parts], sizes)
+        self.stored_in = np.repeat([SPLITS.index(split) for _, split in parts], sizes)
+        self.side = self.stored_in.copy()
+        self.frames = Frames.joined(frames)
+        self._row = np.concatenate(list(map(np.arange, sizes)))
+        is_held_out = np.array([source.is_held_out for source in sources])
+        self._may_move = is_held_out[self.source] & (self.stored_in != TEST)  # the user did not choose its side
+        self._is_model_labelled = [dataset.manifest.is_model_labelled for dataset in datasets]
+        if len(sources) > 1:
+            self.frames = self.frames._replace(originals=self._originals_told_apart())
+            pairs = list(itertools.permutations(range(len(sources)), 2))
+            for source, other in pairs:
+                self._follow(source, other)
+            for source, other in pairs:
+                self._drop_copies(source, other)
+            self._keep_clips_together()
+
+    def _follow(self, source: int, other: int) -> None:
+        """A photo in a source without splits takes the side that the user, or else an earlier source, gave it."""
+        own = (self.source == source) & self._may_move
+        theirs = (self.source == other) & (~self._may_move | (other < source))
+        if self._is_model_labelled[source]:
+            theirs &= self.side == TRAIN
+        rows, copies = self._copies(own, theirs).T
+        self.side[rows] = self.side[copies]
+        self._may_move[rows] = self._may_move[copies]
+
+    def _drop_copies(self, source: int, other: int) -> None:
+        def images(of_source: int, side: int) -> Mask:
+            return np.asarray((self.source == of_source) & (self.side == side))
+
+        for side in (VAL, TEST):
+            leaks = self._copies(images(source, TRAIN), images(other, side), turned_too=True)
+            self._drop(leaks, f"train_{SPLITS[side]}_leakage", "which is also in")
+        for side in (TRAIN, VAL, TEST) if self._replaces(other, source) else ():
+            replaced = self._copies(images(source, side), images(other, side))
+            self._drop(replaced, "image_in_two_sources", "which is also in")
+
+    def _replaces(self, newer: int, older: int) -> bool:
+        """Two sources that label different classes on one photo are both needed."""
+        theirs, own = (set(self._sources[source].labels) - {DROPPED} for source in (newer, older))
+        rank, own_rank = ((not self._is_model_labelled[source], source) for source in (newer, older))
+        return (theirs > own and rank[0] >= own_rank[0]) or (theirs == own and rank > own_rank)
+
+    def _keep_clips_together(self) -> None:
+        """A held-out clip goes to train. If it may not, the clip's training images of other sources are left out."""
+        rows = np.flatnonzero(self.side != LEFT_OUT)
+        grouping = group_images(self.frames.take(rows), may_cut=False)
+        groups, in_large_scene = np.full(len(self.side), -1), np.zeros(len(self.side), bool)
+        groups[rows], in_large_scene[rows] = grouping.groups, grouping.in_large_scene
+        in_clips = self._across_sources(np.where(in_large_scene, None, groups).tolist())  # type: ignore[call-overload]
+        stays = groups[(self.side > TRAIN) & ~self._may_move]
+        moves = (self.side == VAL) & np.isin(groups, np.setdiff1d(groups[in_clips[:, 0]], stays))
+        if moves.sum() <= (self.side == VAL).sum() / 2:
+            self.side[moves] = TRAIN
+            for row in np.flatnonzero(moves).tolist():
+                self.problems.add("clip_moved_to_train", self._name(row))
+        in_clips = in_clips[self.side[in_clips[:, 1]] != TRAIN]
+
+        # A fixed camera's frames fall into groups by chance, so among them each pair needs its own proof.
+        leaks = np.concatenate([in_clips, self._across_sources(self.frames.originals), *self._proven(in_large_scene)])
+        if len(np.unique(leaks[:, 0])) <= (self.side == TRAIN).sum() / 2:
+            self._drop(leaks, "clip_leakage", "like an image in")
+        else:
+            self.notes.append(
+                "Most training images are near-identical to the validation or test images of another source, so they "
+                "cannot be left out. Scores tell only how the model does on these scenes. Label other scenes too."
+            )
+
+    def _across_sources(self, keys: Sequence[str | int | None]) -> Pairs:
+        """Training images, each with a scored image of another source that has the same key."""
+        pairs = []
+        for train, scored in self._train_and_scored_elsewhere(np.ones(len(self.side), bool)):
+            pairs.append(_as_rows(train, scored, sharing_a_key([keys[n] for n in train], [keys[n] for n in scored])))
+        return np.concatenate(pairs)
+
+    def _proven(self, among: Mask) -> list[Pairs]:
+        return [
+            _as_rows(train, scored, same_clip_between(self.frames.take(train), self.frames.take(scored)))
+            for train, scored in self._train_and_scored_elsewhere(among)
+        ]
+
+    def _train_and_scored_elsewhere(self, among: Mask) -> list[tuple[Rows, Rows]]:
+        """For each source."""
+        return [
+            (
+                np.flatnonzero(among & is_own & (self.side == TRAIN)),
+                np.flatnonzero(among & ~is_own & (self.side > TRAIN)),
+            )
+            for is_own in self.source == np.arange(len(self._sources))[:, None]
+        ]
+
+    def _originals_told_apart(self) -> list[str | None]:
+        """Two sources often use the same names for other photos. Then their names are made to differ."""
+        count, originals = len(self._sources), self.frames.originals
+        rows = [np.flatnonzero(self.source == source) for source in range(count)]
+        agreeing = [
+            (one, other)
+            for one, other in itertools.combinations(range(count), 2)
+            if _namesakes_look_alike(self.frames.take(rows[one]), self.frames.take(rows[other]))
+        ]
+        families = groups_of(count, np.array(agreeing, int).reshape(-1, 2))[self.source]
+        return [name and f"{family}/{name}" for family, name in zip(families.tolist(), originals, strict=True)]
+
+    def _copies(self, own: Mask, theirs: Mask, turned_too: bool = False) -> Pairs:
+        rows, their_rows = np.flatnonzero(own), np.flatnonzero(theirs)
+        first, second = self.frames.identities[rows], self.frames.identities[their_rows]
+        pairs = copies_between(first, second)
+        if turned_too:
+            turned = turned_copies_between(second, first, lambda some: self.frames.scenes["grey"][their_rows[some]])
+            pairs = np.concatenate([pairs, turned[:, ::-1]])
+        return _as_rows(rows, their_rows, pairs)
+
+    def _drop(self, pairs: Pairs, kind: str, relation: str) -> None:
+        for row, other in sorted(dict(pairs.tolist()).items()):
+            self.side[row] = LEFT_OUT
+            self.problems.add(kind, f"{self._name(row)}, {relation} {self._sources[self.source[other]].name}")
+
+    def _name(self, row: int) -> str:
+        source = self.source[row]
+        record = self._datasets[source].split(SPLITS[self.stored_in[row]])[self._row[row]]
+        return f"{self._sources[source].name}/{record.file_name}"
+
+
+def _as_rows(first: Rows, second: Rows, pairs: Pairs) -> Pairs:
+    return np.column_stack([first[pairs[:, 0]], second[pairs[:, 1]]])
+
+
+def _relabelled(frames: Frames, labels: list[int]) -> Frames:
+    """With the combination's class numbers. Those that it drops all count as one class."""
+    classes = [frozenset(labels[label] for label in own) for own in frames.classes]
+    scenes = frames.scenes.copy()
+    scenes["label_sum"] = list(map(sum, classes))
+    return frames._replace(classes=classes, scenes=scenes)
+
+
+def _namesakes_look_alike(first: Frames, second: Frames) -> bool:
+    """Augmentation changes a photo, but seldom so much that the other photos look more like it."""
+    pairs = sharing_a_key(first.originals, second.originals)
+    if not len(pairs):
+        return False
+    own, namesakes = pairs[:: -(-len(pairs) // NAMESAKES_COMPARED)].T
+    looks, their_looks = (frames.scenes["signature"].astype(np.float32) for frames in (first, second))
+    distances = np.array([np.square(their_looks - look).sum(1) for look in looks[own]])
+    is_nearer = distances < distances[np.arange(len(own)), namesakes, None]
+    is_nearer &= np.array(second.originals) != np.array(first.originals)[own, None]
+    return bool(np.median(is_nearer.mean(1)) <= NEARER_BY_CHANCE)
