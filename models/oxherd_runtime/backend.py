@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd_runtime.nms import Candidates, apply_nms
+from oxherd_runtime.box_averaging import averaged
+from oxherd_runtime.description import Description
+from oxherd_runtime.nms import Candidates, apply_nms, surest_first
 from oxherd_runtime.onnx_file import OnnxFile
 
 Backend = Callable[[NDArray[np.uint8], float], list[Candidates]]  # from [batch, height, width, 3] and a threshold
@@ -16,10 +18,17 @@ def onnx_backend(file: OnnxFile, threads: int | None) -> Backend:
 
     def one_image(pixels: NDArray[np.uint8], threshold: float) -> Candidates:
         outputs = engine(as_planes(pixels[None]))
-        cells = Candidates(*outputs[:3]) if has_nms else Candidates(*(output[0] for output in outputs))
-        return apply_nms(cells, threshold, info.nms_iou, info.nms_across_classes)
+        if has_nms:
+            found = Candidates(*outputs[:3])
+            return found.select(surest_first(found, threshold))
+        return final_boxes(Candidates(*(output[0] for output in outputs)), threshold, info)
 
     return lambda batch, threshold: [one_image(pixels, threshold) for pixels in batch]
+
+
+def final_boxes(cells: Candidates, threshold: float, info: Description) -> Candidates:
+    kept = apply_nms(cells, threshold, info.nms_iou, info.nms_across_classes)
+    return averaged(kept, cells, info.nms_iou) if info.average_boxes else kept
 
 
 def as_planes(batch: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -82,6 +82,7 @@ class Description:
     score_threshold: float = DEFAULT_THRESHOLD  # after training, the one with the best F1
     nms_iou: float = 0.65
     nms_across_classes: bool = False
+    average_boxes: bool = False  # each box that NMS keeps becomes a mean of those that overlap it
     precision: Literal["float32", "int8"] = "float32"
 
     def __post_init__(self) -> None:

@@ -18,14 +18,19 @@ class Candidates(NamedTuple):
         return Candidates(self.boxes[indices], self.scores[indices], self.classes[indices])
 
 
+def surest_first(cells: Candidates, threshold: float) -> NDArray[np.intp]:
+    """The indices of those that score above the threshold."""
+    above = np.flatnonzero(cells.scores > threshold)
+    return above[np.argsort(-cells.scores[above], kind="stable")]
+
+
 def apply_nms(cells: Candidates, threshold: float, nms_iou: float, across_classes: bool = False) -> Candidates:
     """Those that score above the threshold and survive NMS, the surest first."""
-    above = np.flatnonzero(cells.scores > threshold)
-    sure = cells.select(above[np.argsort(-cells.scores[above], kind="stable")])
+    sure = cells.select(surest_first(cells, threshold))
     rectangles = sure.boxes.astype(np.float64)  # x, y, width, height
     rectangles[:, 2:] -= rectangles[:, :2]
     groups = np.zeros_like(sure.classes) if across_classes else sure.classes
-    survives = np.zeros(len(above), bool)
+    survives = np.zeros(len(sure.scores), bool)
     for group in set(groups.tolist()):
         members = np.flatnonzero(groups == group)
         chosen = cv2.dnn.NMSBoxes(rectangles[members], sure.scores[members], 0, nms_iou)  # type: ignore[arg-type]

@@ -12,7 +12,10 @@ import pytest
 
 import oxherd
 import oxherd_runtime
+from oxherd.model.folder import save_model
+from oxherd.model.megvii import read_megvii_checkpoint
 from oxherd_runtime import OxherdError
+from oxherd_runtime.box_averaging import averaged
 from oxherd_runtime.box_overlap import ious
 from oxherd_runtime.description import Description, Preprocessing, Shape
 from oxherd_runtime.detector import Detector
@@ -75,6 +78,34 @@ def test_nms_across_classes_leaves_one_label_on_an_object_and_an_export_keeps_it
         assert [each.labels for each in found] == [each.labels for each in across.predict(photos, 0.02)]
     with pytest.raises(OxherdError, match="nms_across_classes True built in"):
         oxherd_runtime.load(built_in, nms_across_classes=False)
+
+
+def test_averaged_boxes_are_the_same_in_every_backend_under_every_threshold(reference_weights, photos, tmp_path):
+    model = read_megvii_checkpoint(reference_weights)
+    save_model(model.changed(model.info.changes((256, 160), average_boxes=True)), tmp_path / "model")
+    plain = oxherd.load(reference_weights, image_size=(256, 160)).predict(photos, 0.01)
+    expected = oxherd.load(tmp_path / "model").predict(photos, 0.01)
+    moves = np.concatenate([np.abs(a.boxes - b.boxes).max(1) for a, b in zip(expected, plain, strict=True)])
+    assert (moves > 0.5).mean() > 0.1
+
+    file = oxherd.export(tmp_path / "model", tmp_path / "m.onnx", nms=True, score_threshold=0.01).path
+    others = [oxherd_runtime.load(file, backend=backend) for backend in BACKENDS]
+    for other, threshold in zip([*others, oxherd.load(tmp_path / "model")], (0.01, 0.1, 0.3), strict=True):
+        for ours, theirs in zip(other.predict(photos, threshold), expected, strict=True):
+            np.testing.assert_allclose(ours.boxes, theirs.boxes[theirs.scores > threshold], atol=0.1)
+    for other in others:
+        assert not len(other.predict(np.zeros((90, 160, 3), np.uint8), 0.3)[0])
+
+
+def test_a_box_moves_towards_the_cells_of_its_class_that_overlap_it_also_in_a_crowd():
+    near_far_and_other = np.float32([[0, 0, 20, 20], [2, 0, 22, 20], [9, 0, 29, 20], [0, 2, 20, 22]])
+    places = np.arange(150, dtype=np.float32)[::-1, None, None] * (40, 0, 40, 0)
+    boxes = (near_far_and_other + places).reshape(-1, 4).astype(np.float32)
+    cells = Candidates(boxes, np.tile(np.float32([0.82, 0.42, 0.8, 0.8]), 150), np.tile([0, 0, 0, 1], 150))
+    kept = cells.select(np.arange(0, 600, 4))
+    own, near = (1 - 0.65) * 0.8**2, (18 / 22 - 0.65) * 0.4**2
+    shift = 2 * near / (own + near)
+    np.testing.assert_allclose(averaged(kept, cells, 0.65).boxes - kept.boxes, [[shift, 0, shift, 0]] * 150, atol=2e-3)
 
 
 def test_mistakes_are_named(export, tmp_path):

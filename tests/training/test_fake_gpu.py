@@ -67,7 +67,7 @@ def test_prediction_sends_the_images_to_the_gpu_and_nothing_else_either_way_unti
     job, given_to_nms = make_job(), []
     monkeypatch.setattr(torch_backend, "suppress_on_device", lambda decoded, *settings: given_to_nms.extend(decoded))
     with fake_gpu():
-        model = State(job, GPU).model()
+        model = State(job, GPU).model().changed({"average_boxes": False})
         with Transfers() as transfers:
             torch_backend.torch_backend(model, GPU)(np.zeros((2, 64, 64, 3), np.uint8), 0.5)
     assert len(transfers.operations) == 1

@@ -95,6 +95,7 @@ def paper(config: Config, images: int) -> Settings:
         "optim.final_lr_scale": 0.05,
         "optim.ema_decay": 0.9998,
         "evaluate.every": 10,
+        "evaluate.average_boxes": False,
     } | (small_model_changes if config.model in ("nano", "tiny") else {})
 
 

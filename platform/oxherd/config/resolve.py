@@ -74,15 +74,20 @@ def checked(chosen: Settings) -> Config:
     return config
 
 
-def resolve(chosen: Settings, train_images: int, class_names: Sequence[str] = ()) -> Config:
-    """The full config. `class_names` are those that the user gave: none, if the source only numbers its classes."""
+def resolve(
+    chosen: Settings, train_images: int, class_names: Sequence[str] = (), kept: Settings | None = None
+) -> Config:
+    """The full config. `class_names` are those that the user gave: none, if the source only numbers its classes.
+
+    `kept` takes the place of the recipe's values, for a run that began under other defaults.
+    """
     asked = checked(chosen)
     settings = chosen | asked.model_dump(include={"recipe", "image_size", "epochs", "batch_size"})
     from_recipe = RECIPES[asked.recipe](asked, train_images)
     from_recipe |= companions(build(Config, from_recipe | settings))
     if handed_names(class_names):
         from_recipe["augment.flip_prob"] = 0.0
-    config = build(Config, from_recipe | settings)
+    config = build(Config, from_recipe | (kept or {}) | settings)
     _check_zooms(config)
     return config
 

@@ -135,6 +135,8 @@ class EvaluateConfig(Group):
     """Detections must score above this to be counted."""
     nms_iou: Probability = 0.65
     """Overlap above which NMS drops the weaker of two boxes of a class."""
+    average_boxes: bool = True
+    """Replace each box that NMS keeps by a weighted mean of those that overlap it. The model records this."""
     scorer: Scorer = "hotcoco"
     """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
 

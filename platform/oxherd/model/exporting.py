@@ -12,13 +12,13 @@ from torch import Tensor
 
 from oxherd.errors import OxherdError
 from oxherd.model.folder import INFO_FILE, Model, ModelInfo
+from oxherd.model.nms_graph import append_nms
 from oxherd.model.onnx_model import OnnxModel
 from oxherd_models.decode import Decoded, Predictions, decode
 from oxherd_models.grid import make_grid
 from oxherd_runtime.backend import as_planes
 from oxherd_runtime.description import INFO_KEY, Shape
 from oxherd_runtime.nms import Candidates, apply_nms
-from oxherd_runtime.onnx_file import IMAGE_INDICES
 from oxherd_runtime.timing import blotches
 
 if TYPE_CHECKING:
@@ -27,29 +27,6 @@ if TYPE_CHECKING:
 CHECKED_IMAGES = 3  # not the number that is traced, so that a fixed batch size would show
 TOLERANCE = 2e-3  # of a score, and of a box's longer side
 ROUNDING_MARGIN = 10  # times the distance between the network's own outputs in single and in double precision
-
-# As in `apply_nms`, a cell enters under its best class alone. Across classes there is one row, which holds them all.
-NMS_GRAPH = """
-nms (float[batch, cells, 4] cell_boxes, float[batch, cells] cell_scores, int64[batch, cells] cell_classes)
- => (float[found, 4] boxes, float[found] scores, int64[found] classes, int64[found] {image_indices})
-<int64[1] axis = {{1}}, int64[2] image_and_cell = {{0, 2}}, int64 zero = {{0}}, int64[1] no_limit = {{{cells}}},
- int64[1, {count}, 1] first_class = {{{first}}}, int64[1, {count}, 1] last_class = {{{last}}},
- float[1] iou = {{{iou:.9f}}},
- float[1] threshold = {{{threshold:.9f}}}, float never = {{-1.0}}>
-{{
-    class_row = Unsqueeze(cell_classes, axis)
-    score_row = Unsqueeze(cell_scores, axis)
-    from_first = GreaterOrEqual(class_row, first_class)
-    up_to_last = LessOrEqual(class_row, last_class)
-    is_in_row = And(from_first, up_to_last)
-    scores_by_class = Where(is_in_row, score_row, never)
-    kept = NonMaxSuppression(cell_boxes, scores_by_class, no_limit, iou, threshold)
-    places = Gather<axis = 1>(kept, image_and_cell)
-    boxes = GatherND(cell_boxes, places)
-    scores = GatherND(cell_scores, places)
-    classes = GatherND(cell_classes, places)
-    {image_indices} = Gather<axis = 1>(kept, zero)
-}}"""
 
 
 def to_onnx(model: Model) -> OnnxModel:
@@ -76,7 +53,7 @@ def with_nms(model: OnnxModel) -> OnnxModel:
     boxes, scores, classes = _run(model, images)
     # The probe shows no objects, so the same graph is also tried at a threshold that lets many boxes through.
     for threshold in (round(float(np.quantile(scores, 0.9)), 9), info.score_threshold):
-        exported = _append_nms(model, threshold, cells=scores.shape[1])
+        exported = append_nms(model, threshold, cells=scores.shape[1])
         _, kept_scores, _, image_indices = _run(exported, images)
         for index, cells in enumerate(map(Candidates, boxes, scores, classes)):
             expected = apply_nms(cells, threshold, info.nms_iou, info.nms_across_classes).scores
@@ -112,25 +89,6 @@ def _trace(model: Model) -> torch.export.ExportedProgram:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # holds this machine's paths
     return program
-
-
-def _append_nms(model: OnnxModel, threshold: float, cells: int) -> OnnxModel:
-    import onnx
-
-    classes = range(len(model.info.classes))
-    first, last = (classes[:1], classes[-1:]) if model.info.nms_across_classes else (classes, classes)
-    numbers = {"count": len(first), "cells": cells, "iou": model.info.nms_iou, "threshold": threshold}
-    rows = {"first": ", ".join(map(str, first)), "last": ", ".join(map(str, last))}
-    text = NMS_GRAPH.format(image_indices=IMAGE_INDICES, **rows, **numbers)
-    proto = onnx.load_from_string(model.content)
-    network = onnx.compose.add_prefix_graph(proto.graph, "cell_", rename_inputs=False)
-    nms = onnx.parser.parse_graph(text)
-    network.node.extend(nms.node)
-    network.initializer.extend(nms.initializer)
-    del network.output[:]
-    network.output.extend(nms.output)
-    proto.graph.CopyFrom(network)
-    return OnnxModel(model.info, proto.SerializeToString(), has_nms=True)
 
 
 def _run(model: OnnxModel, images: NDArray[np.float32]) -> list[NDArray[Any]]:

@@ -106,6 +106,7 @@ class Job:
             preprocessing=Preprocessing(resize=AREA, deep_range=self.dataset.pixel_range),
             tiles=Tiles(side=tile, usual_image=usual_image(train)) if tile else None,
             nms_iou=self.config.evaluate.nms_iou,
+            average_boxes=self.config.evaluate.average_boxes,
             step=step,
             metrics=metrics,
             lineage=self.lineage,

@@ -36,12 +36,10 @@ class JobInputs:
         if fitted := self._fitted_input(chosen):
             implied["image_size"] = fitted.side
         images = self._epoch_samples(checked(implied | chosen))
-        if self.record and self.record.is_from_first_release:  # which flipped any class, and took any number of boxes
-            return resolve(implied | {"augment.flip_prob": self.record.settings["augment.flip_prob"]} | chosen, images)
-        config = resolve(
-            implied | chosen, images, self.dataset.classes if self.dataset.manifest.has_class_names else ()
-        )
-        require_enough_cells(self.dataset, config.image_size, config.tile)
+        names = self.dataset.classes if self.dataset.manifest.has_class_names else ()
+        config = resolve(implied | chosen, images, names, self.record.earlier_defaults if self.record else None)
+        if not (self.record and self.record.is_from_first_release):  # which took any number of boxes
+            require_enough_cells(self.dataset, config.image_size, config.tile)
         return config
 
     def job(self, chosen: Settings, folder: str) -> Job:

@@ -30,7 +30,8 @@ MAY_CHANGE = {
     "dataset.images",
     "weights",
 }
-BEFORE_IT_WAS_A_SETTING = {"tile": 0}
+BEFORE_IT_WAS_A_SETTING = {"tile": 0, "evaluate.average_boxes": False, "augment.oversample": 0.0}
+REVISED_DEFAULTS = ("evaluate.average_boxes", "augment.oversample")
 
 
 class RunRecord(BaseModel):
@@ -44,6 +45,12 @@ class RunRecord(BaseModel):
     @property
     def is_from_first_release(self) -> bool:
         return self.format_version == OLDEST_FORMAT
+
+    @property
+    def earlier_defaults(self) -> Settings:
+        """Its values of the settings whose defaults a later release has changed. A continued run keeps them."""
+        keys = (*REVISED_DEFAULTS, "augment.flip_prob") if self.is_from_first_release else REVISED_DEFAULTS
+        return {key: (BEFORE_IT_WAS_A_SETTING | self.settings)[key] for key in keys}
 
     def differences(self, settings: Settings, fingerprint: str) -> list[str]:
         """Those that keep a command from continuing this run."""
