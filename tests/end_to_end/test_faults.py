@@ -119,4 +119,4 @@ def test_a_run_says_what_it_waits_for_and_a_workers_own_error_is_not_retried(sha
         assert occupied.wait(60)
         with pytest.raises(oxherd.OxherdError, match="Training diverged"):
             oxherd.train(data=shapes.location, **settings, storage=tmp_path, on_event=make_room)
-    assert len(notices) == 1 and notices[0].startswith("Waiting for room for 2 workers with 1 CPU each.")
+    assert len(notices) == 1 and notices[0].startswith("Waiting for free resources for 2 workers with 1 CPU each.")

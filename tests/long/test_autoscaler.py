@@ -38,7 +38,7 @@ def test_more_workers_than_are_up_are_waited_for_and_an_elastic_run_grows(small)
         job = cluster.submit("train", small | {"epochs": 3000, "workers": "1:2", "evaluate.every": 10})
         job.wait_for("Training on 1 of up to 2")
         assert blocker.result()["steps"] == 450
-        job.wait_for("There is room for more workers")
+        job.wait_for("More workers are available")
         job.wait_for("Training on 2 of up to 2")
         assert "lost" not in job.output
 

@@ -52,7 +52,7 @@ def test_an_elastic_run_shrinks_and_grows_with_the_cluster(cluster, services, sm
     job.wait_for("Training on 1 of up to 2")
     job.wait_for("epoch")
     cluster.start_second_node()
-    job.wait_for("There is room for more workers")
+    job.wait_for("More workers are available")
     grown_at = int(job.wait_for(r"Continuing from step (\d+)")[1])
     job.wait_for("Training on 2 of up to 2")
     job.wait_for("epoch")

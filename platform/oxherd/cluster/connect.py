@@ -23,7 +23,7 @@ from oxherd.packages import PACKAGES
 ANY_CLUSTER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how long Ray Train takes to notice that the workers are done
 }
-ADDRESS_ADVICE = "Set RAY_ADDRESS to auto or HOST:PORT, or unset it to run here."
+ADDRESS_ADVICE = "Set RAY_ADDRESS to auto or HOST:PORT, or unset it to run on this machine."
 TOKEN_ADVICE = (
     "Set RAY_AUTH_MODE=token, and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token. "
     "For a cluster without a token, set RAY_AUTH_MODE=disabled."

@@ -9,7 +9,7 @@ from oxherd.errors import OxherdError
 
 SECONDS_FOR_AN_ANSWER = 60
 SECONDS_FOR_A_RESERVATION = 3
-DRAINED = "A node is being drained. Saving step {step}, to go on elsewhere."
+DRAINED = "A node is being drained. Saving a checkpoint at step {step}, to continue on other nodes."
 
 
 def on_nodes(node_ids: Iterable[str]) -> dict[str, str]:

@@ -15,7 +15,10 @@ from oxherd.training.job import Job
 from oxherd.training.outcome import Attempt
 
 USUAL_SILENCE_SECONDS = 90
-SILENT = "No step for a while: the workers are starting, evaluating or waiting for S3. --verbose shows their logs."
+SILENT = (
+    "No training step has finished for a while. The workers may be starting, evaluating or waiting for S3. "
+    "--verbose shows their logs."
+)
 
 
 def train_on_cluster(job: Job, stop: threading.Event, cluster: Cluster) -> Attempt:
@@ -56,7 +59,7 @@ def _with_one_group(job: Job, stop: threading.Event, cluster: Cluster) -> Genera
                 return False
             if spares and not (is_stopping or is_finished):
                 if can_grow := _most_within(counts, count + spares.granted()) > count:
-                    yield Notice("There is room for more workers. Saving a checkpoint, to start again with them.")
+                    yield Notice("More workers are available. Saving a checkpoint, to restart with them.")
                 if is_stopping := can_grow or stop.is_set():
                     workers.request_stop()
             yield None

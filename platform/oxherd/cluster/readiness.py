@@ -19,10 +19,12 @@ def ready_hardware(cluster: Cluster, job: Job, store: Store) -> Hardware:
     """On a cluster of several nodes, nothing may rest on one node's disk."""
     hardware = hardware_for(cluster, job.config)
     if hardware.may_grow and job.config.device == "auto" and not hardware.gpus:
-        notify("No node with a GPU is up, so this runs on CPUs. --device cuda, or OXHERD_DEVICE=cuda, waits for one.")
+        notify(
+            "No GPU node is running, so CPUs are used. To wait for a GPU, pass --device cuda or set OXHERD_DEVICE=cuda."
+        )
     if nodes := other_nodes("GPU" if hardware.uses_gpus(job.config) else "CPU"):
         if store.storage.is_remote and not users_uri():
-            raise OxherdError(f"MLflow's store would be a SQLite file on this one node of the cluster. {USE_A_SERVER}")
+            raise OxherdError(f"MLflow's database would be a SQLite file that only this node can read. {USE_A_SERVER}")
         database = store.database_file
         require_shared(job.dataset, job.folder, str(database.parent) if database else None, nodes)
     return hardware

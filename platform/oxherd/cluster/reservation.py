@@ -51,8 +51,8 @@ def wait_for_room(
             if is_late and not has_said_so:
                 needs = " and ".join(f"{amount:g} {name}" for name, amount in resources.items())
                 yield Notice(
-                    f"Waiting for room for {counted(fewest, 'worker')} with {needs} each. An autoscaler may take "
-                    "minutes to add a node; `ray status` shows whether one is coming."
+                    f"Waiting for free resources for {counted(fewest, 'worker')} with {needs} each. An autoscaler may "
+                    "take some minutes to add a node. `ray status` shows whether one is starting."
                 )
                 has_said_so = True
             yield None

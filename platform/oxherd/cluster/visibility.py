@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # the check's own processes start faster without these
     from oxherd.data.dataset import Dataset
     from oxherd.training.job import Job
 
-CREDENTIALS = "Give every node the AWS credentials and AWS_ENDPOINT_URL: an instance role, or the job's env_vars."
+CREDENTIALS = "Give every node the AWS credentials and AWS_ENDPOINT_URL, with an instance role or the job's env_vars."
 USE_A_SERVER = "Set MLFLOW_TRACKING_URI to an MLflow server."
 
 

@@ -18,7 +18,7 @@ from oxherd.storage.transient import is_storage_error, may_pass
 S3 = "s3://"
 ADVICE: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space"),
-    **dict.fromkeys((errno.EROFS, errno.EACCES), "Choose another place, or change its permissions"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES), "Choose another path, or change its permissions"),
 }
 _PARTIAL_STEM = 30  # characters of a name that its unfinished file keeps, as the whole may be at the length limit
 

@@ -11,7 +11,7 @@ from oxherd.storage.folders import Storage, require_lasting
 
 def local_path(location: str) -> Path:
     if "://" in location:
-        raise OxherdError(f"Results go to a local or mounted path, not to {location.partition('://')[0]}://.")
+        raise OxherdError(f"Results must go to a local or mounted path, not to {location.partition('://')[0]}://.")
     path = Path(location).expanduser().absolute()
     require_lasting(path, "Pass an absolute path for the results.")
     return path
@@ -35,4 +35,4 @@ def report_path(
 def require_free(*paths: Path, overwrite: bool) -> None:
     for path in paths:
         if path.exists() and not overwrite:
-            raise OxherdError(f"{path} exists. Choose another place, or pass --overwrite.")
+            raise OxherdError(f"{path} exists. Choose another path, or pass --overwrite.")
