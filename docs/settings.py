@@ -11,11 +11,11 @@ from oxherd.config.sweep_options import SweepOptions
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """# Settings
 
-One key names a setting everywhere: `assign.center_radius` in YAML, in a search space and in MLflow,
-`--assign.center-radius` as a flag, and `assign={"center_radius": 1.5}` in Python.
+A setting has the same name everywhere. For example, `assign.center_radius` is its key in YAML, in a search space and in
+MLflow. Its flag is `--assign.center-radius`, and in Python you write `assign={"center_radius": 1.5}`.
 
-The default is the `finetune` recipe's. Where `scratch` or `paper` differs, its value follows, for YOLOX-s on 6,400
-images. This page is generated from the config by `make format`.
+The tables give the defaults of the `finetune` recipe. If the `scratch` or `paper` recipe has another value, that value
+follows, as it is for YOLOX-s on 6,400 images. `make format` generates this page from the config.
 """
 
 
@@ -30,8 +30,9 @@ def settings_page() -> str:
         if key not in starts["paper"]:
             differing = {name: v[key] for name, v in values.items() if v.get(key) != values["finetune"].get(key)}
             default += "".join(f"; {name} `{value}`" for name, value in differing.items())
+        meaning = " ".join(str(field.description).split())
         section = "tune only" if schema is SweepOptions else key.rpartition(".")[0] or "The run"
-        sections.setdefault(section, []).append(f"| `{key}` | {default} | {field.description} |\n")
+        sections.setdefault(section, []).append(f"| `{key}` | {default} | {meaning} |\n")
     head = "| Key | Default | Meaning |\n|---|---|---|\n"
     return INTRODUCTION + "".join(f"\n## {name}\n\n{head}{''.join(rows)}" for name, rows in sections.items())
 

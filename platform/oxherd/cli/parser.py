@@ -13,8 +13,8 @@ from oxherd.config.keys import Settings, fields, flag_for
 from oxherd.config.schema import Config
 from oxherd.config.sweep_options import SweepOptions
 
-MODEL = {"model": {"metavar": "MODEL", "help": "A model folder, a models:/ or runs:/ URI, a .pth or an .onnx."}}
-CONFIG_FILE = {"--config": {"metavar": "FILE", "help": "A YAML file of settings, which flags override."}}
+MODEL = {"model": {"metavar": "MODEL", "help": "A model folder, a models:/ or runs:/ URI, or a .pth or .onnx file."}}
+CONFIG_FILE = {"--config": {"metavar": "FILE", "help": "A YAML file of settings. Flags override its values."}}
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Command:
 COMMANDS = {
     "prepare": Command(
         "SOURCE --out DIR",
-        "Turn a labelled dataset into Arrow shards and a report.",
+        "Check a labelled dataset, and convert it to the format that training reads.",
         commands.prepare,
         [options.PrepareOptions],
         ["pets --out s3://ml/pets"],
-        {"source": {"metavar": "SOURCE", "help": "The dataset's folder or its label file; local or s3://."}},
+        {"source": {"metavar": "SOURCE", "help": "The dataset's folder or its label file, local or on S3."}},
     ),
     "train": Command(
         "--data PATH",
@@ -44,20 +44,20 @@ COMMANDS = {
         [Config],
         ["--data pets", "--data pets --model s --epochs 50 --assign.center-radius 1.5 --register pets"],
         CONFIG_FILE,
-        "Without --data it runs a demo. The defaults, in brackets, are the finetune recipe's.",
+        "Without --data, it runs a demo. The defaults in brackets are those of the finetune recipe.",
     ),
     "tune": Command(
         "--data PATH --trials N",
-        "Search for better settings.",
+        "Search for better hyperparameters.",
         commands.tune,
         [SweepOptions, Config],
         ["--data pets --trials 20", "--data pets --trials 40 --space space.yaml --confirm 3 --register pets"],
         CONFIG_FILE,
-        "Trial 0 is the unchanged config. Repeating a command continues its sweep.",
+        "Trial 0 is the baseline, with your settings unchanged. Repeat a command to continue its sweep.",
     ),
     "evaluate": Command(
         "MODEL --data PATH",
-        "Score a model with the COCO metrics.",
+        "Evaluate a model with the COCO metrics.",
         commands.evaluate,
         [options.EvaluateOptions],
         ["models:/pets@champion --data pets --split test"],
@@ -69,8 +69,8 @@ COMMANDS = {
         commands.compare,
         [options.CompareOptions],
         ["models:/pets@champion models:/pets@challenger --data pets", "a.pth a.pth --data pets --image-size 416 320"],
-        {"a": MODEL["model"] | {"metavar": "A"}, "b": {"metavar": "B", "help": "The model that might replace it."}},
-        "Both are scored on the images that neither was trained on.",
+        {"a": MODEL["model"] | {"metavar": "A"}, "b": {"metavar": "B", "help": "The model to compare with A."}},
+        "Both are evaluated on the images that neither model was trained on.",
     ),
     "predict": Command(
         "MODEL INPUT --out DIR",
@@ -87,7 +87,7 @@ COMMANDS = {
         [options.AuditOptions],
         ["models:/pets@champion --data pets --out audit"],
         MODEL,
-        "The model may be one that was trained on those labels.",
+        "You can use a model that was trained on those labels.",
     ),
     "label": Command(
         "MODEL INPUT --out DIR",
@@ -99,7 +99,7 @@ COMMANDS = {
     ),
     "export": Command(
         "MODEL --out FILE",
-        "Write a model for ONNX or another runtime.",
+        "Export a model to ONNX or another format.",
         commands.export,
         [options.ExportOptions],
         ["models:/pets@champion --out pets.onnx --nms", "models:/pets@champion --out pets.onnx --int8 --data pets"],
@@ -112,9 +112,11 @@ COMMANDS = {
         [options.BenchmarkOptions],
         ["pets.onnx", "models:/pets@champion --data pets --image-size 256 320 320x224 --backend onnxruntime openvino"],
         MODEL,
-        "Latency is from decoded pixels to final boxes, one image at a time.",
+        "Latency is the time from one decoded image to its final boxes.",
     ),
-    "ui": Command("", "Open the MLflow UI on this storage.", commands.ui, [options.UiOptions], ["--port 5001"]),
+    "ui": Command(
+        "", "Open the MLflow UI for the runs in a storage folder.", commands.ui, [options.UiOptions], ["--port 5001"]
+    ),
 }
 
 MODELS_COMMANDS = {
@@ -124,7 +126,7 @@ MODELS_COMMANDS = {
         commands.list_models,
         [options.StorageOptions],
         ["pets"],
-        {"name": {"metavar": "NAME", "nargs": "?", "help": "Only this model's."}},
+        {"name": {"metavar": "NAME", "nargs": "?", "help": "Show only the versions of this model."}},
     ),
     "pull": Command(
         "NAME --out DIR",
@@ -132,27 +134,27 @@ MODELS_COMMANDS = {
         commands.pull,
         [options.PullOptions],
         ["pets --out pets-model"],
-        {"model": {"metavar": "NAME", "help": "NAME for its champion, NAME/NUMBER or NAME@ALIAS."}},
+        {"model": {"metavar": "NAME", "help": "NAME/NUMBER or NAME@ALIAS. NAME alone means NAME@champion."}},
     ),
     "promote": Command(
         "NAME",
-        "Make a version the champion, if it is better by more than chance.",
+        "Make a version the champion, if it is significantly better than the current one.",
         commands.promote,
         [options.PromoteOptions],
         ["pets --split test", "pets --min-gain 0.01 --max-class-drop 0.05", "pets/2 --force"],
-        {"model": {"metavar": "NAME", "help": "NAME for its challenger, NAME/NUMBER or NAME@ALIAS."}},
+        {"model": {"metavar": "NAME", "help": "NAME/NUMBER or NAME@ALIAS. NAME alone means NAME@challenger."}},
     ),
 }
 
 
 def make_parser() -> Parser:
     parser = Parser(prog="oxherd", description="Train YOLOX object detectors on Ray, tracked in MLflow.")
-    parser.add_argument("-h", "--help", action="help", help="Show this. Each command has its own.")
+    parser.add_argument("-h", "--help", action="help", help="Show this help. Each command also has its own --help.")
     parser.add_argument("--version", action="version", version=oxherd.__version__)
     choices = _add_commands(parser, COMMANDS)
     summary = "List, pull or promote registered models."
     models = choices.add_parser("models", help=summary, description=summary)
-    models.add_argument("-h", "--help", action="help", help="Show this.")
+    models.add_argument("-h", "--help", action="help", help="Show this help.")
     _add_commands(models, MODELS_COMMANDS)
     schemas = {schema for command in (*COMMANDS.values(), *MODELS_COMMANDS.values()) for schema in command.schemas}
     parser.switches = {flag_for(key) for schema in schemas for key, info in fields(schema) if is_switch(info)}
@@ -176,7 +178,7 @@ def _add_commands(parser: Parser, table: dict[str, Command]) -> Any:
         for argument, details in command.arguments.items():
             (common if argument.startswith("-") else sub).add_argument(argument, **details)  # type: ignore[arg-type]
         if command.run is not commands.ui:
-            common.add_argument("--json", action="store_true", help="End stdout with the result, as one JSON object.")
+            common.add_argument("--json", action="store_true", help="Print the result as JSON on the last line.")
         more.add_argument("--verbose", action="store_true", help="Show the logs of Ray and MLflow.")
-        more.add_argument("-h", "--help", action="help", help="Show this.")
+        more.add_argument("-h", "--help", action="help", help="Show this help.")
     return choices

@@ -28,9 +28,10 @@ class ClassChoice(Group):
     """What becomes of the classes of prepared data. A model remembers it."""
 
     classes: Annotated[Names, Field(min_length=1)] | None = None
-    """Keep only these classes, by their names after --rename. The other objects become background."""
+    """Keep only these classes. Give the names that they have after --rename. Objects of other classes become
+    background."""
     rename: Annotated[tuple[str, ...] | None, Several(_as_renamings)] = None
-    """Give a class another name. Classes that get one name are merged."""
+    """Give a class another name. Classes that get the same name are merged."""
 
     @property
     def is_made(self) -> bool:

@@ -42,118 +42,131 @@ InputSize = Annotated[tuple[int, int], BeforeValidator(_as_width_and_height)]
 
 class StorageOptions(Group):
     storage: Location = Field(default_factory=default_storage)
-    """Folder or s3:// address of the runs and prepared data. By default $OXHERD_STORAGE, or ./runs."""
+    """The folder or s3:// address that holds the runs and the prepared data. By default, $OXHERD_STORAGE or ./runs."""
 
 
 class PrepareOptions(ReadingConfig):
     out: Location
-    """Folder for the shards and the report; local or s3://."""
+    """The local folder or s3:// address for the prepared dataset and its report."""
     overwrite: bool = False
-    """Replace a dataset there that was prepared from another source."""
+    """Replace the dataset in --out, even if it was prepared from another source."""
 
 
 class WritingOptions(StorageOptions):
     overwrite: bool = False
-    """Replace the files of an earlier command."""
+    """Replace output files that already exist."""
 
 
 class DetectionOptions(StorageOptions):
     nms_iou: Probability | None = None
-    """Overlap above which NMS drops the weaker of two boxes of a class. By default the model's, normally 0.65."""
+    """If two boxes of one class have an IoU above this, NMS removes the one with the lower score. By default, the
+    model's own value is used, which is usually 0.65."""
     nms_across_classes: bool | None = None
-    """NMS also drops a weaker box of another class, so that an object gets one label. By default the model's: false."""
+    """Apply NMS between classes too (class-agnostic NMS), so that each object gets one label. By default, the model's
+    own setting is used, which is usually false."""
     pixel_range: PixelRange | None = None
-    """The values in 16-bit and float images that become black and white. By default the model's."""
+    """The pixel values that become black and white in 16-bit and float images. By default, the model's own range is
+    used."""
     class_names: Names | None = None
-    """The names of the model's classes, in its order, for a .pth that has none."""
+    """The class names, in the model's order, for a .pth checkpoint that has none."""
 
 
 class ModelOptions(DetectionOptions):
     image_size: InputSize | None = None
-    """The input: 320x224 for width by height, or 320 for a square. By default the model's."""
+    """The input size: 320x224 for width by height, or 320 for a square. By default, the model's own size is used."""
 
 
 class LoadOptions(ModelOptions):
     device: Device = "auto"
     """auto uses a GPU if there is one."""
     backend: Backend = "auto"
-    """auto is torch for weights, onnxruntime for an .onnx file, and openvino, if installed, for an int8 one."""
+    """The library that runs the network. auto uses onnxruntime for an .onnx file, and torch for other models. For an
+    int8 file, it uses openvino if that is installed."""
 
 
 class EvaluateOptions(LoadOptions, WritingOptions):
     data: Annotated[Sources, SEVERAL_SOURCES]
-    """One or more datasets, as exported or prepared; local or s3://."""
+    """One or more datasets, each in a local folder or at an s3:// address. Each is the export of a labelling tool or
+    the output of `oxherd prepare`."""
     split: str = "val"
-    """train, val or test."""
+    """The split to use: train, val or test."""
     score_threshold: Threshold = 0.001
-    """Detections must score above this to be counted."""
+    """Only detections with a score above this are counted."""
     scorer: Scorer = "hotcoco"
-    """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
+    """The library that computes the COCO metrics. Both give the same results. pycocotools is the slower reference."""
     report: Location | None = None
-    """The .html file to write the report to, or none. By default, a new file in the storage's reports folder."""
+    """The .html file for the report, or none to write no report. By default, it is a new file in STORAGE/reports."""
     dataset: DatasetConfig = DatasetConfig()
 
 
 class CompareOptions(DetectionOptions, WritingOptions):
     data: Annotated[Sources, SEVERAL_SOURCES]
-    """One or more datasets, as exported or prepared; local or s3://."""
+    """One or more datasets, each in a local folder or at an s3:// address. Each is the export of a labelling tool or
+    the output of `oxherd prepare`."""
     split: str = "val"
-    """train, val or test."""
+    """The split to use: train, val or test."""
     image_size: Annotated[list[InputSize] | None, Several()] = None
-    """The input of both, or of A and then of B: 320x224 for width by height, or 320. By default each model's."""
+    """One input size for both models, or one for A and one for B. Write 320x224 for width by height, or 320 for a
+    square. By default, each model's own size is used."""
     score_threshold: Threshold = 0.001
-    """Detections must score above this to count in the AP. Mistakes are counted at each model's own threshold."""
+    """Only detections with a score above this count in the AP. Mistakes are counted at each model's own threshold."""
     device: Device = "auto"
-    """auto uses a GPU if there is one. Latency is always timed on the CPU."""
+    """auto uses a GPU if there is one. Latency is always measured on the CPU."""
     report: Location | None = None
-    """The .html file to write the report to, or none. By default, a new file in the storage's reports folder."""
+    """The .html file for the report, or none to write no report. By default, it is a new file in STORAGE/reports."""
     dataset: DatasetConfig = DatasetConfig()
 
 
 class BenchmarkOptions(DetectionOptions, WritingOptions):
     data: Annotated[Sources | None, SEVERAL_SOURCES] = None
-    """Also score each row on this dataset, and time its images in place of a generated 720p frame."""
+    """Also measure the AP on this dataset, and measure the latency on its images. Without it, the latency is measured
+    on a generated 720p frame."""
     image_size: Annotated[list[InputSize] | None, Several()] = None
-    """The inputs to compare: 320x224 for width by height, or 320 for a square. By default the model's."""
+    """The input sizes to compare. Write 320x224 for width by height, or 320 for a square. By default, the model's own
+    size is used."""
     backend: Annotated[list[Backend] | None, Several()] = None
-    """The backends to compare. By default auto: the one that the model's ONNX export would run on."""
+    """The backends to compare. The default is auto, the backend that the model's ONNX export would run on."""
     threads: PositiveInt = 1
-    """For the network and for resizing."""
+    """The number of CPU threads for the network and for resizing."""
     split: str = "val"
-    """train, val or test."""
+    """The split to use: train, val or test."""
     score_threshold: Threshold = 0.001
-    """Detections must score above this to count in the AP. Latency is timed at the model's own threshold."""
+    """Only detections with a score above this count in the AP. Latency is measured at the model's own threshold."""
     plot: Location | None = None
-    """The .png file to draw the results in, or none. By default, a new file in the storage's reports folder."""
+    """The .png file for the plot, or none to draw no plot. By default, it is a new file in STORAGE/reports."""
     dataset: DatasetConfig = DatasetConfig()
 
 
 class PredictOptions(LoadOptions, WritingOptions):
     out: Location
-    """Folder for detections.jsonl and the rest."""
+    """The folder for detections.jsonl and the other results."""
     score_threshold: Threshold | None = None
-    """Keep detections that score above this. By default the model's, which had the best F1 in validation."""
+    """Keep the detections with a score above this. By default, the model's own threshold is used, which had the best F1
+    in validation."""
     annotate: bool = False
     """Also write each image or video with its boxes drawn on it."""
     format: Literal["jsonl", "coco"] = "jsonl"
-    """coco also writes coco_results.json."""
+    """With coco, the command also writes coco_results.json."""
     annotations: Location | None = None
-    """A COCO file whose image and category ids the results take. Implies --format coco."""
+    """A COCO annotation file. The results use its image ids and category ids. This implies --format coco."""
     tile: TileSide | None = None
-    """Also search overlapping tiles, this many pixels on their longer side; 0 is none. By default the model's."""
+    """Also run the model on overlapping tiles with this many pixels on the longer side. 0 turns tiles off. By default,
+    the model's own tiles are used."""
     workers: NonNegativeInt | None = None
-    """Ray Data workers, or 0 for this process. By default a cluster's GPUs or cores are used from 1,000 images."""
+    """The number of Ray Data workers, or 0 to predict in this process. By default, a job of 1,000 images or more uses
+    all GPUs or cores of the cluster in RAY_ADDRESS."""
 
 
 class AuditOptions(LoadOptions, WritingOptions):
     data: Annotated[Sources, SEVERAL_SOURCES]
-    """One or more datasets, as exported or prepared; local or s3://."""
+    """One or more datasets, each in a local folder or at an s3:// address. Each is the export of a labelling tool or
+    the output of `oxherd prepare`."""
     out: Location
-    """Folder for findings.csv and findings.html."""
+    """The folder for findings.csv and findings.html."""
     split: str = "all"
-    """train, val, test or all."""
+    """The split to check: train, val, test or all."""
     crops: NonNegativeInt = 200
-    """How many of the first findings the page shows."""
+    """The number of findings, from the top of the list, that findings.html shows as pictures."""
     dataset: DatasetConfig = DatasetConfig()
 
 
@@ -161,32 +174,33 @@ class LabelOptions(LoadOptions, WritingOptions):
     out: Location
     """A new folder for the images and their labels."""
     format: Literal["coco", "yolo", "label-studio"] = "coco"
-    """coco is the one for CVAT. --data reads all three."""
+    """The format of the labels. Use coco for CVAT. --data can read all three formats."""
     pick: PositiveInt | None = None
-    """Write only this many images: those that are most worth labelling."""
+    """Write only this many images, and choose those that the model is least certain about."""
     score_threshold: Threshold | None = None
-    """Keep boxes that score above this. By default the model's, which had the best F1 in validation."""
+    """Keep the boxes with a score above this. By default, the model's own threshold is used, which had the best F1 in
+    validation."""
     tile: TileSide | None = None
-    """Also search overlapping tiles, as in `oxherd predict`. By default the model's."""
+    """Also run the model on overlapping tiles, as `oxherd predict` does. By default, the model's own tiles are used."""
     overwrite: bool = False
-    """Replace earlier pre-labels in that folder, unless any of them was edited."""
+    """Replace the pre-labels that are already in --out, unless any of them was edited."""
 
 
 class ExportOptions(ModelOptions, WritingOptions):
     out: Location
     """The file to write."""
     format: Literal["onnx", "pt2", "megvii"] | None = None
-    """onnx, pt2 (torch.export) or megvii (.pth). By default it follows the file's suffix."""
+    """onnx, pt2 (torch.export) or megvii (.pth). By default, the suffix of --out decides."""
     nms: bool = False
-    """Build the score threshold and NMS into the ONNX file."""
+    """Include the score threshold and NMS in the ONNX file."""
     score_threshold: Threshold | None = None
-    """The exported model's threshold. By default the model's."""
+    """The score threshold to store in the exported file. By default, the model's own threshold is used."""
     int8: bool = False
-    """Compute in 8-bit integers, which OpenVINO runs faster for tiny and the larger sizes. It needs --data."""
+    """Quantise the model to 8-bit integers. OpenVINO then runs tiny and the larger sizes faster. This needs --data."""
     data: Annotated[Sources | None, SEVERAL_SOURCES] = None
-    """For --int8: the dataset whose train split calibrates the file, and whose val split scores it."""
+    """The dataset for --int8. Its train split is used for calibration, and its val split to measure the AP."""
     max_ap_loss: Probability = 0.01
-    """An int8 file that loses more AP than this is not written."""
+    """The int8 file is not written if its AP is lower than the original's by more than this."""
     dataset: DatasetConfig = DatasetConfig()
 
 
@@ -197,15 +211,16 @@ class PullOptions(WritingOptions):
 
 class PromoteOptions(StorageOptions):
     data: Annotated[Sources | None, SEVERAL_SOURCES] = None
-    """The dataset that both versions are scored on. By default, the one that the candidate was trained on."""
+    """The dataset on which both versions are evaluated. By default, it is the one that the candidate was trained on."""
     split: str = "val"
-    """train, val or test."""
+    """The split to use: train, val or test."""
     min_gain: Probability = 0.0
-    """The candidate must also gain at least this much AP, on a scale from 0 to 1."""
+    """The candidate's AP must also be higher by at least this much, on a scale from 0 to 1."""
     max_class_drop: Probability | None = None
-    """The champion stays if any class loses more AP than this. By default there is no limit."""
+    """Do not promote the candidate if the AP of any class falls by more than this. By default, there is no limit."""
     force: bool = False
-    """Move the alias without scoring: for a rollback, or for a version that lacks some of the champion's classes."""
+    """Move the champion alias without comparing the models. Use this for a rollback, or for a version that lacks some
+    of the champion's classes."""
     device: Device = "auto"
     """auto uses a GPU if there is one."""
     dataset: DatasetConfig = DatasetConfig()
@@ -213,4 +228,4 @@ class PromoteOptions(StorageOptions):
 
 class UiOptions(StorageOptions):
     port: int = Field(default=5000, ge=1, le=65535)
-    """Port on localhost."""
+    """The port on localhost."""

@@ -13,23 +13,26 @@ class ReadingConfig(Group):
     """The settings that decide what `prepare` writes."""
 
     format: Literal["auto", "coco", "voc", "yolo", "cvat", "labelme", "csv", "label-studio"] = "auto"
-    """Format of the source; auto recognises it from the layout."""
+    """The format of the dataset. auto recognises it from the files."""
     images: Location | None = None
-    """The folder of the images, if they lie apart from their labels."""
+    """The folder of the images, if they are not stored with their labels."""
     pixel_range: PixelRange | None = None
-    """The values in 16-bit and float images that become black and white. By default they follow from the data."""
+    """The pixel values that become black and white in 16-bit and float images. By default, they are computed from the
+    data."""
     exif: Literal["auto", "displayed", "stored"] = "auto"
-    """Whether labels refer to a photo as displayed, after its EXIF rotation, or to its stored pixels."""
+    """Whether the labels were drawn on the photo as it is displayed (after its EXIF rotation) or as it is stored."""
     size_mismatch: Literal["auto", "scale", "keep"] = "auto"
-    """Whether boxes are scaled or kept as written when an image is not the size that its labels record."""
+    """What to do when an image's size differs from the size in its labels: scale the boxes, or keep them as they
+    are."""
     unlabelled: Literal["auto", "background", "skip"] = "auto"
-    """What an image with no label file of its own is; auto takes it as background unless over a quarter have none."""
+    """What to do with an image that has no label file. auto uses it as a background image, but stops if more than a
+    quarter of the images have no label file."""
     yolo_rows: Literal["auto", "polygons", "keypoints"] = "auto"
-    """What YOLO rows longer than a box hold; auto tells from the whole dataset, and stops if it cannot."""
+    """What the extra numbers in long YOLO rows mean. auto decides from the whole dataset, and stops if it cannot."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
-    """Share of the training images held out when the source has no validation split."""
+    """The fraction of the training images that is used for validation, if the dataset has no validation split."""
     split_seed: NonNegativeInt = 0
-    """Seed of that split."""
+    """The random seed for choosing those validation images."""
 
     def reading_key(self) -> str:
         return self.model_dump_json(include=set(ReadingConfig.model_fields))
@@ -42,9 +45,9 @@ class ReadingConfig(Group):
 
 class DatasetConfig(ClassChoice, ReadingConfig):
     cache_gb: PositiveFloat = 50.0
-    """Disk space on each node for shards fetched from S3, in GB."""
+    """The disk space on each node for shards that are downloaded from S3, in GB."""
     cache_dir: PathText = ""
-    """Folder for those shards; by default `oxherd/shards` in the user's cache folder."""
+    """The folder for those shards. By default, it is `oxherd/shards` in the user's cache folder."""
 
     @property
     def class_choice(self) -> ClassChoice:

@@ -22,184 +22,224 @@ Scorer = Literal["hotcoco", "pycocotools"]
 
 class AssignConfig(Group):
     rule: Literal["box_and_center", "center"] = "box_and_center"
-    """Which cells SimOTA may give a box: those inside it and near its centre, or all those near its centre."""
+    """Which grid cells SimOTA may assign to a box. With box_and_center, a cell must be inside the box and near its
+    centre. With center, it must only be near the centre."""
     center_radius: PositiveFloat = 2.5
-    """How far "near" reaches, in strides. Under the center rule the default is 1.5."""
+    """The largest distance from a box's centre, in strides, that counts as near. With the center rule, the default is
+    1.5."""
     iou_weight: NonNegativeFloat = 3.0
-    """λ in the assignment's cost: the weight of overlap against classification."""
+    """The weight of the IoU cost in SimOTA, relative to the classification cost. The paper calls it λ."""
     top_k: PositiveInt = 10
-    """A box takes as many cells as the sum of this many of its best IoUs."""
+    """The number of cells that SimOTA assigns to a box is the sum of its highest IoUs. This is how many IoUs it adds
+    up."""
 
 
 class LossConfig(Group):
     box_weight: NonNegativeFloat = 5.0
-    """λ in the loss: the weight of the IoU term."""
+    """The weight of the IoU loss. The paper calls it λ."""
     l1_weight: NonNegativeFloat = 1.0
-    """Weight of the L1 term, which applies in the final plain phase."""
+    """The weight of the L1 loss, which is used only in the last epochs (see augment.plain_epochs)."""
     ignore_crowds: bool = True
-    """Cells on a crowd or a difficult object count for nothing, unless a box takes them. If false, as background."""
+    """Leave grid cells on a crowd or a difficult object out of the loss, unless they are assigned to a box. If false,
+    they are trained as background."""
 
 
 class AugmentConfig(Group):
     mosaic_prob: Probability = 1.0
-    """Chance that a sample is a mosaic of four images. Less in a fine-tuning run of under 30 epochs."""
+    """The probability that a sample is a mosaic of four images. The default is lower when fine-tuning for fewer than 30
+    epochs."""
     affine_prob: Probability = 1.0
-    """Chance that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always is."""
+    """The probability that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always gets
+    these changes."""
     scale_min: PositiveFloat = 0.7
-    """Smallest zoom. At 1, an image just fits the input."""
+    """The smallest zoom factor. At a factor of 1, an image just fits the input."""
     scale_max: PositiveFloat = 1.3
-    """Largest zoom."""
+    """The largest zoom factor."""
     rotation: float = Field(default=0.0, ge=0, le=180)
-    """Largest rotation either way, in degrees."""
+    """The largest rotation in each direction, in degrees."""
     shear: float = Field(default=0.0, ge=0, le=30)
-    """Largest shear either way, in degrees."""
+    """The largest shear in each direction, in degrees."""
     translate: float = Field(default=0.1, ge=0, le=0.5)
-    """Largest shift either way, as a share of the input's side."""
+    """The largest shift in each direction, as a fraction of the input size."""
     mixup_prob: Probability = 0.0
-    """Chance that one more image is blended in at half strength."""
+    """The probability of mixup, which blends a second image into the sample with equal weight."""
     mixup_scale_min: PositiveFloat = 0.5
-    """Smallest zoom of that image."""
+    """The smallest zoom factor of the image that mixup adds."""
     mixup_scale_max: PositiveFloat = 1.5
-    """Largest zoom of that image."""
+    """The largest zoom factor of the image that mixup adds."""
     flip_prob: Probability = 0.5
-    """Chance of a left-right flip. 0 if the class names say left or right, or are letters or digits."""
+    """The probability of a horizontal flip. The default is 0 if the class names say left or right, or if they are
+    letters or digits."""
     vertical_flip_prob: Probability = 0.0
-    """Chance of turning an image upside down by a flip. For images that have no up, as from a drone or a microscope."""
+    """The probability of a vertical flip. Use it for images that have no fixed top and bottom, such as those from a
+    drone or a microscope."""
     quarter_turn_prob: Probability = 0.0
-    """Chance of a quarter turn, either way. With this and both flips at 0.5, all eight orientations are as likely."""
+    """The probability of a rotation by 90 degrees, in either direction. If this and both flips are 0.5, all eight
+    orientations are equally likely."""
     blur_prob: Probability = 0.0
-    """Chance of a Gaussian blur."""
+    """The probability of a Gaussian blur."""
     blur_sigma: float = Field(default=1.5, gt=0, le=32)
-    """The strongest blur, in pixels of the input."""
+    """The largest standard deviation of the blur, in pixels of the input."""
     oversample: Probability = 0.0
-    """Show rare classes more often: an image weighs (the commonest class's boxes / its rarest's) to this power."""
+    """Show images with rare classes more often. An image's weight is (boxes of the most common class / boxes of the
+    image's rarest class) to this power, and at most 10. 0 turns it off."""
     custom: NamedFunction | None = None
-    """Your own augmentation, as FILE.py:FUNCTION or MODULE:FUNCTION. It is applied last, to every sample."""
+    """Your own augmentation function, as FILE.py:FUNCTION or MODULE:FUNCTION. It is applied to every sample, after the
+    built-in augmentation."""
     hue: float = Field(default=5.0, ge=0, le=90)
-    """Largest hue shift, of 180. Hue, saturation and value are each shifted in half of the samples."""
+    """The largest shift of the hue, on a scale from 0 to 180. Hue, saturation and value are each shifted in half of the
+    samples."""
     saturation: float = Field(default=30.0, ge=0, le=255)
-    """Largest saturation shift, of 255."""
+    """The largest shift of the saturation, on a scale from 0 to 255."""
     value: float = Field(default=30.0, ge=0, le=255)
-    """Largest brightness shift, of 255."""
+    """The largest shift of the brightness, on a scale from 0 to 255."""
     min_visibility: Probability = 0.2
-    """A box is dropped when the frame leaves less than this share of it."""
+    """A box is dropped if less than this fraction of it is still visible after cropping."""
     trim: bool = True
-    """If every training image is wide, or every one tall, leave the padding out of training and the model's input."""
+    """Use a rectangular input, with less padding, if all training images are landscape or all are portrait. If false,
+    the input is square."""
     multiscale_down: NonNegativeInt = 0
-    """Every 10 steps the input gets a new size, up to this many times 32 px below image_size."""
+    """Multi-scale training picks a new input size every 10 steps. The smallest size is image_size minus this number
+    times 32 px."""
     multiscale_up: NonNegativeInt = 0
-    """The same, above image_size."""
+    """The largest size in multi-scale training is image_size plus this number times 32 px."""
     plain_epochs: NonNegativeFloat = 7.5
-    """Length of the final phase, without mosaic, mixup or warp, and with the L1 loss. A quarter of the run."""
+    """The number of epochs at the end of the run that use no mosaic, mixup, blur or affine transform, and that add
+    the L1 loss. By default, a quarter of the run."""
 
 
 class OptimConfig(Group):
     name: Literal["muon", "adamw", "sgd"] = "muon"
-    """The optimiser. muon updates dense filters with Muon and the rest with AdamW; sgd has Nesterov momentum."""
+    """The optimiser. muon uses Muon for the dense convolution filters and AdamW for all other weights. sgd uses
+    Nesterov momentum."""
     lr: PositiveFloat = 3e-3
-    """Peak learning rate. Less in a fine-tuning run of under 30 epochs."""
+    """The peak learning rate. The default is lower when fine-tuning for fewer than 30 epochs."""
     backbone_lr_scale: NonNegativeFloat = 0.5
-    """Multiplies the rate in the backbone."""
+    """The learning rate of the backbone is multiplied by this."""
     class_lr_scale: NonNegativeFloat = 10.0
-    """Multiplies the rate in the last layer of the class branch."""
+    """The learning rate of the last classification layer is multiplied by this."""
     momentum: float = Field(default=0.9, gt=0, lt=1)
-    """Momentum of Muon and SGD, and AdamW's first beta."""
+    """The momentum of Muon and SGD. It is also beta1 of AdamW."""
     weight_decay: NonNegativeFloat = 0.1
-    """On filters only, never on norms or biases. Less in a fine-tuning run of under 30 epochs."""
+    """The weight decay of the convolution filters. BatchNorm weights and biases have none. The default is lower when
+    fine-tuning for fewer than 30 epochs."""
     max_grad_norm: NonNegativeFloat = 35.0
-    """Longer gradients are cut to this, so that a batch without boxes cannot swamp the others. 0 turns it off."""
+    """The gradient is clipped to this norm, so that a batch without boxes cannot outweigh the other batches. 0 turns
+    clipping off."""
     warmup_steps: NonNegativeInt = 15
-    """Steps over which the rate rises."""
+    """The number of steps in which the learning rate rises to its peak."""
     schedule: Literal["linear", "cosine"] = "linear"
-    """linear: linear warm-up, flat to halfway, linear decay. cosine: quadratic warm-up, cosine to the plain phase."""
+    """The learning rate schedule. linear warms up linearly, stays constant until half of the run, and then decays
+    linearly. cosine warms up quadratically, and then decays until augment.plain_epochs begin."""
     final_lr_scale: Probability = 0.02
-    """The rate at the end, as a share of the peak."""
+    """The final learning rate, as a fraction of the peak."""
     ema_decay: float = Field(default=0.0, ge=0, lt=1)
-    """Decay of the weights' moving average, which is what is saved; 0 turns it off. finetune fits it to the run."""
+    """The decay of the exponential moving average (EMA) of the weights. The saved model has the averaged weights. 0
+    turns EMA off. The finetune recipe sets it from the length of the run."""
     ema_ramp_steps: PositiveInt = 2000
-    """The decay is scaled by 1 - exp(-step / this), so that early weights are soon forgotten."""
+    """The EMA decay is multiplied by 1 - exp(-step / this number), so that the earliest weights have little effect."""
     accumulate: PositiveInt = 1
-    """Split each worker's share of the batch into this many passes, to save memory. The batch stays the same."""
+    """Gradient accumulation: each worker splits its part of the batch into this many micro-batches, to save memory. The
+    batch size stays the same."""
     freeze: Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck"] = "none"
-    """Freeze the network up to and including this part. A fine-tuning run of under 19 epochs has stage1."""
+    """Freeze the network up to and including this part. The default is stage1 when fine-tuning for fewer than 19
+    epochs."""
     freeze_batch_norm: bool = False
-    """Keep BatchNorm's statistics fixed everywhere."""
+    """Do not update the running statistics of any BatchNorm layer."""
 
 
 class EvaluateConfig(Group):
     every: PositiveInt = 3
-    """Epochs between evaluations: a tenth of the run, up to 10. The last epoch is always evaluated."""
+    """The number of epochs between evaluations. By default, a tenth of the run, and at most 10. The last epoch is
+    always evaluated."""
     patience: NonNegativeInt = 0
-    """Stop after this many evaluations without a better AP. 0 never stops early."""
+    """Stop after this many evaluations without a better AP. 0 turns early stopping off."""
     score_threshold: float = Field(default=0.001, ge=0, lt=1)
-    """Detections must score above this to be counted."""
+    """Only detections with a score above this are counted."""
     nms_iou: Probability = 0.65
-    """Overlap above which NMS drops the weaker of two boxes of a class."""
+    """If two boxes of one class have an IoU above this, NMS removes the one with the lower score."""
     average_boxes: bool = True
-    """Replace each box that NMS keeps by a weighted mean of those that overlap it. The model records this."""
+    """Replace each box that NMS keeps by a weighted mean of the boxes that overlap it. The model stores this choice."""
     scorer: Scorer = "hotcoco"
-    """Who computes the COCO metrics. They agree; pycocotools is the slower reference."""
+    """The library that computes the COCO metrics. Both give the same results. pycocotools is the slower reference."""
 
 
 class Config(Group):
     data: Annotated[Sources | None, SEVERAL_SOURCES] = None
-    """One or more datasets, as exported or prepared; local or s3://. Without it, a small generated one is used."""
+    """One or more datasets, each in a local folder or at an s3:// address. Each is the export of a labelling tool or
+    the output of `oxherd prepare`. By default, a small generated dataset is used."""
     model: SizeName = "nano"
-    """Size of the network. Follows the weights, when they are a file or a model."""
+    """The size of the network. If the weights are a file or a trained model, their size is used."""
     weights: Location = "coco"
-    """Where to start: coco, none, a Megvii .pth, a model folder, or a models:/ or runs:/ URI."""
+    """The starting weights: coco, none, a .pth checkpoint in Megvii's format, a model folder, or a models:/ or runs:/
+    URI."""
     image_size: ImageSize = 416
-    """The input's longer side, a multiple of 32. By default it is fitted to the images and their objects."""
+    """The longer side of the input, a multiple of 32. By default, it is chosen from the sizes of the images and of
+    their objects."""
     tile: TileSide = 0
-    """Train and predict on tiles of this many image pixels; 0 is none. By default, if objects are too small without."""
+    """Cut images into tiles with this many pixels on the longer side, in training and prediction. 0 turns tiles off. By
+    default, tiles are used if the objects would otherwise be too small."""
     epochs: PositiveInt = 30
-    """Passes over the training split."""
+    """The number of epochs to train for."""
     minutes: PositiveFloat | None = None
-    """Train for this long in all, in place of --epochs. The schedule is fitted to the clock, and so is the batch."""
+    """The total time to train for, instead of --epochs. The learning rate schedule and the batch size are fitted to
+    this time."""
     latency_ms: PositiveFloat | None = None
-    """Choose the input and the model so that an image takes at most this long, on one thread of this machine."""
+    """Choose the input size and the model so that one image takes at most this many milliseconds, on one thread of this
+    machine."""
     batch_size: PositiveInt = 16
-    """Images in a step, over all workers; or auto, to fit it to the GPUs and the dataset."""
+    """The number of images in a step, summed over all workers. auto chooses it from the GPU memory and the size of the
+    dataset."""
     workers: PositiveInt | None = None
-    """DDP workers, or MIN:MAX to follow the cluster's size. By default, GPUs that get 8 images each, or 1 on CPU."""
+    """The number of data-parallel workers, or MIN:MAX for elastic training. By default, as many GPUs as can get at
+    least 8 images of the batch each, or one worker if there is no GPU."""
     min_workers: PositiveInt | None = None
-    """The fewest workers to go on with when nodes are lost: the MIN of --workers MIN:MAX."""
+    """The smallest number of workers that training continues with when nodes are lost. It is the MIN of --workers
+    MIN:MAX."""
     seed: int = Field(default=0, ge=0, lt=2**63)
-    """Decides initial weights, sample order and augmentation."""
+    """The random seed for the initial weights, the order of the samples and the augmentation."""
     name: Name | None = None
-    """Name of the run and its folder. The same name continues an unfinished run."""
+    """The name of the run and of its folder. Give the same name again to resume an unfinished run."""
     register_as: Name | None = Field(default=None, alias="register")
     """Register the best model in MLflow under this name."""
     recipe: Literal["auto", "finetune", "scratch", "paper"] = "auto"
-    """The source of every setting that you leave out. auto is finetune with weights, and scratch without."""
+    """The set of defaults for all settings that you do not give. auto means finetune if there are starting weights, and
+    scratch if there are none."""
     storage: Location = Field(default_factory=default_storage)
-    """Folder or s3:// address for checkpoints, prepared data and models. By default $OXHERD_STORAGE, or ./runs."""
+    """The folder or s3:// address for checkpoints, prepared data and models. By default, $OXHERD_STORAGE or ./runs."""
     experiment: str = Field(default_factory=lambda: os.environ.get("MLFLOW_EXPERIMENT_NAME") or "oxherd", min_length=1)
-    """The MLflow experiment. By default $MLFLOW_EXPERIMENT_NAME, or oxherd."""
+    """The name of the MLflow experiment. By default, $MLFLOW_EXPERIMENT_NAME or oxherd."""
     weights_mirror: Location | None = Field(default_factory=lambda: os.environ.get("OXHERD_WEIGHTS_MIRROR") or None)
-    """URL of a folder holding yolox_nano.pth and its siblings, for --weights coco. Or set $OXHERD_WEIGHTS_MIRROR."""
+    """The URL of a folder from which --weights coco downloads yolox_nano.pth and the other sizes. You can also set
+    $OXHERD_WEIGHTS_MIRROR."""
     device: Device = Field(default_factory=lambda: os.environ.get("OXHERD_DEVICE") or "auto", validate_default=True)
-    """auto uses GPUs if any is up; cuda waits for one on a cluster. By default $OXHERD_DEVICE, or auto."""
+    """auto uses GPUs if any is available now. On a cluster, cuda waits for a node with a GPU. By default,
+    $OXHERD_DEVICE or auto."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 on hardware that has it; otherwise fp16 with loss scaling on a GPU, and fp32 on a CPU."""
+    """auto uses bf16 if the hardware supports it. Otherwise it uses fp16 with loss scaling on a GPU, and fp32 on a
+    CPU."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Whether to use torch.compile. auto does on a GPU, in a long run. With always, a failure is an error."""
+    """Whether to use torch.compile. auto uses it for long runs on a GPU. With always, the run stops if compiling
+    fails."""
     cuda_graphs: bool = True
-    """On a GPU, record the step once for each shape of batch and replay it. Turn it off to debug a step."""
+    """On a GPU, record the training step as a CUDA graph for each batch shape, and replay it. Turn this off to debug a
+    step."""
     image_cache: Probability = 0.25
-    """Share of a node's memory that may hold the decoded training images, if they fit. 0 turns that off."""
+    """The fraction of a node's memory that may be used to cache the decoded training images. 0 turns the cache off."""
     threads: PositiveInt | None = None
-    """Threads that each worker computes with. By default the workers share the machine's cores."""
+    """The number of CPU threads for each worker. By default, the machine's cores are divided among the workers."""
     loader_processes: NonNegativeInt | None = None
-    """Processes that build batches for each worker; with 0 it builds them itself. By default, fitted to its cores."""
+    """The number of data loader processes for each worker. With 0, the worker loads its own batches. The default
+    depends on the number of cores."""
     log_every: PositiveInt = 10
-    """Steps between logged losses."""
+    """Log the losses once in this many steps."""
     checkpoint_minutes: PositiveFloat = 2.0
-    """Time between checkpoints within an epoch. Each epoch also ends with one."""
+    """The minutes between checkpoints within an epoch. A checkpoint is also saved at the end of each epoch."""
     max_restarts: NonNegativeInt = 10
-    """Lost workers are restarted, up to this many times in a row without reaching a new checkpoint."""
+    """How many times in a row lost workers are restarted. The count starts again at each new checkpoint."""
     outage_minutes: NonNegativeFloat = 10.0
-    """How long to keep trying S3 during a run, and MLflow after it, before giving up."""
+    """How many minutes to keep retrying S3 during a run, and MLflow at the end of a run, when they cannot be
+    reached."""
 
     dataset: DatasetConfig = DatasetConfig()
     assign: AssignConfig = AssignConfig()
