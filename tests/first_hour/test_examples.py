@@ -1,6 +1,7 @@
 """The docs' examples as they are written, except that every run is made tiny and needs no download."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -16,6 +17,8 @@ from tests.commands import Command, flags
 from tests.first_hour.examples import PAGES, ROOT, blocks
 
 pytestmark = pytest.mark.long
+
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 # Statistics from three steps on random weights would make the outputs explode, and no export of that can be verified.
 TINY = {"image_size": 64, "epochs": 1, "batch_size": 8, "optim.freeze_batch_norm": True}
@@ -62,15 +65,45 @@ def files(shapes_source, tmp_path_factory):
     return [*folder.iterdir(), ROOT / "pipelines", Path(sys.prefix).absolute()]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(b.is_run for b in blocks(page))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != TUTORIAL and any(b.is_run for b in blocks(page))], ids=lambda p: p.name
+)
 def test_a_pages_examples_run_in_order(page, files, tmp_path):
     for file in files:
         (tmp_path / (".venv" if file == files[-1] else file.name)).symlink_to(file)
+    run_examples(page, PRELUDES, tmp_path)
+
+
+def test_the_tutorial_ends_with_a_better_champion_that_finds_cells(shared_data, reference_weights, tmp_path):
+    """On the real data, with fewer epochs. Local copies take the place of its two downloads."""
+    shutil.copytree(shared_data / "bccd", tmp_path / "BCCD_Dataset" / "BCCD", copy_function=shutil.copyfile)
+    prelude = f"""
+set -euo pipefail
+chmod -R u+w BCCD_Dataset
+oxherd() {{
+    case $1 in
+        train) command oxherd train --weights {reference_weights} "${{@:2}}" --epochs 3 ;;
+        *) command oxherd "$@" ;;
+    esac
+}}
+"""
+    output = run_examples(TUTORIAL, {"sh": prelude, "python": ""}, tmp_path)
+    assert "cells@champion is now version 2" in output
+    assert re.search(r"^Counter\(\{'RBC': \d+", output, re.MULTILINE)
+    for file in ("report.html", "audit/findings.html", "audit/findings.csv", "comparison.html", "boxes.jpg"):
+        assert (tmp_path / file).is_file()
+
+
+def run_examples(page, preludes, folder):
+    """Returns what they printed."""
+    output = ""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for language, code in (block for block in blocks(page) if block.is_run):
         program = "bash" if language == "sh" else sys.executable
-        command = Command([program, "-c", PRELUDES[language] + code], cwd=tmp_path, env=environment)
+        command = Command([program, "-c", preludes[language] + code], cwd=folder, env=environment)
         status = command.status()
         with suppress(ProcessLookupError):
             os.killpg(command.process.pid, signal.SIGKILL)  # a server that it left running
         assert status == 0 and "Traceback" not in command.output, f"{code}\n{command.output}"
+        output += command.output
+    return output
