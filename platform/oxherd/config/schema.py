@@ -225,7 +225,8 @@ class Config(Group):
     """On a GPU, record the training step as a CUDA graph for each batch shape, and replay it. Turn this off to debug a
     step."""
     image_cache: Probability = 0.25
-    """The fraction of a node's memory that may be used to cache the decoded training images. 0 turns the cache off."""
+    """The fraction of a node's memory that may be used to cache the decoded training images. The cache is used only
+    if the images fit. 0 turns it off."""
     threads: PositiveInt | None = None
     """The number of CPU threads for each worker. By default, the machine's cores are divided among the workers."""
     loader_processes: NonNegativeInt | None = None
