@@ -189,20 +189,20 @@ def test_two_batches_of_a_fixed_camera_keep_their_splits(tmp_path):
     assert problems(both) == {"image_in_two_sources": 1}  # in 6.jpg and 113.jpg, the one object is a pixel apart
 
 
-@pytest.mark.parametrize("same_photos", [True, False])
-def test_roboflows_names_count_across_sources_only_if_they_name_the_same_photos(tmp_path, same_photos):
+@pytest.mark.parametrize(("prefix", "look_alike", "leaks"), [("IMG_", True, 4), ("IMG_", False, 0), ("1930", False, 4)])
+def test_roboflows_names_count_across_sources_unless_chance_explains_them(tmp_path, prefix, look_alike, leaks):
     def name(number, copy):
-        return f"{number}_jpg.rf.{copy:032x}.jpg"
+        return f"{prefix}{number:04}_jpg.rf.{copy:032x}.jpg"
 
     def augmented(number):  # turned, and then cropped by a quarter
-        item = turned(photo(number if same_photos else number + 50), name(number, 1), 2)
+        item = turned(photo(number if look_alike else number + 50), name(number, 1), 2)
         pixels = cv2.imdecode(np.frombuffer(item.content, np.uint8), cv2.IMREAD_COLOR_RGB)[:, :120]
         return replace(item, content=encode(pixels.copy()), size=(120, 120), boxes=[("cat", 5, 5, 40, 40)])
 
     originals = [replace(photo(number), name=name(number, 0)) for number in range(24)]
     first = write_coco(tmp_path / "first", {"train": originals[:20], "val": originals[20:]})
     second = write_coco(tmp_path / "second", {"train": list(map(augmented, range(10, 24))), "val": some([90])})
-    assert problems(opened(tmp_path, first, second)) == ({"clip_leakage": 4} if same_photos else {})
+    assert problems(opened(tmp_path, first, second)) == ({"clip_leakage": leaks} if leaks else {})
 
 
 def test_a_photo_stays_twice_if_each_source_labels_other_classes_on_it(tmp_path):

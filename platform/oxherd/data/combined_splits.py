@@ -12,14 +12,13 @@ from oxherd.data.images.copies import Pairs, copies_between, groups_of, sharing_
 from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.frames import group_images, same_clip_between
 from oxherd.data.ingest.image_index import SPLITS
+from oxherd.data.ingest.namesakes import name_the_same_photos
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.scenes import Frames
 from oxherd.data.store.manifest import DROPPED, SourceInfo
 
 TRAIN, VAL, TEST = map(SPLITS.index, ("train", "val", "test"))
 LEFT_OUT = -1
-NEARER_BY_CHANCE = 0.15  # the share of other images that may look more like an image than its namesake does
-NAMESAKES_COMPARED = 200
 
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -133,7 +132,7 @@ class CombinedSplits:
         agreeing = [
             (one, other)
             for one, other in itertools.combinations(range(count), 2)
-            if _namesakes_look_alike(self.frames.take(rows[one]), self.frames.take(rows[other]))
+            if name_the_same_photos(self.frames.take(rows[one]), self.frames.take(rows[other]))
         ]
         families = groups_of(count, np.array(agreeing, int).reshape(-1, 2))[self.source]
         return [name and f"{family}/{name}" for family, name in zip(families.tolist(), originals, strict=True)]
@@ -168,16 +167,3 @@ def _relabelled(frames: Frames, labels: list[int]) -> Frames:
     scenes = frames.scenes.copy()
     scenes["label_sum"] = list(map(sum, classes))
     return frames._replace(classes=classes, scenes=scenes)
-
-
-def _namesakes_look_alike(first: Frames, second: Frames) -> bool:
-    """Augmentation changes a photo, but seldom so much that the other photos look more like it."""
-    pairs = sharing_a_key(first.originals, second.originals)
-    if not len(pairs):
-        return False
-    own, namesakes = pairs[:: -(-len(pairs) // NAMESAKES_COMPARED)].T
-    looks, their_looks = (frames.scenes["signature"].astype(np.float32) for frames in (first, second))
-    distances = np.array([np.square(their_looks - look).sum(1) for look in looks[own]])
-    is_nearer = distances < distances[np.arange(len(own)), namesakes, None]
-    is_nearer &= np.array(second.originals) != np.array(first.originals)[own, None]
-    return bool(np.median(is_nearer.mean(1)) <= NEARER_BY_CHANCE)
