@@ -24,7 +24,7 @@ class Detector:
         self, info: Description, backend: Backend, batch_size: int = 1, has_built_in_nms: bool = False
     ) -> None:
         self.info, self.batch_size, self._backend = info, batch_size, backend
-        self._lowest_threshold = info.score_threshold if has_built_in_nms else 0
+        self.lowest_threshold = info.score_threshold if has_built_in_nms else 0
         keep_freed_memory()
 
     @staticmethod
@@ -73,9 +73,9 @@ class Detector:
             return self.info.score_threshold
         if not isinstance(wanted, Real) or not 0 <= float(wanted) <= 1:
             raise OxherdError(f"score_threshold cannot be {wanted!r}: scores run from 0 to 1.")
-        if wanted < self._lowest_threshold:
+        if wanted < self.lowest_threshold:
             raise OxherdError(
-                f"This ONNX file drops scores up to {self._lowest_threshold}, so it cannot give those above {wanted}. "
+                f"This ONNX file drops scores up to {self.lowest_threshold}, so it cannot give those above {wanted}. "
                 "Raise --score-threshold, or export again with a lower one or without --nms."
             )
         return wanted

@@ -1,7 +1,9 @@
 """`oxherd audit`."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,15 @@ from oxherd.config.command_options import AuditOptions
 from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
 from oxherd.data.class_names import match_classes
-from oxherd.data.dataset import Dataset
+from oxherd.data.dataset import Dataset, Split
 from oxherd.errors import OxherdError
 from oxherd.evaluation.audit_report import AuditedImage, findings_csv, findings_page
 from oxherd.evaluation.label_errors import KINDS, LOWEST_SCORE, find_errors
-from oxherd.evaluation.scoring import detect_in_split, require_common_classes
-from oxherd.model.class_naming import with_classes_of, with_renamed_classes
+from oxherd.evaluation.metrics import ScoredImage
+from oxherd.evaluation.mirror_views import averaged
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.evaluation.stored_model import detector_for, refuse_another_order
 from oxherd.model.detector import Detector
-from oxherd.model.devices import pick_device
-from oxherd.model.onnx_model import OnnxModel
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
 from oxherd.storage.result_paths import local_path, require_free
@@ -44,26 +46,17 @@ def audit(model: str | Path, data: Data, out: str | Path, **settings: Any) -> Au
     reference = pinned(str(model), options.storage)
     loaded = runnable_model(reference, options)
     dataset = open_data(options.data, Storage.at(options.storage), options.dataset, loaded.info.class_choice)
-    named = with_renamed_classes(with_classes_of(loaded, reference, dataset.classes), options.dataset, dataset.classes)
-    require_common_classes(named.info.learnt_classes, dataset.classes)
-    known = set(match_classes(named.info.learnt_classes, dataset.classes).values())
+    detector = detector_for(dataset, loaded, reference, options)
+    known = set(match_classes(detector.info.learnt_classes, dataset.classes).values())
     if unknown := [name for label, name in enumerate(dataset.classes) if label not in known]:
         warn(
             f"The model has not learnt these classes, so their labels are not checked: {', '.join(map(repr, unknown))}."
         )
     splits = {name: dataset.split(name) for name in _labelled_splits(dataset, options)}
-    detector = Detector(named, pick_device(options.device))
-    lowest = named.info.score_threshold if isinstance(named, OnnxModel) and named.has_nms else LOWEST_SCORE
-
-    images, places, total = [], [], sum(map(len, splits.values()))
-    with progress_bar("auditing") as bar:
-        for name, split in splits.items():
-            for row, image in enumerate(detect_in_split(detector, split, dataset.classes, range(len(split)), lowest)):
-                images.append(image)
-                places.append(AuditedImage(name, row, split[row].file_name))
-                bar.show(len(images), total)
+    places, images, mirrored = _detect_in_both_views(detector, splits, dataset.classes)
     with spinner("ranking"):
-        findings = find_errors(images, known)
+        refuse_another_order(loaded, reference, images, dataset.classes)
+        findings = find_errors(averaged(images, mirrored, len(dataset.classes)), known)
         title = f"Likely errors in the labels of {title_of(options.data)}"
         run = {"run": run_id} if (run_id := loaded.info.lineage.get("run_id")) else {}
         facts = {"model": reference, **run, "dataset": dataset.fingerprint[:12], "splits": ", ".join(splits)}
@@ -71,6 +64,22 @@ def audit(model: str | Path, data: Data, out: str | Path, **settings: Any) -> Au
         locations.write(page, findings_page(findings, options.crops, places, splits, dataset.classes, title, facts))
     kinds = Counter(finding.kind for finding in findings)
     return Audit(str(table), str(page), len(images), len(findings), {kind: kinds[kind] for kind in KINDS})
+
+
+def _detect_in_both_views(
+    detector: Detector, splits: Mapping[str, Split], classes: Sequence[str]
+) -> tuple[list[AuditedImage], list[ScoredImage], list[ScoredImage]]:
+    """Each image, what is found in it, and what is found in its mirror image."""
+    lowest, total = max(LOWEST_SCORE, detector.lowest_threshold), 2 * sum(map(len, splits.values()))
+    places, images, mirrored = [], list[ScoredImage](), list[ScoredImage]()
+    with progress_bar("auditing") as bar:
+        for (name, split), mirror in product(splits.items(), (False, True)):
+            for row, image in enumerate(detect_in_split(detector, split, classes, range(len(split)), lowest, mirror)):
+                (mirrored if mirror else images).append(image)
+                if not mirror:
+                    places.append(AuditedImage(name, row, split[row].file_name))
+                bar.show(len(images) + len(mirrored), total)
+    return places, images, mirrored
 
 
 def _labelled_splits(dataset: Dataset, options: AuditOptions) -> list[str]:

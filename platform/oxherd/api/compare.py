@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from oxherd.api.evaluate import SCORE_OTHER_IMAGES, detect_with_progress, with_range_of_data, write_report
 from oxherd.api.load import is_export, pinned, read_model, read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
+from oxherd.config.class_options import ClassChoice
 from oxherd.config.command_options import CompareOptions, EvaluateOptions
 from oxherd.config.group import Data, title_of
 from oxherd.config.keys import build, flatten
@@ -16,7 +17,6 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.comparison import Comparison, Detected, compare_detections
 from oxherd.evaluation.comparison_report import comparison_page
 from oxherd.evaluation.latency import frames_to_time, time_models
-from oxherd.model.class_naming import with_renamed_classes
 from oxherd.model.exporting import to_unchecked_onnx
 from oxherd.model.folder import Model
 from oxherd.model.onnx_model import OnnxModel
@@ -60,8 +60,9 @@ def compare(a: str | Path, b: str | Path, data: Data, **settings: Any) -> Compar
 
 
 def open_for_both(a: Contender, b: Contender, options: EvaluateOptions) -> Dataset:
-    remembered = choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
-    return open_data(options.data, Storage.at(options.storage), options.dataset, remembered)
+    return open_data(
+        options.data, Storage.at(options.storage), options.dataset, class_choice_for(a, b, options.dataset)
+    )
 
 
 def detect_in_unseen(
@@ -71,13 +72,18 @@ def detect_in_unseen(
     storage = Storage.at(options.storage)
     seen = TrainedOn.union(trained_on(model.info, name, storage, dataset, read_pinned_info) for name, model in (a, b))
     dataset = without_seen(dataset, options.split, seen, f"{a.reference} or {b.reference}", advice)
-    remembered = choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
+    settings = options.dataset.model_copy(update=class_choice_for(a, b, options.dataset).model_dump())
+    options = options.model_copy(update={"dataset": settings})
 
     def detect(reference: str, model: Model | OnnxModel) -> Detected:
-        named = with_renamed_classes(model, options.dataset if options.dataset.is_made else remembered, dataset.classes)
-        return Detected(reference, model.info, detect_with_progress(named, reference, dataset, options))
+        return Detected(reference, model.info, detect_with_progress(model, reference, dataset, options))
 
     return dataset, detect(*a), detect(*b)
+
+
+def class_choice_for(a: Contender, b: Contender, given: ClassChoice) -> ClassChoice:
+    """The user's `--classes` and `--rename`, or else those that the two models remember."""
+    return given if given.is_made else choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
 
 
 def _load(given: str | Path, image_size: tuple[int, int] | None, options: EvaluateOptions) -> Contender:

@@ -17,7 +17,6 @@ from oxherd.errors import OxherdError
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.folder import ModelInfo
-from oxherd.model.onnx_model import OnnxModel
 from oxherd.model.trained_on import TrainedOn
 from oxherd.prediction import picking
 from oxherd.prediction.label_folder import replaceable_files, write_folder
@@ -56,8 +55,7 @@ def label(model: str | Path, input: str | Path | Sequence[str | Path], out: str 
     loaded = runnable_model(reference, options)
     detector = Detector(loaded, pick_device(options.device))
     threshold = detector.threshold(options.score_threshold)
-    can_go_lower = not (isinstance(loaded, OnnxModel) and loaded.has_nms)
-    lowest = min(threshold, picking.LOWEST_SCORE) if options.pick and can_go_lower else threshold
+    lowest = min(threshold, max(picking.LOWEST_SCORE, detector.lowest_threshold)) if options.pick else threshold
 
     counts = Prediction(str(folder), reference, loaded.info.image_size, threshold)
     unread = (Failure(file, reason) for file, reason in media.unread.items())

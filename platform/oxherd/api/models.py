@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from oxherd.config.class_options import ClassChoice
 from oxherd.config.command_options import EvaluateOptions, PromoteOptions, PullOptions, StorageOptions
-from oxherd.config.group import Sources, each_of
+from oxherd.config.group import Sources
 from oxherd.config.keys import Settings, build, flatten
 from oxherd.errors import OxherdError
 from oxherd.evaluation.metrics import Scores
@@ -131,7 +131,7 @@ def _store(options: StorageOptions) -> Store:
 
 def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[EvaluateOptions, "Dataset"]:
     """The dataset that a version was trained on, with the same split."""
-    from oxherd.api.prepare import open_data
+    from oxherd.api.prepare import missing_sources, open_data
     from oxherd.training.earlier_data import data_as_trained_on, find_prepared
 
     settings = registry.training_settings(store, version)
@@ -139,7 +139,7 @@ def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[Ev
     data = settings["data"] if settings.get("data", "None") != "None" else str(store.storage.demo_source)
     scoring, fingerprint = build(EvaluateOptions, {"data": data} | reading | chosen), version.dataset_fingerprint or ""
     data = scoring.data
-    if gone := [source for source in each_of(data) if "://" not in source and not Path(source).expanduser().exists()]:
+    if gone := missing_sources(data):
         if stored := find_prepared(store.storage, fingerprint):
             return scoring, stored
         raise OxherdError(f"{version.uri} was trained on {gone[0]}, which is not here. Pass --data to score both on.")

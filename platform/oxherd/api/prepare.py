@@ -39,10 +39,14 @@ def prepare(source: str | Path, out: str | Path, **settings: Any) -> Dataset:
         )
 
 
+def missing_sources(data: Sources) -> list[str]:
+    """Only local ones are looked for."""
+    return [source for source in each_of(data) if "://" not in source and not Path(source).expanduser().exists()]
+
+
 def require_source(data: Sources) -> None:
-    for source in each_of(data):
-        if "://" not in source and not Path(source).expanduser().exists():
-            raise OxherdError(f"No dataset at {Path(source).absolute()}. Check the path given to --data.")
+    if missing := missing_sources(data):
+        raise OxherdError(f"No dataset at {Path(missing[0]).absolute()}. Check the path given to --data.")
 
 
 def open_data(

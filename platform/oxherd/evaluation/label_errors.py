@@ -24,7 +24,8 @@ FULL_FIT = 0.65  # the IoU from which a label fits a detection wholly. At MATCH_
 LEAST_OVERLAP = 0.1  # the IoU of a bad box with its object
 ENOUGH_SUPPORT = 0.4  # a label that is found with this score is on something
 NESTED = 0.1  # the weight of a box that lies in the other: mostly a loose label, or one detection on two objects
-SPURIOUS, WRONG_CLASS, BAD_BOX = 0.05, 0.6, 2.5  # factors on the odds, which put these kinds on the scale of `missing`
+HALF_LEARNT = 0.1  # the weight of a wrong class where the model also finds the label's own
+SPURIOUS, WRONG_CLASS, BAD_BOX = 0.05, 1.2, 3.0  # factors on the odds, which put these kinds on the scale of `missing`
 LABELS_IN_A_SIZE_GROUP, MOST_SIZE_GROUPS = 50, 4
 
 Array = NDArray[Any]
@@ -67,12 +68,13 @@ def find_errors(images: Sequence[ScoredImage], known_classes: Set[int]) -> list[
     evidence = [_evidence_in(image, list(known_classes)) for image in images]
     labels, objects, fits = zip(*evidence, strict=True)
     surprises = _by_image(_surprises(_joined(labels)), labels)
+    odd_sizes = _by_image(_odd_sizes(_joined(labels)), labels)
     chances = _by_image(_chances(_joined(objects), np.concatenate(fits)), objects)
     confusion = _confusion(evidence, chances, max(known_classes) + 1)
     findings = [
         finding
         for index, own in enumerate(evidence)
-        for finding in _findings(index, own, surprises[index], chances[index], confusion)
+        for finding in _findings(index, own, surprises[index], odd_sizes[index], chances[index], confusion)
     ]
     return sorted(findings, key=lambda finding: -finding.odds)
 
@@ -113,6 +115,17 @@ def _surprises(labels: Candidates) -> Array:
     return surprises
 
 
+def _odd_sizes(labels: Candidates) -> Array:
+    """1 for a label of its class's median size, and 10 where a tenth of the class is as far from that, on either side."""
+    oddness, sizes = np.ones(len(labels.scores)), areas(labels.boxes)
+    for label in np.unique(labels.classes):
+        members = labels.classes == label
+        own, in_order = sizes[members], np.sort(sizes[members])
+        as_small, as_large = np.searchsorted(in_order, own, side="right"), len(own) - np.searchsorted(in_order, own)
+        oddness[members] = np.maximum(len(own) / (2 * np.minimum(as_small, as_large)), 1)
+    return oddness
+
+
 def _chances(objects: Candidates, fits: Array) -> Array:
     """That each is real: the mean of its score, and the share of its class with such a score that is labelled.
 
@@ -138,20 +151,22 @@ def _confusion(evidence: Sequence[_Evidence], chances: Sequence[Array], classes:
     return (taken + 1) / (counts + 1)
 
 
-def _findings(image: int, evidence: _Evidence, surprises: Array, chances: Array, confusion: Array) -> Iterator[Finding]:
-    """Each label and each object is in at most one."""
+def _findings(
+    image: int, evidence: _Evidence, surprises: Array, odd_sizes: Array, chances: Array, confusion: Array
+) -> Iterator[Finding]:
+    """Each label and each object is in at most one. Arrays of pairs are [objects, labels]."""
     labels, objects, fits = evidence
-    overlaps, same_class = (
-        ious(objects.boxes, labels.boxes),
-        objects.classes[:, None] == labels.classes,
-    )  # [objects, labels]
+    overlaps, same_class = ious(objects.boxes, labels.boxes), objects.classes[:, None] == labels.classes
     inside = np.maximum(shares_inside(objects.boxes, labels.boxes), shares_inside(labels.boxes, objects.boxes).T)
     unexplained = chances * (1 - fits) / (1 - chances * (1 - fits))  # odds
+    lack = (1 - labels.scores / objects.scores[:, None]).clip(0)  # 1 where the model sees nothing of the label's own
 
-    lack = (1 - labels.scores / objects.scores[:, None]).clip(0)
-    as_bad_box = BAD_BOX * np.maximum(1 - inside, NESTED) * lack * (overlaps > LEAST_OVERLAP)
-    as_wrong_class = WRONG_CLASS * _fit(overlaps) / np.sqrt(confusion[objects.classes[:, None], labels.classes])
-    as_one_error = unexplained[:, None] * np.where(same_class, as_bad_box, as_wrong_class) * np.sqrt(surprises)
+    # One detection often covers two neighbours, and then says nothing about the label of either.
+    is_apart = np.maximum(1 - _largest_of_the_others(inside * same_class) ** 2, NESTED)
+    as_bad_box = BAD_BOX * np.maximum(1 - inside, NESTED) * (lack * is_apart) ** 2 * np.sqrt(surprises)
+    rarity = np.sqrt(surprises / confusion[objects.classes[:, None], labels.classes])
+    as_wrong_class = WRONG_CLASS * _fit(overlaps) * np.sqrt(np.maximum(lack, HALF_LEARNT) * odd_sizes * rarity)
+    as_one_error = unexplained[:, None] * np.where(same_class, as_bad_box * (overlaps > LEAST_OVERLAP), as_wrong_class)
 
     is_second_class = np.tril(ious(objects.boxes, objects.boxes) > MATCH_IOU, -1).any(1)
     may_be_missing = ~is_second_class & (overlaps.max(1, initial=0) < MATCH_IOU)
@@ -170,6 +185,12 @@ def _findings(image: int, evidence: _Evidence, surprises: Array, chances: Array,
         yield Finding(float(as_missing[found]), image, "missing", None, _box(objects, found))
     for labelled in np.flatnonzero(as_spurious >= LOWEST_ODDS).tolist():
         yield Finding(float(as_spurious[labelled]), image, "spurious", _box(labels, labelled), None)
+
+
+def _largest_of_the_others(values: Array) -> Array:
+    """For each entry, the largest other one in its row, or 0."""
+    second, first = np.sort(np.pad(values, ((0, 0), (2, 0))), axis=1)[:, -2:].T[..., None]
+    return np.where(values == first, second, first)
 
 
 def _box(among: Candidates, index: int) -> Box:

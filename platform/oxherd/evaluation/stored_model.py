@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oxherd.config.command_options import EvaluateOptions
+from oxherd.config.command_options import AuditOptions, EvaluateOptions
 from oxherd.data.class_names import match_classes
 from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
@@ -16,6 +16,7 @@ from oxherd.model.class_naming import with_classes_of, with_renamed_classes
 from oxherd.model.detector import Detector
 from oxherd.model.devices import pick_device
 from oxherd.model.folder import Model
+from oxherd.model.megvii import numbered_classes
 from oxherd.model.onnx_model import OnnxModel
 from oxherd.notices import notify
 
@@ -34,10 +35,7 @@ def detect_with_stored_model(
         raise OxherdError(
             f"The {options.split} split of {options.data} has no boxes to score against. Pass another --split."
         )
-    with_names = with_classes_of(model, reference, dataset.classes)
-    named = with_renamed_classes(with_names, options.dataset, dataset.classes)
-    require_common_classes(named.info.classes, dataset.classes)
-    detector = Detector(named, pick_device(options.device))
+    detector = detector_for(dataset, model, reference, options)
     matched = set(match_classes(detector.info.classes, dataset.classes).values())
     if unknown := [name for index, name in enumerate(dataset.classes) if index not in matched]:
         notify(f"{reference} does not know these classes, so they score 0: {', '.join(map(repr, unknown))}.")
@@ -46,9 +44,17 @@ def detect_with_stored_model(
     for image in detect_in_split(detector, split, dataset.classes, range(len(split)), options.score_threshold):
         images.append(image)
         progress(len(images), len(split))
-    if with_names is not model:
-        _refuse_another_order(analyse(images, dataset.classes, options.scorer), reference)
+    refuse_another_order(model, reference, images, dataset.classes)
     return images
+
+
+def detector_for(
+    dataset: Dataset, model: Model | OnnxModel, reference: str, options: EvaluateOptions | AuditOptions
+) -> Detector:
+    """With its classes named as the dataset has them."""
+    named = with_renamed_classes(with_classes_of(model, reference, dataset.classes), options.dataset, dataset.classes)
+    require_common_classes(named.info.learnt_classes, dataset.classes)
+    return Detector(named, pick_device(options.device))
 
 
 def analyse_split(images: Sequence[ScoredImage], dataset: Dataset, options: EvaluateOptions) -> Analysis:
@@ -56,10 +62,15 @@ def analyse_split(images: Sequence[ScoredImage], dataset: Dataset, options: Eval
     return analysis.model_copy(update={"scores": replace(analysis.scores, left_out=dataset.left_out(options.split))})
 
 
-def _refuse_another_order(analysis: Analysis, reference: str) -> None:
+def refuse_another_order(
+    model: Model | OnnxModel, reference: str, images: Sequence[ScoredImage], classes: Sequence[str]
+) -> None:
     """Where the order of a model's classes was assumed, its detections show whether that was right."""
+    if model.info.classes != numbered_classes(len(classes)):
+        return
     from scipy.optimize import linear_sum_assignment
 
+    analysis = analyse(images, classes)
     counts = np.zeros((len(analysis.classes),) * 2, int)  # [found, true]
     for true, found, count in analysis.confusion:
         if NOTHING not in (true, found):
