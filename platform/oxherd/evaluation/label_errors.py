@@ -116,7 +116,7 @@ def _surprises(labels: Candidates) -> Array:
 
 
 def _odd_sizes(labels: Candidates) -> Array:
-    """1 for a label of its class's median size, and 10 where a tenth of the class is as far from that, on either side."""
+    """1 for a label of its class's median size, and 10 where only a tenth of the class is further from that."""
     oddness, sizes = np.ones(len(labels.scores)), areas(labels.boxes)
     for label in np.unique(labels.classes):
         members = labels.classes == label

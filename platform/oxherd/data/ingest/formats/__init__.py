@@ -107,7 +107,8 @@ def _listed(found: dict[str, str], source: Source) -> str:
 
 
 def _no_labels(source: Source, settings: DatasetConfig) -> OxherdError:
-    if settings.format in ("auto", "csv") and (causes := csv_boxes.why_unread(source)):
+    explaining = [name for name in ("csv", "label-studio") if settings.format in ("auto", name)]
+    if causes := [cause for name in explaining for cause in READERS[name].why_unread(source)]:
         return OxherdError(f"Found no labels that can be read in {source.location}. {causes[0]}")
     kinds = "COCO JSON, Pascal VOC XML, YOLO text, CVAT XML, Label Studio JSON, LabelMe JSON or CSV"
     contents = f"{counted(len(source.images()), 'image')} there"

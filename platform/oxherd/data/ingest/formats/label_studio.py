@@ -4,6 +4,7 @@ import json
 import math
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -19,7 +20,12 @@ from oxherd.errors import OxherdError
 from oxherd.text import counted
 
 CONFIG = "label_config.xml"
-_TASKS_START = re.compile(rb'[^\[{]*\[\s*\{.*?"(annotations|predictions)"\s*:\s*\[.*?"result"\s*:\s*\[', re.DOTALL)
+# In a large export, the first tasks may all be waiting, and have no result.
+_TASKS_START = re.compile(
+    rb'[^\[{]*\[\s*\{.*?"(annotations|predictions)"\s*:\s*\[.*?"(result|drafts)"\s*:\s*\[', re.DOTALL
+)
+_JSON_MIN_START = re.compile(rb'[^\[{]*\[\s*\{.*?"original_width"\s*:.*?"annotation_id"\s*:', re.DOTALL)
+_CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 Task = dict[str, Any]
@@ -27,6 +33,15 @@ Task = dict[str, Any]
 
 def recognise(source: Source) -> str | None:
     return next(iter(_task_files(source)), None)
+
+
+def why_unread(source: Source) -> list[str]:
+    """A sentence for each export in the short form."""
+    return [
+        f"{source.name(file)} is Label Studio's JSON-MIN. Export the project as JSON instead."
+        for file, head in source.heads(source.candidates(".json"))
+        if _JSON_MIN_START.match(head)
+    ]
 
 
 def read(annotations: Annotations) -> None:
@@ -62,9 +77,12 @@ def _task_files(source: Source) -> list[str]:
 
 
 def _latest(task: Task, kind: str) -> dict[str, Any] | None:
-    """An export gives predictions by their ids alone, and a skipped task as a cancelled annotation."""
+    """One that is marked as ground truth comes first.
+
+    An export gives predictions by their ids alone, and a skipped task as a cancelled annotation.
+    """
     entries = [entry for entry in task.get(kind) or [] if isinstance(entry, dict) and not entry.get("was_cancelled")]
-    return max(reversed(entries), key=lambda entry: str(entry.get("updated_at", "")), default=None)
+    return max(reversed(entries), key=lambda entry: (bool(entry.get("ground_truth")), str(entry.get("updated_at", ""))), default=None)
 
 
 def _read_tasks(
@@ -91,28 +109,36 @@ def _image_path(task: Task, image_index: ImageIndex) -> str:
 
 
 def _rows(results: list[dict[str, Any]], place: str, annotations: Annotations) -> Iterator[Row]:
-    for result in results:
-        kind, value = result.get("type"), result.get("value") or {}
-        if kind in ("rectanglelabels", "polygonlabels") or (kind == "labels" and value.keys() & {"width", "points"}):
-            if not value.get(kind):
-                annotations.problems.add("malformed_box", place)
-                continue
-            if "points" in value or value.get("rotation"):
-                annotations.problems.add("shape_to_box", place)
-            yield (*_box(result), annotations.class_index(value[kind][0]), False, False, 0)
-        elif kind in ("keypointlabels", "brushlabels", "ellipselabels"):
+    """Results with one id are about one region. Its class may be a result of its own, apart from its shape."""
+    regions: defaultdict[object, list[dict[str, Any]]] = defaultdict(list)
+    for number, result in enumerate(results):
+        value = result.get("value") or {}
+        if "original_width" in result or value.keys() & {"x", "points", "rle"}:  # the rest is about the whole image
+            regions[result.get("id", number), value.get("x"), value.get("y"), str(value.get("points"))].append(result)
+    for parts in regions.values():
+        value = {key: entry for part in reversed(parts) for key, entry in (part.get("value") or {}).items()}
+        if not value.keys() & {"height", "radiusX", "points"} and "rectanglelabels" not in value:
             annotations.problems.add("shape_without_box", place)
+        elif not (names := next(filter(None, map(value.get, _CLASS_KEYS)), None)):
+            annotations.problems.add("malformed_box", place)
+        else:
+            if value.keys() & {"radiusX", "points"} or float(value.get("rotation") or 0):
+                annotations.problems.add("shape_to_box", place)
+            yield (*_box(value, parts[0]), annotations.class_index(names[0]), False, False, 0)
 
 
-def _box(result: dict[str, Any]) -> Box:
-    """In shares of the image. Label Studio has percentages, and turns a box clockwise about its top left corner."""
-    value = result["value"]
+def _box(value: dict[str, Any], result: dict[str, Any]) -> Box:
+    """In shares of the image. Label Studio has percentages, and turns a shape clockwise about its x and y."""
     if "points" in value:
         return enclosing_box([float(number) / 100 for point in value["points"] for number in point])
-    x, y, width, height = (float(value[key]) / 100 for key in ("x", "y", "width", "height"))
-    angle = math.radians(value.get("rotation") or 0)
-    aspect = result["original_width"] / (result["original_height"] or 1) if angle else 1
+    keys = ("x", "y", "radiusX", "radiusY") if "radiusX" in value else ("x", "y", "width", "height")
+    x, y, width, height = (float(value[key]) / 100 for key in keys)
+    angle = math.radians(float(value.get("rotation") or 0))
+    aspect = float(result["original_width"]) / (float(result["original_height"]) or 1) if angle else 1
     cos, sin = math.cos(angle), math.sin(angle)
+    if "radiusX" in value:  # x and y are an ellipse's centre, and a rectangle's top left corner
+        across, down = math.hypot(width * cos, height * sin / aspect), math.hypot(width * sin * aspect, height * cos)
+        return x - across, y - down, x + across, y + down
     corners = [
         (x + w * cos - h * sin / aspect, y + w * sin * aspect + h * cos) for w in (0, width) for h in (0, height)
     ]
