@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import oxherd
+from benchmarks.exported import coco_document
 from oxherd.data.dataset import Record
 
 
@@ -24,17 +25,10 @@ def write_images(records: Iterable[Record], folder: Path) -> Path:
     return folder
 
 
-def write_coco(splits: Mapping[str, Sequence[Record]], classes: Sequence[str], folder: Path) -> Path:
+def write_edited(splits: Mapping[str, Sequence[Record]], classes: Sequence[str], folder: Path) -> Path:
+    """The images keep their names. A folder that holds the same already is left alone, so that its run is reused."""
     for split, records in splits.items():
-        images, annotations = [], []
-        for number, record in enumerate(records):
-            name = Path(record.file_name).name
-            images.append({"id": number, "file_name": name, "width": record.width, "height": record.height})
-            for (x1, y1, x2, y2), label in zip(record.boxes.tolist(), record.labels.tolist(), strict=True):
-                box = {"image_id": number, "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-                annotations.append({"id": len(annotations) + 1} | box)
-        categories = [{"id": label, "name": name} for label, name in enumerate(classes)]
-        content = {"images": images, "annotations": annotations, "categories": categories}
+        content = coco_document({Path(record.file_name).name: record for record in records}, classes)
         file = folder / split / "annotations.json"
         if not file.exists():
             write_images(records, folder / split)

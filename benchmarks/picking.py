@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import oxherd
-from benchmarks.edited_data import add_training_arguments, train_on, write_coco, write_images
+from benchmarks.edited_data import add_training_arguments, train_on, write_edited, write_images
 from oxherd.data.dataset import Record
 from oxherd.data.ingest.model_labels import read_mark
 
@@ -34,7 +34,7 @@ def compare(seed: int, arguments: argparse.Namespace) -> dict[str, float]:
 
     def trained_with(name: str, added: list[Record]) -> tuple[str, float]:
         print(f"seed {seed}, {name}: {sum(len(record.labels) for record in added)} boxes added", flush=True)
-        data = write_coco({"train": start + added, "val": val}, clean.classes, work / f"{name}-{seed}")
+        data = write_edited({"train": start + added, "val": val}, clean.classes, work / f"{name}-{seed}")
         return train_on(data, seed, arguments)
 
     model, start_ap = trained_with("start", [])

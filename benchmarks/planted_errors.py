@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import oxherd
-from benchmarks.edited_data import add_training_arguments, train_on, write_coco
+from benchmarks.edited_data import add_training_arguments, train_on, write_edited
 from oxherd.data.dataset import Record
 from oxherd_runtime.box_overlap import ious
 
@@ -31,7 +31,7 @@ def main() -> None:
     clean = oxherd.prepare(arguments.data, arguments.work / "clean")
     splits = {name: list(clean.split(name)) for name in clean.manifest.splits}
     splits["train"], planted = plant(splits["train"], len(clean.classes), arguments.seed)
-    data = write_coco(splits, clean.classes, arguments.work / f"planted-{arguments.seed}")
+    data = write_edited(splits, clean.classes, arguments.work / f"planted-{arguments.seed}")
     model, ap = train_on(data, arguments.seed, arguments)
     print(f"AP {ap:.3f}. Of {len(planted)} planted errors:")
     for split in ("all", "train"):
@@ -63,7 +63,7 @@ def plant(records: list[Record], classes: int, seed: int) -> tuple[list[Record],
             boxes[index] += np.tile(np.where(leaves, -shift, shift), 2)
         planted.append(Planted(Path(record.file_name).name, kind, np.stack([record.boxes[index], boxes[index]])))
         kept = np.arange(len(labels)) != (index if kind == "missing" else -1)
-        records[row] = replace(record, boxes=boxes[kept], labels=labels[kept])
+        records[row] = replace(record, boxes=boxes[kept], labels=labels[kept], crowd=record.crowd[kept])
     return records, planted
 
 

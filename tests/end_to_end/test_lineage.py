@@ -194,4 +194,5 @@ def test_a_version_that_has_lost_a_class_needs_force(family, tmp_path, declared)
     oxherd.train(data=data, weights=family.parent.model, storage=storage, **QUICK)
     result = oxherd.models.promote("pets", storage=storage)
     assert (result.promoted, result.lost_classes) == (False, ["dog"])
+    assert oxherd.models.promote("pets", storage=storage, rename="dog=cat").comparison  # merged, and so not lost
     assert oxherd.models.promote("pets", storage=storage, force=True).promoted

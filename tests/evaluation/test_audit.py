@@ -10,6 +10,7 @@ from oxherd import OxherdError
 from oxherd.cli import main
 from oxherd.evaluation.label_errors import find_errors
 from oxherd.evaluation.metrics import ScoredImage
+from oxherd.evaluation.mirror_views import averaged
 from oxherd.evaluation.spreadsheets import as_text_cell
 
 CAT, DOG, BIRD = range(3)
@@ -47,6 +48,36 @@ def test_an_error_is_one_finding_of_its_kind(odd_one, expected):
     findings = find_errors([*RIGHT, odd_one], {CAT, DOG})
     assert all(finding.image == len(RIGHT) for finding in findings)
     assert [(each.kind, each.box.corners, each.found and each.found.label) for each in findings] == expected
+
+
+def test_a_detection_that_covers_two_neighbours_blames_neither_label():
+    left, right, both = [100, 100, 140, 200], [150, 90, 200, 190], [100, 110, 190, 200]
+    alone, with_a_neighbour = (
+        max(
+            (each.odds for each in find_errors([*RIGHT, image(labels, [(both, CAT, 0.8)])], {CAT}) if each.found),
+            default=0,
+        )
+        for labels in ([(right, CAT)], [(left, CAT), (right, CAT)])
+    )
+    assert alone > 10 * with_a_neighbour
+
+
+def test_a_wrong_class_ranks_higher_where_the_size_is_odd_for_the_label():
+    sized = [[0, 0, side, side] for side in range(50, 150)]
+    usual, tiny = ([image([(box, CAT)], [(box, DOG, 0.8)])] for box in (BOX, INSIDE))
+    findings = find_errors(
+        [*usual, *tiny, *RIGHT, *(image([(box, CAT)], [(box, CAT, 0.7)]) for box in sized)], {CAT, DOG}
+    )
+    assert [each.image for each in findings] == [1, 0] and findings[0].odds > 5 * findings[1].odds
+
+
+def test_the_mirror_image_halves_what_only_one_view_shows_unless_the_class_has_a_side():
+    labels, nearly = [(BOX, CAT), (INSIDE, DOG)], [104, 100, 204, 200]
+    own = image(labels, [(BOX, CAT, 0.8), (INSIDE, DOG, 0.7), (SHIFTED, CAT, 0.6)])
+    (both,) = averaged([own], [image(labels, [(nearly, CAT, 0.8), (SHIFTED, DOG, 0.9)])], 2)
+    assert both.labels.tolist() == [CAT, DOG, CAT]
+    np.testing.assert_allclose(both.scores, [0.8, 0.7, 0.3], atol=1e-6)
+    np.testing.assert_allclose(both.boxes, [[102, 100, 202, 200], INSIDE, SHIFTED], atol=1e-4)
 
 
 def test_a_class_that_the_model_seldom_finds_is_not_called_spurious():

@@ -14,6 +14,7 @@ from oxherd.evaluation.metrics import ScoredImage, score
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
 from oxherd.model.reading import read_weights
+from oxherd_runtime.box_overlap import ious
 from oxherd_runtime.description import Tiles
 from tests.data.builders import Photo, write_coco
 
@@ -99,6 +100,59 @@ def test_a_boxs_size_in_the_input_follows_the_view_that_the_model_has(reference_
     detector = Detector(model.changed(model.info.changes((32, 32)) | {"tiles": tiles}))
     images = list(detect_in_split(detector, dataset.split("val"), dataset.classes, range(1), 0.5))
     assert analyse(images, dataset.classes).by_class[0].sides[1] == 40 * scale
+
+
+@pytest.fixture(scope="module")
+def a_photo(shared_data, reference_weights, tmp_path_factory):
+    """A dataset of a photo and its mirror image, labelled with what the reference model finds in the first."""
+    pixels = cv2.imread(str(sorted((shared_data / "coco_val74" / "val2017").iterdir())[1]))
+    pixels, folder = cv2.resize(pixels, (256, 192)), tmp_path_factory.mktemp("a photo")
+    (found,) = oxherd.load(reference_weights, image_size=128).predict(pixels, score_threshold=0.1)
+    items = [
+        Photo(
+            f"{step}.png",
+            [("thing", *found.boxes[0].tolist())],
+            (256, 192),
+            cv2.imencode(".png", pixels[:, ::step])[1].tobytes(),
+        )
+        for step in (1, -1)
+    ]
+    source = write_coco(folder / "source", {"val": items}, ("thing",))
+    return oxherd.prepare(source, folder / "prepared"), found.labels[0]
+
+
+@pytest.mark.parametrize("tiles", [None, Tiles(side=192, usual_image=(256, 192))])
+def test_boxes_in_the_mirror_image_come_back_in_the_images_frame(a_photo, reference_weights, tiles):
+    split, model = a_photo[0].split("val"), read_weights(reference_weights)
+    detector = Detector(model.changed(model.info.changes((128, 128)) | {"tiles": tiles}))
+    (mirrored,) = detect_in_split(detector, split, model.info.classes, range(1), 0.05, mirror=True)
+    (twin,) = detect_in_split(detector, split, model.info.classes, range(1, 2), 0.05)
+    assert len(twin.boxes)
+    np.testing.assert_allclose(
+        mirrored.boxes, twin.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (256, 0, 256, 0), atol=0.01
+    )
+
+
+def test_classes_that_were_merged_after_training_give_one_box_for_an_object(a_photo, reference_weights):
+    split, model = a_photo[0].split("val"), read_weights(reference_weights)
+    model = model.changed(model.info.changes((128, 128)))
+    (apart,) = detect_in_split(Detector(model), split, model.info.classes, range(1), 0.001)
+    (merged,) = detect_in_split(
+        Detector(model.changed({"classes": ("thing",) * 80})), split, ["thing"], range(1), 0.001
+    )
+    overlap_apart, overlap_merged = (np.triu(ious(each.boxes, each.boxes), 1).max() for each in (apart, merged))
+    assert overlap_merged <= model.info.nms_iou < overlap_apart and merged.scores[0] == apart.scores[0]
+
+
+def test_rename_may_name_a_class_that_only_the_model_has(a_photo, reference_weights, tmp_path):
+    dataset, name = a_photo
+    settings = {"image_size": 128, "storage": tmp_path, "report": "none"}
+    names = ["thing" if each == name else each for each in read_weights(reference_weights).info.classes]
+    renamed = oxherd.evaluate(reference_weights, dataset.location, rename=f"{name}=thing", **settings)
+    named = oxherd.evaluate(reference_weights, dataset.location, class_names=names, **settings)
+    assert renamed.per_class["thing"] == named.per_class["thing"] > 0
+    with pytest.raises(OxherdError, match="--rename names 'yeti'"):
+        oxherd.evaluate(reference_weights, dataset.location, rename="yeti=thing", **settings)
 
 
 def test_every_spelling_of_a_name_finds_its_class():

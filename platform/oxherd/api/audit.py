@@ -45,7 +45,8 @@ def audit(model: str | Path, data: Data, out: str | Path, **settings: Any) -> Au
     require_free(table, page, overwrite=options.overwrite)
     reference = pinned(str(model), options.storage)
     loaded = runnable_model(reference, options)
-    dataset = open_data(options.data, Storage.at(options.storage), options.dataset, loaded.info.class_choice)
+    storage = Storage.at(options.storage)
+    dataset = open_data(options.data, storage, options.dataset, loaded.info.class_choice, loaded.info.classes)
     detector = detector_for(dataset, loaded, reference, options)
     known = set(match_classes(detector.info.learnt_classes, dataset.classes).values())
     if unknown := [name for label, name in enumerate(dataset.classes) if label not in known]:

@@ -60,9 +60,8 @@ def compare(a: str | Path, b: str | Path, data: Data, **settings: Any) -> Compar
 
 
 def open_for_both(a: Contender, b: Contender, options: EvaluateOptions) -> Dataset:
-    return open_data(
-        options.data, Storage.at(options.storage), options.dataset, class_choice_for(a, b, options.dataset)
-    )
+    classes = (*a.model.info.classes, *b.model.info.classes)
+    return open_data(options.data, Storage.at(options.storage), options.dataset, _remembered_by(a, b), classes)
 
 
 def detect_in_unseen(
@@ -72,8 +71,9 @@ def detect_in_unseen(
     storage = Storage.at(options.storage)
     seen = TrainedOn.union(trained_on(model.info, name, storage, dataset, read_pinned_info) for name, model in (a, b))
     dataset = without_seen(dataset, options.split, seen, f"{a.reference} or {b.reference}", advice)
-    settings = options.dataset.model_copy(update=class_choice_for(a, b, options.dataset).model_dump())
-    options = options.model_copy(update={"dataset": settings})
+    if not options.dataset.is_made:  # so that each model also takes the other's new names
+        settings = options.dataset.model_copy(update=_remembered_by(a, b).model_dump())
+        options = options.model_copy(update={"dataset": settings})
 
     def detect(reference: str, model: Model | OnnxModel) -> Detected:
         return Detected(reference, model.info, detect_with_progress(model, reference, dataset, options))
@@ -81,9 +81,8 @@ def detect_in_unseen(
     return dataset, detect(*a), detect(*b)
 
 
-def class_choice_for(a: Contender, b: Contender, given: ClassChoice) -> ClassChoice:
-    """The user's `--classes` and `--rename`, or else those that the two models remember."""
-    return given if given.is_made else choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
+def _remembered_by(a: Contender, b: Contender) -> ClassChoice:
+    return choice_of_both(a.model.info.class_choice, b.model.info.class_choice)
 
 
 def _load(given: str | Path, image_size: tuple[int, int] | None, options: EvaluateOptions) -> Contender:

@@ -78,7 +78,7 @@ def with_range_of_data[O: (EvaluateOptions, CompareOptions, BenchmarkOptions, Ex
 def open_unseen(info: ModelInfo, reference: str, options: EvaluateOptions, advice: str = SCORE_OTHER_IMAGES) -> Dataset:
     """The data, without those images of the scored split that the model was trained on."""
     storage = Storage.at(options.storage)
-    dataset = open_data(options.data, storage, options.dataset, info.class_choice)
+    dataset = open_data(options.data, storage, options.dataset, info.class_choice, info.classes)
     seen = trained_on(info, reference, storage, dataset, read_pinned_info)
     return without_seen(dataset, options.split, seen, reference, advice)
 

@@ -3,6 +3,7 @@
 What needs torch is imported where it is used, so that a listing does not wait for it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from oxherd.tracking.store import Store, open_store
 if TYPE_CHECKING:
     from oxherd.data.dataset import Dataset
     from oxherd.evaluation.comparison import Comparison
+    from oxherd.model.folder import Model
 
 OTHER_IMAGES_OR_FORCE = "Give other images with --data or --split, or use --force."
 
@@ -68,10 +70,8 @@ def pull(model: str, out: str | Path, **settings: Any) -> Pull:
 def promote(model: str, **settings: Any) -> Promotion:
     """Make a version champion if it is better. `model` is NAME for its challenger, NAME/NUMBER or NAME@ALIAS."""
     from oxherd.api.compare import Contender, detect_in_unseen, open_for_both
-    from oxherd.data.class_names import match_classes
     from oxherd.evaluation.comparison import compare_detections, reason_to_refuse
     from oxherd.evaluation.stored_model import analyse_split
-    from oxherd.model.class_naming import with_renamed_classes
     from oxherd.tracking.logged_model import download_model
 
     given = flatten(settings)
@@ -86,9 +86,7 @@ def promote(model: str, **settings: Any) -> Promotion:
         return Promotion(candidate.name, candidate.version, champion.version if champion else None, True, {})
 
     reigning, rising = download_model(store, champion.uri), download_model(store, candidate.uri)
-    in_new_names = with_renamed_classes(reigning, rising.info.class_choice or ClassChoice(), rising.info.classes)
-    kept = match_classes(in_new_names.info.learnt_classes, rising.info.learnt_classes)
-    if lost := [name for index, name in enumerate(reigning.info.learnt_classes) if index not in kept]:
+    if lost := _lost_classes(reigning, rising, options.dataset):
         why = f"Version {candidate.version} has not learnt these classes of the champion: {', '.join(lost)}."
         return Promotion(candidate.name, candidate.version, champion.version, False, {}, lost_classes=lost, reason=why)
 
@@ -99,7 +97,7 @@ def promote(model: str, **settings: Any) -> Promotion:
         scoring = build(EvaluateOptions, chosen)
         dataset = open_for_both(*contenders, scoring)
     else:
-        scoring, dataset = _training_data(store, candidate, chosen)
+        scoring, dataset = _training_data(store, candidate, chosen, reigning.info.classes)
     dataset, a, b = detect_in_unseen(*contenders, dataset, scoring, OTHER_IMAGES_OR_FORCE)
     comparison = compare_detections(a, b, dataset, scoring.split)
     refusal = reason_to_refuse(comparison, options.min_gain, options.max_class_drop)
@@ -129,7 +127,21 @@ def _store(options: StorageOptions) -> Store:
     return open_store(Storage.at(options.storage))
 
 
-def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[EvaluateOptions, "Dataset"]:
+def _lost_classes(champion: "Model", candidate: "Model", given: ClassChoice) -> list[str]:
+    """A class is not lost if the candidate's run or the user has only renamed it."""
+    from oxherd.data.class_names import match_classes
+    from oxherd.model.class_naming import with_renamed_classes
+
+    renamed = champion
+    for choice in (candidate.info.class_choice or ClassChoice(), given):
+        renamed = with_renamed_classes(renamed, choice, candidate.info.classes)
+    kept = match_classes(renamed.info.learnt_classes, candidate.info.learnt_classes)
+    return [name for index, name in enumerate(champion.info.learnt_classes) if index not in kept]
+
+
+def _training_data(
+    store: Store, version: Version, chosen: Settings, model_classes: Sequence[str]
+) -> tuple[EvaluateOptions, "Dataset"]:
     """The dataset that a version was trained on, with the same split."""
     from oxherd.api.prepare import missing_sources, open_data
     from oxherd.training.earlier_data import data_as_trained_on, find_prepared
@@ -144,5 +156,5 @@ def _training_data(store: Store, version: Version, chosen: Settings) -> tuple[Ev
             return scoring, stored
         raise OxherdError(f"{version.uri} was trained on {gone[0]}, which is not here. Pass --data to score both on.")
     if any(key.startswith("dataset.") for key in chosen):
-        return scoring, open_data(data, store.storage, scoring.dataset)
+        return scoring, open_data(data, store.storage, scoring.dataset, model_classes=model_classes)
     return scoring, data_as_trained_on(data, store.storage, scoring.dataset, fingerprint, data, open_data)

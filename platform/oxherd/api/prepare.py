@@ -10,7 +10,7 @@ from oxherd.config.command_options import PrepareOptions
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.group import Sources, each_of
 from oxherd.config.keys import build, flatten
-from oxherd.data.class_choice import fitted_to
+from oxherd.data.class_choice import fitted_to, renamings_for_data
 from oxherd.data.combination import ensure_combined, source_names
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest import preparation
@@ -50,15 +50,24 @@ def require_source(data: Sources) -> None:
 
 
 def open_data(
-    data: Sources, storage: Storage, settings: DatasetConfig, remembered: ClassChoice | None = None
+    data: Sources,
+    storage: Storage,
+    settings: DatasetConfig,
+    remembered: ClassChoice | None = None,
+    model_classes: Sequence[str] = (),
 ) -> Dataset:
-    """`remembered` is a model's choice of classes. It applies as far as it fits the data, unless the user makes one."""
+    """`remembered` is a model's choice of classes. It applies as far as it fits the data, unless the user makes one.
+
+    `--rename` may also name one of `model_classes`, which are those of the models that will be scored.
+    """
     require_source(data)
     names = source_names(each_of(data))
     sources = {name: _open_source(source, name, storage, settings) for source, name in names.items()}
+    declared = [source.classes for source in sources.values()]
     if remembered and not settings.is_made:
-        choice = fitted_to(remembered, [source.classes for source in sources.values()])
-        settings = settings.model_copy(update=choice.model_dump())
+        settings = settings.model_copy(update=fitted_to(remembered, declared).model_dump())
+    elif model_classes:
+        settings = settings.model_copy(update={"rename": renamings_for_data(settings, declared, model_classes)})
     dataset = ensure_combined(sources, storage.datasets, settings)
     if dataset.manifest.sources and dataset not in sources.values():
         for notice in notices(dataset):

@@ -59,6 +59,13 @@ def fitted_to(choice: ClassChoice, declared: Declared) -> ClassChoice:
     return ClassChoice(classes=kept or None, rename=choice.rename)
 
 
+def renamings_for_data(choice: ClassChoice, declared: Declared, model_classes: Sequence[str]) -> tuple[str, ...] | None:
+    """Without those of a class that only a model still has, as after its name was corrected in the labelling tool."""
+    own, models = ClassNames(chain(*declared)), ClassNames(model_classes)
+    pairs = [pair for pair in choice.renamings if own.find(pair[0]) is not None or models.find(pair[0]) is None]
+    return tuple(map("=".join, pairs)) or None
+
+
 def choice_of_both(first: ClassChoice | None, second: ClassChoice | None) -> ClassChoice:
     """For scoring two models alike. It keeps what either keeps, and where they rename one class, `second` decides."""
     first, second = first or ClassChoice(), second or ClassChoice()

@@ -82,7 +82,11 @@ def _latest(task: Task, kind: str) -> dict[str, Any] | None:
     An export gives predictions by their ids alone, and a skipped task as a cancelled annotation.
     """
     entries = [entry for entry in task.get(kind) or [] if isinstance(entry, dict) and not entry.get("was_cancelled")]
-    return max(reversed(entries), key=lambda entry: (bool(entry.get("ground_truth")), str(entry.get("updated_at", ""))), default=None)
+    return max(
+        reversed(entries),
+        key=lambda entry: (bool(entry.get("ground_truth")), str(entry.get("updated_at", ""))),
+        default=None,
+    )
 
 
 def _read_tasks(
