@@ -10,7 +10,7 @@ from oxherd import OxherdError
 from oxherd.cli import main
 from oxherd.evaluation.label_errors import find_errors
 from oxherd.evaluation.metrics import ScoredImage
-from oxherd.evaluation.mirror_views import averaged
+from oxherd.evaluation.mirror_views import mean_of_views
 from oxherd.evaluation.spreadsheets import as_text_cell
 
 CAT, DOG, BIRD = range(3)
@@ -74,7 +74,7 @@ def test_a_wrong_class_ranks_higher_where_the_size_is_odd_for_the_label():
 def test_the_mirror_image_halves_what_only_one_view_shows_unless_the_class_has_a_side():
     labels, nearly = [(BOX, CAT), (INSIDE, DOG)], [104, 100, 204, 200]
     own = image(labels, [(BOX, CAT, 0.8), (INSIDE, DOG, 0.7), (SHIFTED, CAT, 0.6)])
-    (both,) = averaged([own], [image(labels, [(nearly, CAT, 0.8), (SHIFTED, DOG, 0.9)])], 2)
+    (both,) = mean_of_views([own], [image(labels, [(nearly, CAT, 0.8), (SHIFTED, DOG, 0.9)])], 2)
     assert both.labels.tolist() == [CAT, DOG, CAT]
     np.testing.assert_allclose(both.scores, [0.8, 0.7, 0.3], atol=1e-6)
     np.testing.assert_allclose(both.boxes, [[102, 100, 202, 200], INSIDE, SHIFTED], atol=1e-4)

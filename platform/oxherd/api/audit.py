@@ -19,7 +19,7 @@ from oxherd.errors import OxherdError
 from oxherd.evaluation.audit_report import AuditedImage, findings_csv, findings_page
 from oxherd.evaluation.label_errors import KINDS, LOWEST_SCORE, find_errors
 from oxherd.evaluation.metrics import ScoredImage
-from oxherd.evaluation.mirror_views import averaged
+from oxherd.evaluation.mirror_views import mean_of_views
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.evaluation.stored_model import detector_for, refuse_another_order
 from oxherd.model.detector import Detector
@@ -57,7 +57,7 @@ def audit(model: str | Path, data: Data, out: str | Path, **settings: Any) -> Au
     places, images, mirrored = _detect_in_both_views(detector, splits, dataset.classes)
     with spinner("ranking"):
         refuse_another_order(loaded, reference, images, dataset.classes)
-        findings = find_errors(averaged(images, mirrored, len(dataset.classes)), known)
+        findings = find_errors(mean_of_views(images, mirrored, len(dataset.classes)), known)
         title = f"Likely errors in the labels of {title_of(options.data)}"
         run = {"run": run_id} if (run_id := loaded.info.lineage.get("run_id")) else {}
         facts = {"model": reference, **run, "dataset": dataset.fingerprint[:12], "splits": ", ".join(splits)}

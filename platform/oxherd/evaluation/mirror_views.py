@@ -17,13 +17,13 @@ NMS_IOU, SAME_OBJECT_IOU = 0.65, 0.6
 LEAST_SHARE_FOUND = 0.8  # of a class's score on its labels, that must be left in the mirror images
 
 
-def averaged(images: Sequence[ScoredImage], mirrored: Sequence[ScoredImage], classes: int) -> list[ScoredImage]:
+def mean_of_views(images: Sequence[ScoredImage], mirrored: Sequence[ScoredImage], classes: int) -> list[ScoredImage]:
     """Both have their boxes in the image's own frame.
 
     A class that the model finds less well in a mirror, such as a left arrow or a letter, keeps its own detections.
     """
     is_symmetric = _score_on_labels(mirrored, classes) >= LEAST_SHARE_FOUND * _score_on_labels(images, classes)
-    return [_averaged(image, mirror, is_symmetric) for image, mirror in zip(images, mirrored, strict=True)]
+    return [_mean_in(image, mirror, is_symmetric) for image, mirror in zip(images, mirrored, strict=True)]
 
 
 def _score_on_labels(images: Sequence[ScoredImage], classes: int) -> NDArray[Any]:
@@ -35,7 +35,7 @@ def _score_on_labels(images: Sequence[ScoredImage], classes: int) -> NDArray[Any
     return totals
 
 
-def _averaged(image: ScoredImage, mirror: ScoredImage, is_symmetric: NDArray[np.bool_]) -> ScoredImage:
+def _mean_in(image: ScoredImage, mirror: ScoredImage, is_symmetric: NDArray[np.bool_]) -> ScoredImage:
     """An object that only one view shows gets half its score."""
     is_own = np.arange(len(image.scores) + len(mirror.scores)) < len(image.scores)
     both = Candidates(
