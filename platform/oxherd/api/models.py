@@ -134,7 +134,7 @@ def _lost_classes(champion: "Model", candidate: "Model", given: ClassChoice) -> 
 
     renamed = champion
     for choice in (candidate.info.class_choice or ClassChoice(), given):
-        renamed = with_renamed_classes(renamed, choice, candidate.info.classes)
+        renamed = with_renamed_classes(renamed, choice, candidate.info.learnt_classes)
     kept = match_classes(renamed.info.learnt_classes, candidate.info.learnt_classes)
     return [name for index, name in enumerate(champion.info.learnt_classes) if index not in kept]
 
