@@ -32,6 +32,7 @@ def finetune(config: Config, images: int) -> Settings:
     return {
         "augment.mosaic_prob": between(0.5, 1.0),
         "augment.plain_epochs": config.epochs / 4,
+        "augment.oversample": 0.5,  # AP weighs every class alike. Balanced data is left as it is
         "optim.lr": between(2e-3, 3e-3),
         "optim.momentum": between(0.8, 0.9),
         "optim.warmup_steps": round(between(5, 15)),
