@@ -1,5 +1,6 @@
 """Several sources as one dataset, and `--classes` and `--rename`."""
 
+import itertools
 import pickle
 import shutil
 from dataclasses import replace
@@ -14,6 +15,7 @@ from oxherd.cli.parser import make_parser
 from oxherd.config.class_options import ClassChoice
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.resolve import checked, chosen_settings
+from oxherd.data import combination
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.model_labels import MARK, Mark, sha256_of
 from oxherd.data.store.counts import count_records
@@ -137,6 +139,8 @@ def test_corrected_labels_in_a_source_without_splits_replace_the_old_ones_on_the
     newest = {item.name: item for item in [*some(range(20)), *corrected]}
     assert boxes_of(both) == expected({name: [newest[item.name] for item in items] for name, items in splits.items()})
     assert problems(both) == {"image_in_two_sources": 14}
+    read = {shard.sha256: shard.size for name in ("train", "val") for shard in both.manifest.splits[name].shards}
+    assert both.size == sum(read.values())  # though a shard of the fixes is in both splits
     assert_counts_are_true(both)
     assert both.identities("val").tolist() == both.identities_by_bit_depth("val").tolist()
 
@@ -168,6 +172,32 @@ def test_a_clip_that_two_sources_share_is_on_one_side(tmp_path, has_splits):
     assert ("clip_leakage" in problems(both)) == has_splits
     assert alone.keys() - sides.keys() <= {frame.name for frame in [*early, *late[:9]]}
     assert_counts_are_true(both)
+
+
+@pytest.mark.parametrize("given_side", ["train", "val"])
+def test_a_corrected_frame_is_not_parted_from_the_new_frames_of_its_clip(tmp_path, given_side):
+    clips = [clip(number, 3) for number in range(103, 107)]
+    splits = {"train": some(range(16)), "val": some(range(30, 36))}
+    splits[given_side] += [frames[0] for frames in clips]
+    fixes = write_voc(tmp_path / "fixes", {"train": [*itertools.chain(*clips), *some(range(40, 52))]})
+    sides = sides_of(opened(tmp_path, write_voc(tmp_path / "first", splits), prepared(fixes, split_seed=1).location))
+    assert [{sides[f.name] for f in frames if f.name in sides} for frames in clips] == [{given_side}] * len(clips)
+
+
+def test_corrected_frames_stay_in_a_split_that_was_made_frame_by_frame(tmp_path):
+    frames = [shot(f"f{n}.jpg", landscape(n // 2), [("cat", 20, 20, 50, 50)], (n % 2 * 12, 0)) for n in range(8)]
+    first = write_voc(tmp_path / "first", {"train": [*frames[::2], *some(range(40))], "val": frames[1::2]})
+    fixes = write_voc(tmp_path / "fixes", {"train": [*frames[::2], *some(range(6))]})
+    assert sides_of(opened(tmp_path, first, fixes)) == sides_of(opened(tmp_path, first))
+
+
+def test_a_corrected_photo_is_scored_if_any_source_scores_it_whatever_their_order(tmp_path):
+    trains = write_coco(tmp_path / "trains", {"train": some(range(8)), "val": some([8])})
+    scores = write_coco(tmp_path / "scores", {"val": some(range(4))})
+    fixes = write_coco(tmp_path / "fixes", {"train": some(range(4), cat="dog", dog="cat")})
+    wanted = expected({"train": some(range(4, 8)), "val": some(range(4), cat="dog", dog="cat") + some([8])})
+    assert boxes_of(opened(tmp_path, scores, trains, fixes)) == wanted
+    assert boxes_of(opened(tmp_path, trains, scores, fixes)) == wanted
 
 
 def test_a_split_that_was_made_frame_by_frame_stands_and_is_pointed_out(tmp_path):
@@ -228,6 +258,18 @@ def test_identities_from_pixels_follow_the_rows_that_are_kept(tmp_path, monkeypa
     second = write_coco(tmp_path / "second", {"train": some([8]), "val": some([7, 9], dog="hound")}, ("cat", "hound"))
     for settings, images in (({}, 6), ({"rename": "hound=dog"}, 5)):
         assert len(opened(tmp_path, first, second, **settings).identities_by_bit_depth("val")) == images
+
+
+def test_a_run_goes_on_with_its_data_when_the_same_sources_would_now_be_combined_differently(tmp_path, monkeypatch):
+    first = write_coco(tmp_path / "first", {"train": some(range(4)), "val": some([4])})
+    data = str(first), str(write_coco(tmp_path / "second", {"train": some([4, 5]), "val": some([6])}))
+    settings, storage = DatasetConfig(), Storage.at(tmp_path / "runs")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(combination, "REVISION", 0)
+        earlier_release.setattr(combination.CombinedSplits, "_drop", lambda *_: None)
+        trained_on = open_data(data, storage, settings).fingerprint
+    assert open_data(data, storage, settings).fingerprint != trained_on
+    assert data_as_trained_on(data, storage, settings, trained_on, data, open_data).fingerprint == trained_on
 
 
 def test_a_run_does_not_go_on_with_its_old_data_once_a_class_list_or_a_given_split_has_changed(tmp_path, batches):

@@ -28,7 +28,8 @@ class CombinedSplits:
     """The arrays have an entry for each image of the `parts`, which are a source's index and one of its splits."""
 
     def __init__(self, datasets: list[Dataset], sources: list[SourceInfo], parts: list[tuple[int, str]]) -> None:
-        self._datasets, self._sources = datasets, sources
+        self._sources = sources
+        self._stored = {(source, split): datasets[source].split(split) for source, split in parts}
         self.problems = Problems()
         self.notes: list[str] = []
         frames = [_relabelled(frames_in(datasets[source], split), sources[source].labels) for source, split in parts]
@@ -40,36 +41,45 @@ class CombinedSplits:
         self._row = np.concatenate(list(map(np.arange, sizes)))
         is_held_out = np.array([source.is_held_out for source in sources])
         self._may_move = is_held_out[self.source] & (self.stored_in != TEST)  # the user did not choose its side
+        self._placed_by = self.source.copy()  # the source whose split gave it its side
         self._is_model_labelled = [dataset.manifest.is_model_labelled for dataset in datasets]
         if len(sources) > 1:
             self.frames = self.frames._replace(originals=self._originals_told_apart())
-            pairs = list(itertools.permutations(range(len(sources)), 2))
-            for source, other in pairs:
-                self._follow(source, other)
-            for source, other in pairs:
-                self._drop_copies(source, other)
+            for source in range(len(sources)):
+                self._follow(source)
+            for drop in (self._drop_leaks, self._drop_replaced):
+                for source, other in itertools.permutations(range(len(sources)), 2):
+                    drop(source, other)
             self._keep_clips_together()
 
-    def _follow(self, source: int, other: int) -> None:
-        """A photo in a source without splits takes the side that the user, or else an earlier source, gave it."""
+    def _follow(self, source: int) -> None:
+        """A photo in a source without splits takes the side that the user, or else an earlier source, gave it.
+
+        If the user gave it two, it takes the scored one, because its training copies will be left out.
+        """
         own = (self.source == source) & self._may_move
-        theirs = (self.source == other) & (~self._may_move | (other < source))
+        leads = ~self._may_move | (self.source < source)
         if self._is_model_labelled[source]:
-            theirs &= self.side == TRAIN
-        rows, copies = self._copies(own, theirs).T
-        self.side[rows] = self.side[copies]
-        self._may_move[rows] = self._may_move[copies]
+            leads &= self.side == TRAIN
+        others = (other for other in range(len(self._sources)) if other != source)
+        pairs = np.concatenate([self._copies(own, leads & (self.source == other)) for other in others])
+        pairs = pairs[np.lexsort((-self.side[pairs[:, 1]], self._may_move[pairs[:, 1]]))]
+        rows, first = np.unique(pairs[:, 0], return_index=True)
+        for values in (self.side, self._may_move, self._placed_by):
+            values[rows] = values[pairs[first, 1]]
 
-    def _drop_copies(self, source: int, other: int) -> None:
-        def images(of_source: int, side: int) -> Mask:
-            return np.asarray((self.source == of_source) & (self.side == side))
-
+    def _drop_leaks(self, source: int, other: int) -> None:
         for side in (VAL, TEST):
-            leaks = self._copies(images(source, TRAIN), images(other, side), turned_too=True)
+            leaks = self._copies(self._images(source, TRAIN), self._images(other, side), turned_too=True)
             self._drop(leaks, f"train_{SPLITS[side]}_leakage", "which is also in")
+
+    def _drop_replaced(self, source: int, other: int) -> None:
         for side in (TRAIN, VAL, TEST) if self._replaces(other, source) else ():
-            replaced = self._copies(images(source, side), images(other, side))
+            replaced = self._copies(self._images(source, side), self._images(other, side))
             self._drop(replaced, "image_in_two_sources", "which is also in")
+
+    def _images(self, source: int, side: int) -> Mask:
+        return np.asarray((self.source == source) & (self.side == side))
 
     def _replaces(self, newer: int, older: int) -> bool:
         """Two sources that label different classes on one photo are both needed."""
@@ -103,7 +113,7 @@ class CombinedSplits:
             )
 
     def _across_sources(self, keys: Sequence[str | int | None]) -> Pairs:
-        """Training images, each with a scored image of another source that has the same key."""
+        """Training images, each with a scored image that another source placed and that has the same key."""
         pairs = []
         for train, scored in self._train_and_scored_elsewhere(np.ones(len(self.side), bool)):
             pairs.append(_as_rows(train, scored, sharing_a_key([keys[n] for n in train], [keys[n] for n in scored])))
@@ -116,13 +126,13 @@ class CombinedSplits:
         ]
 
     def _train_and_scored_elsewhere(self, among: Mask) -> list[tuple[Rows, Rows]]:
-        """For each source."""
+        """For each source. One source's own split stands, also where another has corrected its labels."""
         return [
             (
                 np.flatnonzero(among & is_own & (self.side == TRAIN)),
                 np.flatnonzero(among & ~is_own & (self.side > TRAIN)),
             )
-            for is_own in self.source == np.arange(len(self._sources))[:, None]
+            for is_own in self._placed_by == np.arange(len(self._sources))[:, None]
         ]
 
     def _originals_told_apart(self) -> list[str | None]:
@@ -139,6 +149,8 @@ class CombinedSplits:
 
     def _copies(self, own: Mask, theirs: Mask, turned_too: bool = False) -> Pairs:
         rows, their_rows = np.flatnonzero(own), np.flatnonzero(theirs)
+        if not len(rows) or not len(their_rows):
+            return np.empty((0, 2), int)
         first, second = self.frames.identities[rows], self.frames.identities[their_rows]
         pairs = copies_between(first, second)
         if turned_too:
@@ -153,7 +165,7 @@ class CombinedSplits:
 
     def _name(self, row: int) -> str:
         source = self.source[row]
-        record = self._datasets[source].split(SPLITS[self.stored_in[row]])[self._row[row]]
+        record = self._stored[source, SPLITS[self.stored_in[row]]][self._row[row]]
         return f"{self._sources[source].name}/{record.file_name}"
 
 

@@ -180,9 +180,9 @@ class Dataset:
 
     @property
     def size(self) -> int:
-        """Bytes in the shards that training reads."""
+        """Bytes in the shards that training reads. A combination may have one shard in two splits."""
         splits = [split for name, split in self.manifest.splits.items() if name != "test"]
-        return sum(shard.size for split in splits for shard in split.shards)
+        return sum({shard.sha256: shard.size for split in splits for shard in split.shards}.values())
 
     def split_name(self, name: str) -> str:
         known = {"valid": "val", "validation": "val"}.get(name, name)

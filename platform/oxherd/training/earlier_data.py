@@ -9,6 +9,7 @@ from oxherd.config.group import Sources
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import open_prepared, prepared_under
+from oxherd.data.store.dataset_versions import version_of
 from oxherd.data.store.manifest import FORMAT_VERSION
 from oxherd.notices import notify
 from oxherd.storage.folders import Storage
@@ -38,6 +39,7 @@ def data_as_trained_on(
     """The run's own prepared dataset, if `data` is still its source. Otherwise, what is at `data` now.
 
     Preparing a source again may give other file names or another split: after a move, or under a later release.
+    A later release may also combine the same sources differently.
     """
     stored = find_prepared(storage, fingerprint)
     if stored is None:
@@ -53,11 +55,24 @@ def data_as_trained_on(
     current = open_data(data, storage, settings)
     if current.fingerprint == fingerprint:
         return current
+    if stored.manifest.sources and _what_is_combined(stored) == _what_is_combined(current):
+        return stored
     held_out = [source.is_held_out for source in current.manifest.sources] or [bool(current.manifest.hold_out)]
     is_the_same = len(stored.places) == len(held_out) and _labelled_images(current, held_out) == _labelled_images(
         stored, held_out
     )
     return stored if is_the_same else current
+
+
+def _what_is_combined(dataset: Dataset) -> tuple[object, ...]:
+    """Its classes, and the content of its sources. A source whose folder was since filled again is missing."""
+    sources = [
+        (own.fingerprint, source.labels, source.is_held_out)
+        for source, place in zip(dataset.manifest.sources, dataset.places, strict=False)
+        for own in open_prepared([place.folder])
+        if version_of(own.manifest) == source.version
+    ]
+    return dataset.classes, len(dataset.places), sources
 
 
 def _labelled_images(dataset: Dataset, held_out: list[bool]) -> Counter[bytes]:
