@@ -14,7 +14,7 @@ from oxherd.config.space import searched_keys, space_yaml
 from oxherd.config.sweep_options import SweepOptions
 from oxherd.model.folder import Model, save_model
 from oxherd.training.network import starting_network
-from oxherd.training.run_record import RunRecord
+from oxherd.training.run_record import RunRecord, read_record
 
 MS_AT_192_PX = {"nano": 4, "tiny": 8, "s": 16, "m": 64, "l": 128, "x": 256}
 
@@ -68,6 +68,16 @@ def test_a_sweep_on_the_first_built_in_space_keeps_it_but_one_on_an_edited_copy_
     stored = begin(space_yaml(space))  # it is named and recorded as the built-in space then was
     again = begin()
     assert again.space == space and again.baseline.folder == stored.baseline.folder != edited.baseline.folder
+
+
+def test_a_sweep_from_before_its_recipe_set_box_averaging_is_found_again(begin):
+    averaging = begin(recipe="paper", **{"evaluate.average_boxes": True})  # Config's default, which no name holds
+    folder = averaging.baseline.folder
+    assert begin(recipe="paper").baseline.folder != folder
+    record = read_record(folder)
+    del record.settings["evaluate.average_boxes"]
+    record.save(folder)
+    assert begin(recipe="paper").baseline.folder == folder
 
 
 def test_a_setting_that_is_given_is_not_searched_even_at_its_default_value(begin):

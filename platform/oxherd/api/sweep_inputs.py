@@ -28,7 +28,15 @@ from oxherd.training.budgets import Latency, latency_on_this_machine
 from oxherd.training.job import Job
 from oxherd.training.job_inputs import JobInputs
 from oxherd.training.parent import Parent
-from oxherd.training.run_record import MAY_CHANGE, WEIGHTS_HASH, RunRecord, identity_of, read_record, records_in
+from oxherd.training.run_record import (
+    MAY_CHANGE,
+    REVISED_DEFAULTS,
+    WEIGHTS_HASH,
+    RunRecord,
+    identity_of,
+    read_record,
+    records_in,
+)
 from oxherd_models.sizes import SIZES, SizeName
 
 BUILT_IN_SPACE = "the built-in space"  # in the record of a sweep that uses it
@@ -141,14 +149,21 @@ def _stored_space(record: RunRecord) -> Space | None:
 def _name(given: Settings, options: SweepOptions, space: Space | None, first: JobInputs, parents: list[Parent]) -> str:
     """It holds none of the built-in space's ranges, which follow from timings and can change with a release."""
     config = first.config(given)
+    storage, not_given = Storage.at(config.storage), set(REVISED_DEFAULTS) - given.keys()
+
+    def name_of(identity: Settings) -> str:
+        return f"{_stem(config)}-{_name_hash(identity, first.dataset.fingerprint)}"
 
     def name_with(space_text: str) -> str:
         asked_for = _identity(config, space_text, options, parents)
         asked_for |= {"batch_size": "auto"} if wants_auto_batch(given) else {}
-        return f"{_stem(config)}-{_name_hash(asked_for, first.dataset.fingerprint)}"
+        # A sweep that began before the recipe set these was named without them.
+        before = name_of({key: value for key, value in asked_for.items() if key not in not_given})
+        record = read_record(storage.sweep(before))
+        return before if record and record.predates_revised_defaults else name_of(asked_for)
 
     earlier = name_with(_space_text(space or first_built_in_space(as_settings(config))))
-    if space or read_record(Storage.at(config.storage).sweep(earlier)):
+    if space or read_record(storage.sweep(earlier)):
         return earlier
     fixed = [key for key in given if key.startswith(("assign.", "loss.", "augment.", "optim."))]
     fixed += ["model"] if config.latency_ms and "model" in given else []

@@ -47,6 +47,10 @@ class RunRecord(BaseModel):
         return self.format_version == OLDEST_FORMAT
 
     @property
+    def predates_revised_defaults(self) -> bool:
+        return any(key not in self.settings for key in REVISED_DEFAULTS)
+
+    @property
     def earlier_defaults(self) -> Settings:
         """Its values of the settings whose defaults a later release has changed. A continued run keeps them."""
         keys = (*REVISED_DEFAULTS, "augment.flip_prob") if self.is_from_first_release else REVISED_DEFAULTS
