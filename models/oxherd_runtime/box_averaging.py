@@ -1,6 +1,7 @@
 """Several cells find each object. The weighted mean of their boxes fits it better than the box that NMS keeps."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oxherd_runtime.box_overlap import ious
 from oxherd_runtime.nms import Candidates
@@ -12,8 +13,7 @@ BOXES_AT_ONCE = 64
 
 def averaged(kept: Candidates, cells: Candidates, nms_iou: float) -> Candidates:
     """`kept` are the cells that survived NMS. Weights start from 0 at both limits, so rounding cannot move a box."""
-    voters = cells.select(np.flatnonzero((cells.scores > LEAST_SCORE) & np.isfinite(cells.boxes).all(1)))
-    boxes, rows = kept.boxes.copy(), np.flatnonzero(kept.scores > LEAST_SCORE)
+    voters, boxes, rows = cells.select(_that_count(cells)), kept.boxes.copy(), _that_count(kept)
     rows = rows[np.argsort(boxes[rows, 0])]  # a crowded image is done in strips, each with its own cells
     for start in range(0, len(rows), BOXES_AT_ONCE):
         own = kept.select(strip := rows[start : start + BOXES_AT_ONCE])
@@ -24,3 +24,7 @@ def averaged(kept: Candidates, cells: Candidates, nms_iou: float) -> Candidates:
         totals = weights.sum(1, keepdims=True) + OWN_WEIGHT
         boxes[strip] = (weights @ near.boxes + OWN_WEIGHT * own.boxes) / totals
     return kept._replace(boxes=boxes)
+
+
+def _that_count(cells: Candidates) -> NDArray[np.intp]:
+    return np.flatnonzero((cells.scores > LEAST_SCORE) & np.isfinite(cells.boxes).all(1))

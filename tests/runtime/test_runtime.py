@@ -107,6 +107,9 @@ def test_a_box_moves_towards_the_cells_of_its_class_that_overlap_it_also_in_a_cr
     shift = 2 * near / (own + near)
     np.testing.assert_allclose(averaged(kept, cells, 0.65).boxes - kept.boxes, [[shift, 0, shift, 0]] * 150, atol=2e-3)
 
+    kept.boxes[0] = np.nan
+    np.testing.assert_allclose((averaged(kept, cells, 0.65).boxes - kept.boxes)[1:, 0], shift, atol=2e-3)
+
 
 def test_mistakes_are_named(export, tmp_path):
     content, foreign = Path(export).read_bytes(), onnx.load(export)
