@@ -145,6 +145,14 @@ def test_corrected_labels_in_a_source_without_splits_replace_the_old_ones_on_the
     assert both.identities("val").tolist() == both.identities_by_bit_depth("val").tolist()
 
 
+def test_corrections_that_have_no_box_of_some_class_still_replace_the_old_labels(tmp_path):
+    first = write_coco(tmp_path / "first", {"train": some(range(12)), "val": some(range(12, 16))})
+    corrected = [replace(item, boxes=[("cat", 1, 2, 30, 40)]) for item in some(range(16)) if len(item.boxes) == 1]
+    both = opened(tmp_path, first, write_voc(tmp_path / "fixes", {"train": corrected}))
+    found = boxes_of(both)["train"] | boxes_of(both)["val"]
+    assert len(corrected) > 4 and found == {item.name: item.boxes for item in [*some(range(16)), *corrected]}
+
+
 def test_unreviewed_model_labels_replace_no_others(tmp_path):
     first = write_coco(tmp_path / "first", {"train": some(range(10)), "val": some(range(10, 16))})
     guesses = write_yolo(tmp_path / "guesses", {"train": some(range(5, 16), cat="dog", dog="cat")})

@@ -82,7 +82,7 @@ class AugmentConfig(Group):
     """The largest standard deviation of the blur, in pixels of the input."""
     oversample: Probability = 0.0
     """Show images with rare classes more often. An image's weight is (boxes of the most common class / boxes of the
-    image's rarest class) to this power, and at most 10. 0 turns it off."""
+    image's rarest class) to this power, and at most 10. 0 turns it off. The finetune recipe uses 0.5."""
     custom: NamedFunction | None = None
     """Your own augmentation function, as FILE.py:FUNCTION or MODULE:FUNCTION. It is applied to every sample, after the
     built-in augmentation."""

@@ -26,7 +26,7 @@ from oxherd.data.store.side_files import write_side_file
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-REVISION = 3
+REVISION = 4
 """Raise it when the same sources would be combined differently."""
 
 

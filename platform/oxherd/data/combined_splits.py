@@ -74,18 +74,28 @@ class CombinedSplits:
             self._drop(leaks, f"train_{SPLITS[side]}_leakage", "which is also in")
 
     def _drop_replaced(self, source: int, other: int) -> None:
-        for side in (TRAIN, VAL, TEST) if self._replaces(other, source) else ():
-            replaced = self._copies(self._images(source, side), self._images(other, side))
-            self._drop(replaced, "image_in_two_sources", "which is also in")
+        is_replaced = self._replaced_by(other, source)
+        for side in (TRAIN, VAL, TEST) if is_replaced.any() else ():
+            copies = self._copies(self._images(source, side), self._images(other, side))
+            self._drop(copies[is_replaced[copies[:, 0]]], "image_in_two_sources", "which is also in")
 
     def _images(self, source: int, side: int) -> Mask:
         return np.asarray((self.source == source) & (self.side == side))
 
-    def _replaces(self, newer: int, older: int) -> bool:
-        """Two sources that label different classes on one photo are both needed."""
-        theirs, own = (set(self._sources[source].labels) - {DROPPED} for source in (newer, older))
-        rank, own_rank = ((not self._is_model_labelled[source], source) for source in (newer, older))
-        return (theirs > own and rank[0] >= own_rank[0]) or (theirs == own and rank > own_rank)
+    def _replaced_by(self, other: int, source: int) -> Mask:
+        """The images of `source` that a copy in `other` would replace. If each labels other classes, both are needed.
+
+        A folder of corrections may declare only the classes that it has a box of.
+        """
+        theirs, own = (set(self._sources[index].labels) - {DROPPED} for index in (other, source))
+        rank, own_rank = ((not self._is_model_labelled[index], index) for index in (other, source))
+        wins = (theirs > own and rank[0] >= own_rank[0]) or (theirs <= own and rank > own_rank)
+        is_replaced = (self.source == source) & wins
+        if theirs < own:
+            is_replaced[is_replaced] = [
+                self.frames.classes[row] - {DROPPED} <= theirs for row in np.flatnonzero(is_replaced)
+            ]
+        return np.asarray(is_replaced)
 
     def _keep_clips_together(self) -> None:
         """A held-out clip goes to train. If it may not, the clip's training images of other sources are left out."""
