@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
-.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour lint format bench bench-compare bench-accuracy bench-megvii bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
+.PHONY: demo test test-quick test-cluster test-faults test-autoscaler test-oldest-ray test-first-hour test-browser lint format bench bench-compare bench-accuracy bench-megvii bench-gpu gpu-kit bench-inference bench-runtime bench-sweep bench-sweep-gain bench-overhead bench-commands bench-start-up pin
 
 demo: $(INSTALLED)
 	$(BIN)/oxherd train --workers 2
@@ -39,6 +39,9 @@ test-oldest-ray: $(INSTALLED)
 
 test-first-hour: $(INSTALLED)
 	$(BIN)/pytest -m long tests/first_hour $(FLAGS)
+
+test-browser: $(INSTALLED)
+	$(ISOLATED) $(BIN)/pytest -m long tests/browser $(FLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

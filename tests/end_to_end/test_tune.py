@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -26,13 +25,10 @@ from oxherd.cluster.ray_tune import _PlanSearcher
 from oxherd.cluster.reservation import wait_for_room
 from oxherd.config.keys import read_settings
 from oxherd.config.resolve import chosen_settings
-from oxherd.data.demo import write_demo_dataset
-from oxherd.model.folder import read_model_folder, save_model
-from oxherd.training.events import Stepped
+from oxherd.model.folder import read_model_folder
 from tests.commands import assert_all_end
-from tests.data.builders import put
 from tests.servers import wait_until
-from tests.training.runs import run
+from tests.sweep.quick_trials import quick_trials
 
 pytestmark = pytest.mark.slow
 
@@ -41,21 +37,7 @@ TUNE = [sys.executable, str(Path(__file__).parents[2] / "pipelines" / "tune.py")
 
 @pytest.fixture(scope="module")
 def settings(shapes_source, tmp_path_factory):
-    """Trials of six steps, from weights that have learnt enough for their scores to differ. There is a test split."""
-    folder = tmp_path_factory.mktemp("sweep")
-    data = shutil.copytree(shapes_source, folder / "data")
-    other = write_demo_dataset(folder / "other", train_images=32, val_images=1)  # its first 24 are the training images
-    labels = json.loads((other / "annotations/instances_train.json").read_text())
-    labels["images"] = labels["images"][24:]
-    labels["annotations"] = [entry for entry in labels["annotations"] if entry["image_id"] > 24]
-    put(data / "annotations/instances_test.json", json.dumps(labels))
-    for image in labels["images"]:
-        put(data / "test" / image["file_name"], (other / "train" / image["file_name"]).read_bytes())
-    small = {"data": data, "image_size": 64, "batch_size": 12}
-    job = open_job(small | {"weights": "none", "epochs": 40, "evaluate.every": 40, "storage": folder})
-    state, _ = run(job, until=lambda event: isinstance(event, Stepped) and event.step == 70)
-    save_model(state.model(), folder / "weights")
-    return small | {"weights": folder / "weights", "epochs": 3}
+    return quick_trials(shapes_source, tmp_path_factory.mktemp("sweep"))
 
 
 def children(client, parent):

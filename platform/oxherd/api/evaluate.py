@@ -1,10 +1,10 @@
 """`oxherd evaluate`."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from oxherd.api.evaluation_in_mlflow import add_to_run
 from oxherd.api.load import pinned, read_pinned_info, runnable_model
 from oxherd.api.prepare import open_data
 from oxherd.config.command_options import AuditOptions, BenchmarkOptions, CompareOptions, EvaluateOptions, ExportOptions
@@ -51,7 +51,8 @@ def evaluate(model: str | Path, data: Data, **settings: Any) -> Scores:
     if not write_report(page, made, is_asked_for=bool(options.report)):
         return analysis.scores
     if run_id:
-        _log_report(storage, run_id, {f"reports/{page.stem}{suffix}": content for suffix, content in made.items()})
+        files = {f"reports/{page.stem}{suffix}": content for suffix, content in made.items()}
+        add_to_run(run_id, files, reference, info, dataset, with_range_of_data(options), analysis.scores)
     return replace(analysis.scores, report=str(page))
 
 
@@ -94,18 +95,3 @@ def detect_with_progress(
 ) -> list[ScoredImage]:
     with progress_bar("evaluating") as bar:
         return detect_with_stored_model(model, reference, dataset, options, bar.show)
-
-
-def _log_report(storage: Storage, run_id: str, files: dict[str, bytes]) -> None:
-    """To the run that made the model. The scores stand without it."""
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not storage.mlflow_database.exists():
-        return
-    from oxherd.tracking.store import open_store
-    from oxherd.tracking.tracked_run import log_files
-
-    try:
-        store = open_store(storage)
-        with store.errors("add the report to the model's run"):
-            log_files(store, run_id, files)
-    except OxherdError as error:
-        warn(str(error))

@@ -14,7 +14,7 @@ from oxherd.config.resolve import checked
 from oxherd.config.schema import Config
 from oxherd.data.dataset import Dataset
 from oxherd.data.demo import write_demo_dataset
-from oxherd.model.class_naming import with_classes_of
+from oxherd.model.class_naming import say_if_assumed_names_match, with_classes_of
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage.folders import Storage
 from oxherd.training.earlier_data import data_as_trained_on
@@ -63,6 +63,8 @@ def open_inputs(chosen: Settings, folder: str | None, dataset: Dataset | None = 
         else:
             seen = trained_on(pretrained.info, parent.reference, storage, dataset, read_pinned_info)
             parent = parent.model_copy(update={"trained_on": seen})
+        if asked.weights != "coco":
+            say_if_assumed_names_match(pretrained, parent.reference, dataset.classes)
         pretrained = with_classes_of(pretrained, parent.reference, dataset.classes)
     own = TrainedOn.of(dataset.identities("train"))
     return JobInputs(dataset, parent, pretrained, TrainedOn.union([own, parent.trained_on]) if parent else own, record)

@@ -14,12 +14,12 @@ from oxherd.data.class_choice import fitted_to, renamings_for_data
 from oxherd.data.combination import ensure_combined, source_names
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest import preparation
-from oxherd.data.ingest.data_report import notices
 from oxherd.data.ingest.parallel import thread_map
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from oxherd.storage.folders import Storage
 from oxherd.terminal.console import progress_bar, warn
+from oxherd.terminal.dataset_notices import show_notices_once
 from oxherd.text import printable
 
 
@@ -70,8 +70,7 @@ def open_data(
         settings = settings.model_copy(update={"rename": renamings_for_data(settings, declared, model_classes)})
     dataset = ensure_combined(sources, storage.datasets, settings)
     if dataset.manifest.sources and dataset not in sources.values():
-        for notice in notices(dataset):
-            warn(notice)
+        show_notices_once(dataset, storage)
     return dataset
 
 
@@ -82,8 +81,7 @@ def _open_source(data: str, name: str, storage: Storage, settings: DatasetConfig
         )
     if settings.reading_flags() and locations.absolute(data).startswith(dataset.location):
         warn(f"{' '.join(settings.reading_flags())} has no effect on a prepared dataset. Give it to `oxherd prepare`.")
-    for notice in notices(dataset):
-        warn(f"{printable(name)}: {notice}" if name else notice)
+    show_notices_once(dataset, storage, name)
     return dataset
 
 

@@ -21,6 +21,7 @@ from oxherd.terminal.console import say, spinner
 from oxherd.terminal.training_view import TrainingView, announce, conclude
 from oxherd.tracking.logged_model import logged_latency
 from oxherd.tracking.tracked_run import TrackedRun
+from oxherd.tracking.views import save_runs_view
 from oxherd.training.ending import Ending, ending_of_run
 from oxherd.training.events import Event
 from oxherd.training.job import Job
@@ -58,7 +59,7 @@ def train_since(asked_at: float, chosen: Settings, on_event: Callable[[Event], N
     name = locations.name_of(job.folder)
     identity = identity_of(job.config) | {WEIGHTS_HASH: (job.parent and job.parent.sha256) or "none"}
 
-    with open_session(job, identity) as session:
+    with open_session(job, identity, chosen) as session:
         if ending := ending_of_run(job.folder, session.record):
             say(f"The run {name} is already finished.")
             resumed_from_step = ending.steps
@@ -69,10 +70,11 @@ def train_since(asked_at: float, chosen: Settings, on_event: Callable[[Event], N
         else:
             ending, resumed_from_step = _train(session, job, on_event)
         with spinner("logging the model"):
+            page = session.store.address_of(save_runs_view(session.store, session.experiment_id))
             registered = publish(job, session.store, session.run_id())
             latency_ms = logged_latency(session.store, session.run_id())
 
-    conclude(job, read_model_info(job.best), registered)
+    conclude(job, read_model_info(job.best), registered, page)
     return Run(
         name=name,
         run_id=session.run_id(),

@@ -27,7 +27,7 @@ from oxherd.sweep.latencies import with_latencies
 from oxherd.sweep.search import Search, unfinished_trials
 from oxherd.sweep.study import Study
 from oxherd.sweep.summary import changes_of
-from oxherd.sweep.sweep_report import label_runs_and_models, remember_registration, report
+from oxherd.sweep.sweep_report import label_runs_and_models, remember_registration, report, save_views
 from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.sweep.trial_run import resend_child_runs
 from oxherd.terminal.console import spinner
@@ -63,10 +63,14 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
         place_trials(checked(chosen), options, Hardware.of_this_machine())
     inputs = open_sweep_inputs(chosen, options)
 
-    with open_session(inputs.baseline, inputs.identity) as session, closing(_open_study(inputs, options)) as study:
+    with (
+        open_session(inputs.baseline, inputs.identity, chosen) as session,
+        closing(_open_study(inputs, options)) as study,
+    ):
         run_id, sweep = session.run_id(), Sweep(session, _with_earlier(options, study), inputs.space, study, inputs.job)
         with TrackedRun(session.store, session.outbox, lambda: run_id, inputs.baseline, {}).closing():
             session.outbox.put(set_tags, session.store, run_id, {ROLE: "sweep"})
+            trials_path = save_views(sweep)
             recover_history(sweep)
             view = SweepView(sweep)
             if unfinished_trials(sweep) or len(study.trials()) < sweep.options.trials or missing_reruns(sweep):
@@ -76,7 +80,7 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
 
             findings = _findings(sweep, inputs, run_ids)
             best, job = findings.best, sweep.job(findings.best.number)
-            best_config = report(sweep, findings, _choices(inputs, findings, job))
+            best_config = report(sweep, findings, _choices(inputs, findings, job), trials_path)
             if job.config.register_as:
                 remember_registration(sweep, job.config.register_as)
             session.outbox.drain()
@@ -85,7 +89,7 @@ def tune(*, config: str | Path | None = None, **settings: Any) -> SweepResult:
                 registered = publish(job, session.store, best.run_id, findings.verdict.text)
             label_runs_and_models(sweep, findings)
 
-    conclude(view, findings, job, best_config, registered)
+    conclude(view, findings, job, best_config, registered, session.store.address_of(trials_path))
     return SweepResult(
         name=sweep.name,
         run_id=run_id,

@@ -3,7 +3,6 @@
 from oxherd.api.load import pinned, read_model
 from oxherd.config.schema import Config
 from oxherd.errors import OxherdError
-from oxherd.model.class_naming import say_if_names_are_assumed
 from oxherd.model.download import fetch_coco_weights
 from oxherd.model.folder import Model
 from oxherd.model.megvii import read_megvii_checkpoint
@@ -30,7 +29,6 @@ def open_parent(
         raise
     if "model" in config.model_fields_set and config.model != model.info.size:
         raise OxherdError(f"model is {config.model}, but {reference} is YOLOX-{model.info.size}. Leave --model out.")
-    say_if_names_are_assumed(model, reference)
     return Parent.of(model, reference), model
 
 

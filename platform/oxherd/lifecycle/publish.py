@@ -6,10 +6,12 @@ from oxherd.evaluation.latency import Row, frames_to_time, time_models
 from oxherd.model.exporting import to_unchecked_onnx
 from oxherd.model.folder import Model, read_model_folder
 from oxherd.storage.retries import retried
-from oxherd.tracking.logged_model import LATENCY, log_latency, log_model
-from oxherd.tracking.model_versions import register_model
+from oxherd.tracking.logged_model import log_latency, log_model, logged_latency
+from oxherd.tracking.metric_log import LATENCY
+from oxherd.tracking.model_description import version_description
+from oxherd.tracking.model_versions import describe_version, register_model
 from oxherd.tracking.store import Store
-from oxherd.tracking.tracked_run import log_files
+from oxherd.tracking.tracked_run import dataset_title, log_files
 from oxherd.training.job import Job
 from oxherd.training.pictures import assignment, augmented_batch
 
@@ -30,6 +32,9 @@ def publish(job: Job, store: Store, run_id: str, verdict: str | None = None) -> 
     with store.errors("take the model's latency"):
         if LATENCY not in store.client.get_run(run_id).data.metrics:
             log_latency(store, run_id, model_uri, best.info.step, _latency(job, best))
+    if registered:
+        dataset, latency_ms = dataset_title(job), logged_latency(store, run_id)
+        describe_version(store, registered, version_description(store, registered, best.info, dataset, latency_ms))
     with store.errors("take the report"):
         logged = {artifact.path for artifact in store.client.list_artifacts(run_id)}
         if not logged >= {*PICTURES, "report.html", "report.csv"}:

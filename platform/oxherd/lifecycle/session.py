@@ -1,6 +1,6 @@
 """What `train` and `tune` both begin with: a folder that no other driver has, its record, and the MLflow store."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
@@ -41,12 +41,12 @@ class Session:
 
 
 @contextmanager
-def open_session(job: Job, identity: Settings) -> Iterator[Session]:
-    """`identity` is what must be the same for the folder's run to continue."""
+def open_session(job: Job, identity: Settings, given: Collection[str]) -> Iterator[Session]:
+    """`identity` is what must be the same for the folder's run to continue. `given` are the keys that the user set."""
     store, minutes = open_store(Storage.at(job.config.storage), create=True), job.config.outage_minutes
     if job.config.register_as:
         require_registry(store, job.config.register_as)
     with claim(job.folder) as still_held, waiting_out_outages(minutes), closing(Outbox(minutes, notify)) as outbox:
-        record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent)
+        record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent, given, job.best)
         experiment_id = store.experiment_id(job.config.experiment)
         yield Session(job.folder, store, outbox, experiment_id, record, still_held, *find_run(store, record.run_ids))

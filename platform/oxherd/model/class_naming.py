@@ -24,6 +24,18 @@ def say_if_names_are_assumed(model: Model, reference: str) -> None:
         notify(f"{reference} has no class names, so its {count} are {taken}. {NAME_THEM}")
 
 
+def say_if_assumed_names_match(model: Model, reference: str, classes: Sequence[str]) -> None:
+    """For training, where a name matters only if one of the data's classes starts from the class of that name."""
+    if model.has_class_names or model.info.classes != COCO_CLASSES:
+        return
+    if names := [classes[index] for index in match_classes(classes, COCO_CLASSES)]:
+        more = ", ..." if len(names) > NAMES_SHOWN else ""
+        notify(
+            f"{reference} has no class names, so its classes are taken to be COCO's. These classes start from "
+            f"its weights for the same name: {', '.join(names[:NAMES_SHOWN])}{more}."
+        )
+
+
 def with_renamed_classes[AnyModel: Model | OnnxModel](
     model: AnyModel, choice: ClassChoice, classes: Sequence[str]
 ) -> AnyModel:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from oxherd.evaluation.gains import Gain
-from oxherd.sweep.summary import summary_lines, winner
+from oxherd.sweep.summary import describe_changes, summary_lines, winner
 from oxherd.sweep.trial import BASELINE, Trial
 from oxherd.sweep.verdict import Verdict, verdict_on
 
@@ -25,6 +25,14 @@ class Findings:
     @property
     def summary(self) -> list[str]:
         return summary_lines(self.trials, self.gains, self.best, self.importances)
+
+    @property
+    def headline(self) -> str:
+        """For where only a line or two is shown."""
+        if self.best.number == BASELINE:
+            return "The baseline is the best."
+        changes = describe_changes(self.best, self.trials[BASELINE])
+        return f"Trial {self.best.number} won, with {changes}. It is {self.verdict.text}."
 
     def role_of(self, number: int) -> str:
         if number == BASELINE or number != self.best.number:

@@ -2,11 +2,10 @@
 
 import json
 import math
-import re
 from dataclasses import asdict
 
 from oxherd.config.keys import Settings, settings_yaml
-from oxherd.config.space import space_yaml
+from oxherd.config.space import searched_keys, space_yaml
 from oxherd.storage import locations
 from oxherd.sweep import plots
 from oxherd.sweep.context import Sweep, run_name
@@ -14,12 +13,21 @@ from oxherd.sweep.findings import Findings
 from oxherd.sweep.summary import describe_changes, leaderboard_csv
 from oxherd.sweep.trial import BASELINE
 from oxherd.tracking.child_runs import label_child, log_results
+from oxherd.tracking.markdown import as_markdown
 from oxherd.tracking.model_versions import VERDICT, set_verdicts
+from oxherd.tracking.views import save_runs_view, save_sweep_view
 
 REGISTERED_AS = "registered_as"  # in the study
 
 
-def report(sweep: Sweep, findings: Findings, best_settings: Settings) -> str:
+def save_views(sweep: Sweep) -> str:
+    """Returns the path of the page in MLflow that compares the trials."""
+    store, experiment_id = sweep.session.store, sweep.session.experiment_id
+    save_runs_view(store, experiment_id)
+    return save_sweep_view(store, experiment_id, sweep.session.run_id(), sweep.name, searched_keys(sweep.space))
+
+
+def report(sweep: Sweep, findings: Findings, best_settings: Settings, trials_path: str) -> str:
     """Returns where best.yaml is. That holds choices only, so a longer run from it still gets a fitting recipe."""
     trials, best, verdict = findings.trials, findings.best, findings.verdict.text
     texts = {
@@ -45,7 +53,7 @@ def report(sweep: Sweep, findings: Findings, best_settings: Settings) -> str:
         "best_trial": str(best.number),
         "best_run_id": best.run_id or "",
         "best_changes": describe_changes(best, trials[BASELINE]),
-        "mlflow.note.content": "\n\n".join(map(_as_markdown, findings.summary)),
+        "mlflow.note.content": _description(findings, trials_path),
     }
     session = sweep.session
     session.outbox.put(log_results, session.store, session.run_id(), len(trials), _metrics(findings), tags, files)
@@ -73,6 +81,12 @@ def label_runs_and_models(sweep: Sweep, findings: Findings) -> None:
         outbox.put(set_verdicts, store, name, verdicts)
 
 
+def _description(findings: Findings, trials_path: str) -> str:
+    """MLflow folds away all but its first lines."""
+    headline = f"{as_markdown(findings.headline)} [Compare the trials]({trials_path})"
+    return "\n\n".join([headline, *map(as_markdown, findings.summary)])
+
+
 def _metrics(findings: Findings) -> dict[str, float]:
     """None shares a name with a trial's, as the parent's parameters are the baseline's and not the winner's."""
     best, baseline = findings.best, findings.trials[BASELINE]
@@ -86,7 +100,3 @@ def _metrics(findings: Findings) -> dict[str, float]:
         elif best.number == BASELINE:  # or the gain of an earlier winner would stay
             metrics |= {f"gain/{gain.split}": 0.0, f"gain_margin/{gain.split}": 0.0}
     return metrics | {f"importance/{name}": share for name, share in findings.importances.items()}
-
-
-def _as_markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>&]", lambda found: f"&#{ord(found[0])};", text)

@@ -97,10 +97,12 @@ def announce(sweep: Sweep, baseline: Job, slots: Slots) -> None:
         warn(line)
 
 
-def conclude(view: SweepView, findings: Findings, best: Job, best_config: str, registered: str | None) -> None:
+def conclude(
+    view: SweepView, findings: Findings, best: Job, best_config: str, registered: str | None, page: str | None
+) -> None:
     if console.is_terminal:
         console.print(view.table())
     say("\n" + "\n".join(findings.summary), "bold")
     if registered and findings.best.number != BASELINE and not findings.verdict.is_confirmed:
         registered += " (not confirmed)"
-    show_next_steps(best, registered, ["oxherd", "train", "--config", short_path(best_config)])
+    show_next_steps(best, registered, page, ["oxherd", "train", "--config", short_path(best_config)])

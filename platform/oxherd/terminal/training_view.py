@@ -64,19 +64,21 @@ def describe(placement: Placement) -> str:
     return f"{placement.workers} x {placement.device}{threads}"
 
 
-def conclude(job: Job, best: ModelInfo, registered: str | None) -> None:
+def conclude(job: Job, best: ModelInfo, registered: str | None, page: str | None) -> None:
     say(f"\nBest model: {_figures(best.metrics)}, at step {best.step}", "bold")
-    show_next_steps(job, registered)
+    show_next_steps(job, registered, page)
 
 
-def show_next_steps(job: Job, registered: str | None, *more_commands: list[str]) -> None:
+def show_next_steps(job: Job, registered: str | None, page: str | None, *more_commands: list[str]) -> None:
+    """`page` is the address of the runs, if an MLflow server has them."""
     storage, model = Storage.at(job.config.storage), short_path(job.best)
     flag = [] if storage == Storage.at(None) else ["--storage", job.config.storage]
     data = each_of(without_secrets(job.config.data or short_path(storage.demo_source)))
     say(f"Model: {model}" + (f", registered as {registered}" if registered else ""))
     say("Next:", "bold")
     evaluate = ["oxherd", "evaluate", model, "--data", *data, *job.config.dataset.reading_flags()]
-    for command in (["oxherd", "ui"], evaluate, *more_commands):
+    say(f"  open {page}" if page else "  " + shlex.join(["oxherd", "ui", *flag]))
+    for command in (evaluate, *more_commands):
         say("  " + shlex.join([*command, *flag]))
     say(f"  in Python: oxherd.load({model!r}).predict(['image.jpg'])")
 

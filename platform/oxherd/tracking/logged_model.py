@@ -20,12 +20,12 @@ from oxherd.evaluation.latency import Row
 from oxherd.model.folder import INFO_FILE, Model, ModelInfo, read_model_folder, save_model
 from oxherd.packages import PACKAGES
 from oxherd.storage.retries import retried
+from oxherd.tracking.metric_log import LATENCY, LATENCY_P95
 from oxherd.tracking.model_versions import CHAMPION, find_version
 from oxherd.tracking.store import Store
 
 BARE_NAME = re.compile(r"models:/(?!m-[0-9a-f]{32})[^/@]+")  # with no version or alias, and not a logged model's id
 MODEL_NAME = "model"  # so that runs:/RUN_ID/model finds it
-LATENCY, LATENCY_P95 = "latency_ms", "latency_p95_ms"
 # All that predicting imports. MLflow's own inference of this list is slow, and misses some.
 REQUIREMENTS = (
     "imagecodecs",
@@ -54,7 +54,8 @@ def log_model(store: Store, run_id: str, model: Model) -> str:
         save_model(model, folder := Path(scratch, "best"))
         grey = cv2.imencode(".png", np.full((32, 32, 3), info.preprocessing.pad_value, np.uint8))[1].tobytes()
         # Left to itself, MLflow would file the model under whichever experiment is active in this process.
-        created = store.client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, params=run.data.params)
+        source = {key: value for key, value in run.data.tags.items() if key.startswith("mlflow.source.")}
+        created = store.client.create_logged_model(run.info.experiment_id, MODEL_NAME, run_id, source, run.data.params)
         logged = mlflow.models.Model.log(
             artifact_path=None,
             flavor=mlflow.pyfunc,

@@ -14,6 +14,7 @@ from oxherd.training.events import Evaluated, Event, Started, Stepped
 SECONDS_BETWEEN_WRITES = 2.0
 # Each stands for the metrics that are logged with it.
 TRAIN, VAL, BEST, RERUN, STOPPED = "loss/total", "val/AP", "best/AP", "rerun/AP", "stopped/AP"
+TEST, LATENCY, LATENCY_P95 = "test/AP", "latency_ms", "latency_p95_ms"
 
 Point = tuple[str, int, list[Metric]]  # one of those above, a step, and its metrics
 

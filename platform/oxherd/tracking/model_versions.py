@@ -14,6 +14,7 @@ from mlflow.entities.model_registry import ModelVersionSearch
 from mlflow.exceptions import MlflowException
 
 from oxherd.errors import OxherdError
+from oxherd.tracking.model_description import FOLLOWS_THE_CHAMPION, champion_description
 from oxherd.tracking.store import Store, all_pages
 
 if TYPE_CHECKING:
@@ -70,6 +71,15 @@ def register_model(store: Store, run_id: str, model_uri: str, name: str, info: "
         return f"models:/{name}/{number}"
 
 
+def describe_version(store: Store, uri: str, description: str) -> None:
+    """A description that is there stays, as the user may have changed it."""
+    name, _, number = uri.removeprefix("models:/").rpartition("/")
+    with store.errors(f"describe {uri}"):
+        if not store.client.get_model_version(name, number).description:
+            store.client.update_model_version(name, number, description)
+        _describe_champion(store, name)
+
+
 def set_verdicts(store: Store, name: str, verdicts: dict[str, str]) -> None:
     """On the versions that came from these runs. `verdicts` are by run id."""
     with store.errors(f"label {name}"):
@@ -113,6 +123,7 @@ def make_champion(store: Store, version: Version) -> None:
         store.client.set_registered_model_alias(version.name, CHAMPION, str(version.version))
         if _aliases(store, version.name).get(CHALLENGER) == str(version.version):
             store.client.delete_registered_model_alias(version.name, CHALLENGER)
+        _describe_champion(store, version.name)
 
 
 def training_settings(store: Store, version: Version) -> dict[str, Any]:
@@ -124,6 +135,15 @@ def training_settings(store: Store, version: Version) -> dict[str, Any]:
             with contextlib.suppress(SyntaxError, ValueError):
                 settings[key] = ast.literal_eval(text)
     return settings
+
+
+def _describe_champion(store: Store, name: str) -> None:
+    """On the page of the name, unless the user has written their own text there."""
+    model = store.client.get_registered_model(name)
+    if (number := model.aliases.get(CHAMPION)) and FOLLOWS_THE_CHAMPION in (model.description or FOLLOWS_THE_CHAMPION):
+        own = store.client.get_model_version(name, str(number)).description or ""
+        if (description := champion_description(int(number), own)) != model.description:
+            store.client.update_registered_model(name, description)
 
 
 def _names(store: Store) -> list[str]:

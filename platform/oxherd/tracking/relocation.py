@@ -7,8 +7,10 @@ or its private parts.
 import os
 import re
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from sqlalchemy import Connection, Engine, event
 
 from oxherd.storage.folders import Storage
+from oxherd.tracking.model_description import with_storage
 
 COLUMNS = {
     "experiments": "artifact_location",
@@ -23,6 +26,7 @@ COLUMNS = {
     "logged_models": "artifact_location",
     "model_versions": "storage_location",
 }
+DESCRIBED = ("registered_models", "model_versions")  # their descriptions have code that names the storage
 # A location is a root, as Storage.mlflow_artifacts gives it, and a folder in that. An experiment has the root alone.
 _RUN = re.compile(r"(?P<root>file://.*)(?P<folder>/[0-9a-f]{32}/artifacts)")
 _MODEL_OR_EXPERIMENT = re.compile(r"(?P<root>file://.*?)(?P<folder>(/models/m-[0-9a-f]{32}/artifacts)?)")
@@ -62,10 +66,15 @@ def relocate_artifacts(storage: Storage) -> None:
         _roots_by_database[os.path.realpath(storage.mlflow_database)] = roots
         with suppress(sqlite3.OperationalError), database:  # one transaction, begun only if something changes
             for table, column in COLUMNS.items():
-                for row, stored in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
-                    if (location := roots.relocated(column, stored)) != stored:
-                        update = f"UPDATE {table} SET {column} = ? WHERE rowid = ? AND {column} = ?"
-                        database.execute(update, (location, row, stored))
+                _correct(database, table, column, partial(roots.relocated, column))
+            for table in DESCRIBED:
+                _correct(database, table, "description", lambda text: text and with_storage(text, storage.root))
+
+
+def _correct(database: sqlite3.Connection, table: str, column: str, corrected: Callable[[Any], str | None]) -> None:
+    for row, stored in database.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
+        if (value := corrected(stored)) != stored:
+            database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ? AND {column} = ?", (value, row, stored))
 
 
 def _foreign_roots(database: sqlite3.Connection, storage: Storage) -> frozenset[str]:

@@ -52,6 +52,18 @@ class Store:
     def database_file(self) -> Path | None:
         return _sqlite_file(self.uri)
 
+    @property
+    def is_in_storage(self) -> bool:
+        return self.database_file == self.storage.mlflow_database
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    def address_of(self, path: str) -> str | None:
+        """Of one of a server's pages. A database has none until `oxherd ui` serves it."""
+        return f"{self.shown_uri.rstrip('/')}/{path}" if self.is_server else None
+
     @retried
     def experiment_id(self, name: str) -> str:
         with self.errors(f"open the experiment {name}"), _local_lock(self.storage):

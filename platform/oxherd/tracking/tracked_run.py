@@ -11,10 +11,12 @@ from mlflow.entities import Dataset as LoggedDataset
 from mlflow.entities import DatasetInput, LifecycleStage, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from oxherd import __version__
 from oxherd.code_version import code_version, git_commit
-from oxherd.config.group import each_of, title_of
+from oxherd.config.group import Sources, each_of, title_of
 from oxherd.config.keys import Settings, as_settings, settings_yaml, without_secrets
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
 from oxherd.storage.retries import retried
 from oxherd.tracking.metric_log import MetricLog
 from oxherd.tracking.outbox import Outbox
@@ -25,6 +27,7 @@ from oxherd.training.job import Job
 
 SECONDS_FOR_A_RUN_ID = 5  # after that the run starts, and its model does not name it
 SECONDS_FOR_LAST_WORDS = 10.0  # when a run fails or is stopped. What is not sent by then goes when it continues
+SWEEP_NAME = "sweep"
 LONGEST_TAG = 5000
 LONGEST_DATASET_NAME = 500  # that MLflow takes
 
@@ -121,14 +124,18 @@ def log_files(store: Store, run_id: str, files: dict[str, bytes]) -> None:
         store.client.log_artifacts(run_id, folder)
 
 
+def dataset_title(job: Job) -> str:
+    return title_of(_data_sources(job))
+
+
 def _describe(store: Store, run_id: str, job: Job, settings: Settings) -> None:
     """Log the settings, the lineage and the data's report, unless that was done before."""
-    dataset, source = job.dataset, without_secrets(job.config.data or "demo")
+    dataset = job.dataset
     logged_dataset = LoggedDataset(
-        name=title_of(source)[:LONGEST_DATASET_NAME],
+        name=dataset_title(job)[:LONGEST_DATASET_NAME],
         digest=dataset.fingerprint[:32],
         source_type="local",
-        source=json.dumps({"uri": " ".join(each_of(source))}),
+        source=json.dumps({"uri": " ".join(each_of(_data_sources(job)))}),
         profile=json.dumps(dataset.summary()["splits"]),
     )
     with store.errors("describe the run"):
@@ -138,10 +145,20 @@ def _describe(store: Store, run_id: str, job: Job, settings: Settings) -> None:
         files = {} if job.sweep else {f"dataset/{name}": content for name, content in dataset.report_files().items()}
         repeatable = settings | ({"weights": job.parent.reference} if job.parent else {})  # an alias may have moved
         log_files(store, run_id, files | {"config.yaml": settings_yaml(repeatable).encode()})
-        set_tags(
-            store, run_id, _origin(job) | ({"mlflow.source.git.commit": commit} if (commit := git_commit()) else {})
-        )
+        sweep = {SWEEP_NAME: locations.name_of(job.sweep)} if job.sweep else {}
+        set_tags(store, run_id, _origin(job) | _code_tags() | sweep)
         store.client.log_batch(run_id, params=[Param(key, str(value)) for key, value in settings.items()])
+
+
+def _data_sources(job: Job) -> Sources:
+    sources: Sources = without_secrets(job.config.data or "demo")
+    return sources
+
+
+def _code_tags() -> dict[str, str]:
+    """MLflow's pages show a commit only beside a source's name."""
+    tags = {"mlflow.source.name": f"oxherd {__version__}", "mlflow.source.type": "LOCAL"}
+    return tags | ({"mlflow.source.git.commit": commit} if (commit := git_commit()) else {})
 
 
 def _origin(job: Job) -> dict[str, str]:

@@ -10,7 +10,9 @@ from oxherd.config.keys import without_secrets
 from oxherd.errors import OxherdError
 from oxherd.notices import is_verbose
 from oxherd.storage.folders import Storage
+from oxherd.text import printable
 from oxherd.tracking.store import open_store, users_uri
+from oxherd.tracking.views import EXPERIMENTS_PATH, recent_experiments, save_runs_view
 
 HOST = "127.0.0.1"  # the UI has no login
 
@@ -25,9 +27,10 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
     except (OSError, OverflowError) as error:
         raise OxherdError(f"Cannot listen on port {port}: it is in use or not allowed. Pass another --port.") from error
 
-    # Without the query, the UI opens on its pages for language models.
-    address = f"http://{HOST}:{port}/#/experiments?workflowType=machine_learning"
-    print(f"The runs in {store.shown_uri} will be at {address} in a few seconds. Ctrl-C ends this.", flush=True)
+    print(f"MLflow will show the runs in {printable(store.shown_uri)} in a few seconds. Ctrl-C ends it.")
+    paths = {each.name: save_runs_view(store, each.experiment_id) for each in recent_experiments(store)}
+    for name, path in (paths or {"All experiments": EXPERIMENTS_PATH}).items():
+        print(f"  {printable(name)}: http://{HOST}:{port}/{path}", flush=True)
     level = "info" if is_verbose() else "critical"
     # Through the environment, so that a password in the URI stays out of the process list.
     settings = {
@@ -45,5 +48,10 @@ def serve_ui(storage: Storage, port: int) -> NoReturn:
 
 def server_event_loop() -> asyncio.AbstractEventLoop:
     """Uvicorn calls this in the server's process, which must open the store too, to find a moved storage's files."""
+    from mlflow.server import app
+
+    from oxherd.tracking.ui_preferences import with_preferences
+
     open_store(Storage.at(None))
+    app.after_request(with_preferences)
     return asyncio.new_event_loop()

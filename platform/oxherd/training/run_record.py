@@ -1,6 +1,7 @@
 """A run's folder remembers what it was started with, so that its name can continue it and can never overwrite it."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -58,15 +59,20 @@ class RunRecord(BaseModel):
 
     def differences(self, settings: Settings, fingerprint: str) -> list[str]:
         """Those that keep a command from continuing this run."""
+        changes = self.changes(settings).items()
+        found = [f"{key} was {before} and is now {settings[key]}" for key, before in changes]
+        return found if self.fingerprint == fingerprint else ["the dataset's content changed", *found]
+
+    def changes(self, settings: Settings) -> Settings:
+        """The earlier value of each setting that differs, and must not."""
         # A run in format 2 has no hash of its weights, so only their spelling can be compared.
         may_change = MAY_CHANGE if WEIGHTS_HASH in self.settings else MAY_CHANGE - {"weights"}
         before = BEFORE_IT_WAS_A_SETTING | self.settings
-        found = [
-            f"{key} was {before[key]} and is now {value}"
+        return {
+            key: before[key]
             for key, value in settings.items()
             if key not in may_change and _as_stored(before.get(key, value)) != _as_stored(value)
-        ]
-        return found if self.fingerprint == fingerprint else ["the dataset's content changed", *found]
+        }
 
     def save(self, folder: str) -> None:
         locations.write(f"{folder}/{RECORD_FILE}", self.model_dump_json(indent=2).encode())
@@ -96,15 +102,35 @@ def records_in(*parents: str) -> Iterator[tuple[str, RunRecord]]:
                     yield name, record
 
 
-def open_record(folder: str, settings: Settings, fingerprint: str, parent: Parent | None = None) -> RunRecord:
-    """The folder's own, which must match, or a new one that is not saved yet."""
+def open_record(
+    folder: str,
+    settings: Settings,
+    fingerprint: str,
+    parent: Parent | None = None,
+    given: Collection[str] = (),
+    best: str = "",
+) -> RunRecord:
+    """The folder's own, which must match, or a new one that is not saved yet.
+
+    A refusal is worded from the keys that the user has `given`, and names the folder of the run's `best` model.
+    """
     record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint, parent=parent)
-    if differences := record.differences(settings, fingerprint):
-        raise OxherdError(
-            f"A run called {locations.name_of(folder)} exists, and differs: {'; '.join(differences)}. "
-            "Repeat its settings to continue it, or choose another --name."
+    if not (differences := record.differences(settings, fingerprint)):
+        return record
+    # The recipe fits the settings in groups, such as optim.lr, to the others and to the data. So they are no cause.
+    causes = {key: value for key, value in settings.items() if key in given or "." not in key}
+    differences = record.differences(causes, fingerprint) or differences
+    advice = "Repeat its settings to continue it, or choose another --name."
+    earlier_epochs = record.changes(causes).get("epochs")
+    if earlier_epochs and earlier_epochs < settings["epochs"] and best and locations.contents_of(best):
+        advice = (
+            "A run cannot be made longer, because its learning rate follows a schedule over all its epochs. To go on "
+            f"from its best model, pass --weights {shlex.quote(best)} and another --name. "
+            "Another --name alone starts again."
         )
-    return record
+    raise OxherdError(
+        f"A run called {locations.name_of(folder)} exists, and differs: {'; '.join(differences)}. {advice}"
+    )
 
 
 def _as_stored(value: object) -> object:
