@@ -27,7 +27,7 @@ fate:
     overflowing: {evaluate.score_threshold: 0.001, evaluate.every: 8, loss.box_weight: 3e38}
 """
 MARKUP = {
-    "circle": "*a* _b_ `c` <img src=x> [d](http://127.0.0.1/)",
+    "circle": "*a* _b_ `c` <img> [d](http://127.0.0.1/)",
     "square": "@e :smile: www.example.test ~~f~~ &lt; ... \\ |",
     "triangle": "</code></pre> ``` __g__",
 }
@@ -75,7 +75,7 @@ def column(page, column_id, rows):
     cells = page.locator(f'.ag-cell[col-id="{column_id}"]')
     cells.nth(rows - 1).wait_for()
     placed = cells.evaluate_all("cells => cells.map(cell => [cell.getBoundingClientRect().top, cell.innerText])")
-    return [text.strip() for _, text in sorted(placed)]
+    return [text.strip().splitlines()[-1] for _, text in sorted(placed)]  # a run's colour comes before its name
 
 
 def points(plot):
@@ -93,7 +93,7 @@ def open_sweeps_page(page, stored, addresses):
     page.get_by_role("link", name=stored.sweep.name, exact=True).click()
 
 
-def test_the_address_shows_the_runs_by_ap_and_leads_back_to_them(page, stored, addresses):
+def test_the_address_shows_the_runs_by_ap_and_never_leads_to_tracing(page, stored, addresses):
     assert list(addresses) == ["oxherd", "other"]  # the latest first
     page.goto(addresses["oxherd"])
     count, rows = len(stored.finished), len(stored.sweep.trials) + 5  # with four reruns, and the parent
@@ -109,9 +109,9 @@ def test_the_address_shows_the_runs_by_ap_and_leads_back_to_them(page, stored, a
 
     page.get_by_role("link", name=names[0], exact=True).click()
     page.get_by_text(git_commit()[:7] if git_commit() else f"oxherd {oxherd.__version__}").first.wait_for()
-    page.get_by_role("navigation").get_by_role("link", name="oxherd", exact=True).last.click()
+    page.goto(addresses["oxherd"].partition("/runs")[0])  # as the list of experiments links to it
     page.wait_for_url(re.compile(r"/experiments/\d+/\w+(\?|$)"))
-    assert re.search(r"/experiments/\d+/(\w+)", page.url)[1] == "runs"
+    assert re.search(r"/experiments/\d+/(\w+)", page.url)[1] == "runs"  # and not the overview of LLM traces
 
 
 def test_every_point_of_the_scatter_plot_is_a_finished_trial_with_its_own_settings(page, stored, addresses):

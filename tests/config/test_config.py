@@ -124,6 +124,7 @@ def test_false_means_false(from_file, word):
         ("epoch", "epochs"),
         ("assign.centre_radius", "assign.center_radius"),
         ("lr", "optim.lr"),
+        ("augment.blur", "augment.blur_prob"),
         ("augmnt.mixup_prob", "augment.mixup_prob"),
         ("loss.iou_weight", "assign.iou_weight"),
     ],

@@ -147,6 +147,38 @@ def test_every_way_to_name_the_model_scores_what_training_reported(trained, mode
     assert scores.metrics == pytest.approx(trained.result["metrics"], abs=1e-4)
 
 
+def test_evaluate_adds_metrics_to_the_run_only_for_the_model_as_it_was_trained(trained):
+    storage, model = trained.folder / "runs", trained.result["model"]
+    scores = oxherd.evaluate(model, trained.data, split="train", storage=storage)
+    assert oxherd.evaluate(model, trained.data, split="train", image_size=64, storage=storage).metrics != scores.metrics
+    run = trained.client.get_run(trained.result["run_id"])
+    key = f"evaluate/my data-{run.data.tags['dataset_fingerprint'][:8]}/train/AP"
+    assert [point.value for point in trained.client.get_metric_history(run.info.run_id, key)] == [scores.metrics["AP"]]
+    assert "test/AP" not in run.data.metrics
+
+
+def test_the_registered_model_has_a_description_whose_code_runs(trained, tmp_path, monkeypatch, capsys):
+    description = trained.client.get_model_version("shapes", "1").description
+    assert description in trained.client.get_registered_model("shapes").description
+    facts = ("my data", "&#91;bold&#93;square&#64;home, 三角形", f"{trained.result['latency_ms']:.1f} ms")
+    assert all(fact in description for fact in facts)
+    shutil.copy(trained.data / "val" / "0001.jpg", tmp_path / "image.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*)```", description, re.DOTALL)[1], {})
+    (expected,) = oxherd.load(trained.result["model"]).predict(["image.jpg"])
+    assert capsys.readouterr().out == f"{expected.labels} {expected.scores} {expected.boxes}\n"
+
+
+def test_a_larger_epochs_is_answered_with_the_way_to_go_on_and_no_setting_of_the_recipe(trained):
+    settings = {"weights": "none", "image_size": 128, "batch_size": 8, "optim.warmup_steps": 2, "name": "first"}
+    settings |= {"augment.plain_epochs": 12, "data": trained.data, "storage": trained.folder / "runs"}
+    with pytest.raises(oxherd.OxherdError, match=r"differs: epochs was 12 and is now 50\. A run cannot") as refusal:
+        oxherd.train(**settings, epochs=50)
+    assert f"--weights '{trained.result['model']}'" in str(refusal.value)
+    with pytest.raises(oxherd.OxherdError, match=r"differs: augment.plain_epochs was 12.0 and is now 1.5\. Repeat"):
+        oxherd.train(**{key: value for key, value in settings.items() if key != "augment.plain_epochs"}, epochs=12)
+
+
 def test_a_model_that_is_not_in_the_registry_is_a_short_error(trained):
     with pytest.raises(oxherd.OxherdError, match="could not find models:/shapes/7"):
         oxherd.load("models:/shapes/7", storage=trained.folder / "runs")
@@ -190,6 +222,7 @@ def test_the_ui_serves_the_runs_on_loopback_and_a_busy_port_is_refused(trained):
             time.sleep(0.5)
         query = {"run_id": trained.result["run_id"], "path": "config.yaml"}
         assert "epochs: 12" in requests.get(f"http://127.0.0.1:{port}/get-artifact", query, timeout=30).text
+        assert "mlflow.workflowType" in requests.get(f"http://127.0.0.1:{port}/", timeout=30).text
         listeners = [c for p in [server, *server.children(True)] for c in p.net_connections() if c.status == "LISTEN"]
         assert {connection.laddr.ip for connection in listeners} == {"127.0.0.1"}
     finally:
@@ -245,7 +278,7 @@ def test_an_environment_that_ray_cannot_start_in_is_named(variable, value, messa
 
 
 def test_the_suggested_evaluation_holds_out_the_images_that_training_did(make_job, capsys):
-    show_next_steps(make_job(**{"dataset.split_seed": 3}), None)
+    show_next_steps(make_job(**{"dataset.split_seed": 3}), None, None)
     assert re.search(r"oxherd evaluate .* --dataset.split-seed=3", capsys.readouterr().err)
 
 

@@ -14,6 +14,7 @@ from oxherd.model.folder import Model, ModelInfo
 from oxherd.storage import retries
 from oxherd.storage.folders import Storage
 from oxherd.storage.retries import retried, waiting_out_outages
+from oxherd.terminal.training_view import show_next_steps
 from oxherd.tracking import outbox as outbox_module
 from oxherd.tracking.logged_model import log_model
 from oxherd.tracking.metric_log import MetricLog
@@ -21,6 +22,7 @@ from oxherd.tracking.model_versions import list_versions, register_model
 from oxherd.tracking.outbox import Outbox
 from oxherd.tracking.store import AccessDenied, open_store
 from oxherd.tracking.tracked_run import create_run, log_files
+from oxherd.tracking.views import save_runs_view
 from oxherd.training.events import Stepped
 from oxherd_models.yolox import YOLOX
 from tests.commands import logged_steps
@@ -95,6 +97,19 @@ def test_a_model_is_registered_once_and_whole_though_each_stage_meets_an_outage(
     assert not script and uri == version.uri and version.aliases == ["champion"]
     assert (version.dataset_fingerprint, version.metrics) == ("abc", {"AP": 0.5})
     assert oxherd.load(f"runs:/{run_id}/model", storage=store.storage.root).info == info
+
+
+def test_the_runs_have_an_address_on_the_server_even_if_it_refuses_a_view(gateway, store, make_job, capsys):
+    experiment_id = store.experiment_id("with a view")
+    gateway.refuse = lambda path: in_json(403) if "set-experiment-tag" in path else None
+    assert "orderByKey=metrics.%60best%2FAP%60" in save_runs_view(store, experiment_id)
+
+    gateway.refuse = lambda path: None
+    show_next_steps(make_job(), None, store.address_of(save_runs_view(store, experiment_id)))
+    shown = capsys.readouterr().err
+    key = re.search(rf"{gateway.uri}/#/experiments/{experiment_id}/runs\?.*viewStateShareKey=(\w+)", shown)[1]
+    assert f"mlflow.sharedViewState.{key}" in store.client.get_experiment(experiment_id).tags
+    assert "oxherd ui" not in shown  # which refuses a server
 
 
 def test_a_token_that_expires_ends_the_run_at_its_next_point(gateway, store, run_id):

@@ -7,11 +7,22 @@ from mlflow.entities.model_registry import ModelVersionSearch
 from mlflow.store.entities import PagedList
 
 from oxherd import OxherdError
+from oxherd.config.keys import fields
+from oxherd.config.schema import Config
 from oxherd.model.folder import ModelInfo
 from oxherd.storage.folders import Storage
-from oxherd.tracking.model_versions import find_version, list_versions, register_model, require_registry
+from oxherd.tracking.model_description import champion_description, version_description
+from oxherd.tracking.model_versions import (
+    describe_version,
+    find_version,
+    list_versions,
+    make_champion,
+    register_model,
+    require_registry,
+)
 from oxherd.tracking.store import open_store
 from oxherd.tracking.tracked_run import create_run
+from oxherd.tracking.views import TAG_PREFIX, save_sweep_view
 
 pytestmark = pytest.mark.slow
 
@@ -49,6 +60,34 @@ def test_versions_are_found_by_name_alone_and_without_tags_in_the_results(store,
         ("team.vision.pets", 2, ["challenger"], 0.5),
     ]
     assert find_version(store, "team.vision.pets", "challenger").version == 2
+
+
+def test_a_names_description_follows_its_champion_until_the_user_writes_their_own(store):
+    for number in (1, 2):
+        add_version(store, "described", 0.5)
+        for text in (f"about {number}", "never stored"):
+            describe_version(store, f"models:/described/{number}", text)
+    first, second = list_versions(store, "described")
+    assert "about 1" in store.client.get_registered_model("described").description
+    make_champion(store, second)
+    assert "about 2" in store.client.get_registered_model("described").description
+    store.client.update_registered_model("described", "mine")
+    make_champion(store, first)
+    assert store.client.get_registered_model("described").description == "mine"
+
+
+def test_a_description_fits_mlflows_column_with_any_number_of_classes(store):
+    classes = [f"<class {number}>" for number in range(1200)]
+    info = ModelInfo(size="nano", classes=classes, category_ids=range(1200), image_size=64)
+    description = version_description(store, "models:/many/1", info, " + ".join(["source"] * 300), 1.0)
+    assert "1,200 classes" in description and description in champion_description(1, description)
+    assert len(champion_description(1, description)) < 5000
+
+
+def test_the_largest_view_of_a_sweep_fits_a_tag(store):
+    experiment_id, longest = store.experiment_id("oxherd"), sorted(dict(fields(Config)), key=len, reverse=True)
+    save_sweep_view(store, experiment_id, "f" * 32, "n" * 100, longest)
+    assert len(store.client.get_experiment(experiment_id).tags[TAG_PREFIX + "f" * 32]) < 5000
 
 
 @pytest.mark.parametrize("name", ["Ann's", "a' AND name != 'b", "back\\", '100% "real"'])

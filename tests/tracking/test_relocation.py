@@ -15,7 +15,8 @@ import oxherd
 from oxherd.model.folder import Model, ModelInfo
 from oxherd.storage.folders import Storage
 from oxherd.tracking.logged_model import log_model
-from oxherd.tracking.model_versions import register_model
+from oxherd.tracking.model_description import version_description
+from oxherd.tracking.model_versions import describe_version, register_model
 from oxherd.tracking.store import open_store
 from oxherd.tracking.tracked_run import create_run, log_files
 from oxherd_models.yolox import YOLOX
@@ -36,7 +37,9 @@ def add_run(store, experiment="oxherd"):
 def add_model(store, label):
     info = ModelInfo(size="nano", classes=[label], category_ids=[1], image_size=64)
     run_id = add_run(store)
-    register_model(store, run_id, log_model(store, run_id, Model(info, YOLOX("nano", 1).state_dict())), "pets", info)
+    logged = log_model(store, run_id, Model(info, YOLOX("nano", 1).state_dict()))
+    uri = register_model(store, run_id, logged, "pets", info)
+    describe_version(store, uri, version_description(store, uri, info, "photos", 1.0))
     return run_id
 
 
@@ -103,6 +106,12 @@ def test_once_opened_the_database_names_the_new_place_for_plain_mlflow(moved):
     oxherd.models.versions(storage=moved)
     locations = stored_locations(moved / "mlflow.db")
     assert len(locations) == 4 and all(f"{moved.as_uri()}/artifacts" in line for line in locations)
+
+
+def test_the_code_in_a_description_names_the_new_place(moved):
+    client = open_store(Storage.at(moved)).client
+    for described in (client.get_registered_model("pets"), client.get_model_version("pets", "1")):
+        assert f"oxherd.load('models:/pets/1', storage='{moved}')" in described.description
 
 
 @pytest.mark.parametrize("names_the_storage", [True, False])

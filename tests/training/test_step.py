@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from oxherd.data.sampling.loader import Batch
+from oxherd.model import class_naming
 from oxherd.model.class_naming import with_classes_of
 from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
@@ -152,6 +153,15 @@ def test_new_classes_keep_everything_else_and_reuse_rows_whose_names_match(make_
     for key, tensor in tensors.items():
         old = pretrained.tensors[key]
         assert torch.equal(tensor, torch.stack([old[9], fresh[key][1], old[0]]) if "cls_preds" in key else old)
+
+
+def test_assumed_names_are_mentioned_only_if_a_class_takes_a_row_by_them(reference_weights, monkeypatch):
+    pretrained, said = read_megvii_checkpoint(reference_weights), []
+    monkeypatch.setattr(class_naming, "notify", said.append)
+    class_naming.say_if_assumed_names_match(pretrained, "nano.pth", ["yak", "gnu"])
+    assert said == []
+    class_naming.say_if_assumed_names_match(pretrained, "nano.pth", ["Traffic_Light", "yak", "person"])
+    assert len(said) == 1 and said[0].endswith(": Traffic_Light, person.")
 
 
 def test_a_checkpoint_without_names_keeps_its_rows_when_the_count_fits(make_job):

@@ -25,7 +25,7 @@ def version_description(store: "Store", uri: str, info: "ModelInfo", dataset: st
         f"- Dataset: {_listed(dataset.split(' + '), ' + ', LONGEST_DATASET)}",
         f"- {counted(len(info.classes), 'class')}: {_listed(list(info.classes), ', ', LONGEST_LIST)}",
         f"- On the validation split: {scores or 'not scored'}",
-        f"- Latency: {latency_ms:.1f} ms for an image, with ONNX Runtime on one CPU thread of the machine that logged it",
+        f"- Latency: {latency_ms:.1f} ms per image, with ONNX Runtime on one thread of the CPU that logged it",
         "",
         "```python",
         *_loading_lines(store, uri),

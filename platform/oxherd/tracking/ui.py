@@ -50,8 +50,9 @@ def server_event_loop() -> asyncio.AbstractEventLoop:
     """Uvicorn calls this in the server's process, which must open the store too, to find a moved storage's files."""
     from mlflow.server import app
 
-    from oxherd.tracking.ui_preferences import with_preferences
+    from oxherd.tracking.ui_defaults import with_ap_first, with_preferences
 
     open_store(Storage.at(None))
     app.after_request(with_preferences)
+    app.after_request(with_ap_first)
     return asyncio.new_event_loop()

@@ -105,6 +105,18 @@ def test_reading_settings_are_said_to_have_no_effect_on_a_prepared_dataset(tmp_p
     assert "--dataset.split-seed=1 has no effect" in capsys.readouterr().err
 
 
+def test_a_datasets_notices_are_shown_once_and_again_when_it_changes(tmp_path, source, capsys):
+    def notices_on_opening():
+        open_data(str(source), Storage.at(tmp_path / "runs"), DatasetConfig())
+        return capsys.readouterr().err
+
+    next(source.rglob("img0.jpg")).unlink()
+    assert "1 × labels that belong to no image" in notices_on_opening()
+    assert notices_on_opening() == ""
+    next(source.rglob("img1.jpg")).unlink()
+    assert "2 × labels that belong to no image" in notices_on_opening()
+
+
 @pytest.mark.parametrize("code", [errno.EACCES, errno.EIO])
 def test_an_image_that_the_disk_does_not_give_stops_prepare(tmp_path, source, monkeypatch, code):
     def failing_open(path, mode):
