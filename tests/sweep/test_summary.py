@@ -51,7 +51,7 @@ def test_without_confirmation_the_best_finished_trial_wins_and_the_summary_warns
     [
         ([0.29, 0.32, 0.28], [0.330, 0.341, 0.319], 3, "A real gain"),
         ([0.31, 0.30, 0.31], [0.28, 0.32, 0.28], 2, "Within noise"),
-        ([0.200, 0.211, 0.189], [0.28, 0.32, 0.28], 0, "no leader beat it on fresh seeds"),
+        ([0.200, 0.211, 0.189], [0.28, 0.32, 0.28], 0, "no trial beat it on fresh seeds"),
         ([0.5, None, 0.5], [0.28, 0.32, 0.28], 0, "It diverged on 1 more"),
     ],
 )

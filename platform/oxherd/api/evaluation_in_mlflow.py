@@ -3,7 +3,7 @@
 import os
 
 from oxherd.api.load import is_export
-from oxherd.config.command_options import EvaluateOptions
+from oxherd.config.command_options import EvaluateOptions, ModelOptions
 from oxherd.config.group import title_of
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
@@ -13,7 +13,7 @@ from oxherd.model.folder import ModelInfo
 from oxherd.storage.folders import Storage
 from oxherd.terminal.console import warn
 
-CHANGE_THE_SCORES = ("image_size", "nms_iou", "nms_across_classes", "pixel_range", "class_names", "score_threshold")
+CHANGE_THE_SCORES = {"score_threshold", *ModelOptions.model_fields} - {"storage"}
 
 
 def add_to_run(

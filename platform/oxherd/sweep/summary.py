@@ -66,12 +66,12 @@ def summary_lines(
     lines = [f"{counted(len(trials), 'trial')}: {', '.join(f'{count} {state}' for state, count in states.items())}."]
     if states["pruned"] and baseline.state == "finished":
         share = sum(trial.steps for trial in trials) / (len(trials) * baseline.steps)
-        lines[0] += f" They took {share:.1%} of the steps of as many full-length trials."
+        lines[0] += f" They ran {share:.1%} of the steps that they would have run without pruning."
     if "AP_dense" in best.metrics:
         lines.append("Some images have over 100 boxes, so throughout this sweep AP means AP_dense.")
     reference = f"{baseline.fitness:.4f}" if baseline.state == "finished" else "no model, as it failed"
     if best is baseline:
-        reason = "no leader beat it on fresh seeds" if gains else "no trial beat it"
+        reason = "no trial beat it on fresh seeds" if gains else "no trial beat it"
         lines.append(f"The best is the baseline, with AP {reference}: {reason}.")
     else:
         lines.append(f"The best is trial {best.number}, with AP {best.fitness:.4f}. The baseline has {reference}.")
@@ -79,7 +79,7 @@ def summary_lines(
         lines.append(f"This winner is {verdict_on(best, gains).text}.")
         if not gains:
             lines.append(
-                "That is one seed, and the pick of many, so it may be luck. Repeat with --confirm 3 to find out."
+                "Each trial had only one seed, so the best one may be luck. Repeat with --confirm 3 to find out."
             )
     lines += [_describe(gain) for gain in gains]
     if gains and gains[0].code_version not in (None, code_version()):
@@ -100,8 +100,8 @@ def other_code_lines(trials: Sequence[Trial]) -> list[str]:
     lines = [f"{_name_trials(numbers)} {origin}." for origin, numbers in groups.items()]
     if lines:
         lines.append(
-            f"This code is {code_version()}. A change of code can move scores as a setting does; "
-            "--confirm compares under one code, and a new --name starts afresh."
+            f"This code is {code_version()}. A change of code can change the scores, as a setting can. "
+            "--confirm compares runs of the same code, and a new --name starts a new sweep."
         )
     return lines
 
@@ -126,7 +126,7 @@ def _describe(gain: Gain) -> str:
     line = f"Trial {gain.trial} on {gain.split}, {counted(gain.seeds, 'fresh seed')}: "
     line += f"{gain.mean:.4f} against the baseline's {gain.baseline_mean:.4f}, gain {gain.gain:+.4f}"
     if gain.margin is None:
-        line += ". One seed has no spread, so this cannot be told from noise."
+        line += ". With one seed, a gain cannot be told from noise."
     else:
         verdict = "Within noise" if gain.within_noise else "A real gain" if gain.gain > 0 else "A real loss"
         line += f" ± {gain.margin:.4f} ({CONFIDENCE:.0%}; sd {gain.spread:.4f}). {verdict}."

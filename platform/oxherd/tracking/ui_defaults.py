@@ -25,6 +25,8 @@ def with_ap_first(response: Response) -> Response:
     if request.path in RUN_REQUESTS and response.status_code == 200:
         reply = json.loads(response.get_data())
         for run in [reply["run"]] if "run" in reply else reply.get("runs", []):
-            run.get("data", {}).get("metrics", []).sort(key=lambda metric: (metric["key"] != BEST, metric["key"] != VAL))
+            run.get("data", {}).get("metrics", []).sort(
+                key=lambda metric: (metric["key"] != BEST, metric["key"] != VAL)
+            )
         response.set_data(json.dumps(reply))
     return response
