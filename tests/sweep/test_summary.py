@@ -42,7 +42,7 @@ def test_pure_luck_is_called_real_about_once_in_twenty_sweeps():
 
 def test_without_confirmation_the_best_finished_trial_wins_and_the_summary_warns():
     assert winner(TRIALS, []).number == 2
-    assert "took 78.1% of the steps" in summary_lines(TRIALS, [], TRIALS[2])[0]
+    assert "ran 78.1% of the steps" in summary_lines(TRIALS, [], TRIALS[2])[0]
     assert "may be luck" in " ".join(summary_lines(TRIALS, [], TRIALS[2]))
 
 
