@@ -82,7 +82,7 @@ def _width(column: str) -> int:
 def _state(columns: list[str], more_charts: list[dict[str, Any]]) -> dict[str, Any]:
     """MLflow adds a chart for each other metric, after these."""
     curves = {"type": "LINE", "metricKey": VAL, "lineSmoothness": 0, "xAxisKey": "step"}
-    charts = [curves, {"type": "BAR", "metricKey": BEST}, *more_charts]
+    charts: list[dict[str, Any]] = [curves, {"type": "BAR", "metricKey": BEST}, *more_charts]
     return BY_AP | {
         "selectedColumns": columns,
         "columnOrder": [*ALWAYS_FIRST, *columns],
