@@ -5,6 +5,7 @@ experiment, in the form that MLflow's pages write. No Python API has it, so test
 """
 
 import json
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -103,6 +104,8 @@ def _save(store: Store, experiment_id: str, key: str, name: str, state: dict[str
     try:
         with store.errors("save a view of the runs"):
             if TAG_PREFIX + key not in store.client.get_experiment(experiment_id).tags:
+                if store.database_file and not os.access(store.database_file, os.W_OK):  # MLflow would log a traceback
+                    return view_path(experiment_id, None)
                 store.client.set_experiment_tag(experiment_id, TAG_PREFIX + key, view)
     except Unavailable:
         raise
