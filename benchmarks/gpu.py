@@ -69,8 +69,8 @@ def parts(data: str, small: bool) -> dict[str, Part]:
         "nano-run": Part("ours", "whole_run", nano, 120, finetune),
         "megvii": Part("megvii", "speed", large, 120, {"mixup": False}),  # as on the other two sides
         "yolov8s": Part("ultralytics", "speed", large, 120),
-        "check-compiled": Part("agreement", "with_the_ordinary_step", large, 200, compiled),
-        "s-compiled": Part("ours", "speed", large, 200, compiled),
+        "check-compiled": Part("agreement", "with_the_ordinary_step", large, 360, compiled),
+        "s-compiled": Part("ours", "speed", large, 360, compiled),
         "yolov8s-compiled": Part("ultralytics", "speed", large, 300, {"compile": True}),
     }
     return {name: part for name, part in every_part.items() if not (small and "compiled" in name)}

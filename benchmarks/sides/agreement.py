@@ -1,4 +1,4 @@
-"""How far a device's results are from the CPU's in float32, and how far the fast step is from the ordinary one."""
+"""How far a device's results are from the CPU's, and how far the fast step is from the ordinary one."""
 
 import sys
 from collections import defaultdict
@@ -32,7 +32,9 @@ WITH_AN_AVERAGE = {"optim.ema_decay": 0.9, "optim.ema_ramp_steps": 5}
 
 
 def with_the_cpu(setup: Setup, scratch: Path) -> dict[str, float]:
-    expected, actual = (_first_step(replace(setup, device=device), scratch) for device in ("cpu", setup.device))
+    """The CPU's outputs are in float64. In float32 they are off by 0.1 to 0.2%, which is far more than a GPU's are."""
+    expected = _first_step(replace(setup, device="cpu"), scratch, torch.float64)
+    actual = _first_step(setup, scratch, torch.float32)
     positive = (expected["matches"] != BACKGROUND) | (actual["matches"] != BACKGROUND)
     return {
         **{key: _distance(actual[key], expected[key]) for key in ("outputs, fp32", "loss, fp32", "gradients, fp32")},
@@ -84,7 +86,7 @@ def with_the_ordinary_step(setup: Setup, scratch: Path, **settings: Any) -> dict
     }
 
 
-def _first_step(setup: Setup, scratch: Path) -> dict[str, Tensor]:
+def _first_step(setup: Setup, scratch: Path, outputs_in: torch.dtype) -> dict[str, Tensor]:
     results = {}
     for precision in ("fp16", "bf16", "fp32"):
         state, world = start(setup, scratch, precision=precision)
@@ -94,7 +96,7 @@ def _first_step(setup: Setup, scratch: Path) -> dict[str, Tensor]:
     results["pixels"] = torch.stack([batch.images.sum() for batch in batches])
 
     images, boxes, labels = batches[0]
-    predictions = state.network(images.permute(0, 3, 1, 2))
+    predictions = state.network.to(outputs_in)(images.permute(0, 3, 1, 2).to(outputs_in))
     results["outputs, fp32"] = predictions.offsets.detach()
     grid = make_grid(*images.shape[1:3], world.device)
     results["matches"] = assign(predictions, Targets(boxes, labels), grid, SimOTA())

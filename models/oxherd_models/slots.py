@@ -9,9 +9,14 @@ def true_positions(mask: Tensor, slots: int) -> tuple[Tensor, Tensor]:
 
     Returns [batch, slots] positions, and which of those slots are filled. The others point at position 0.
     """
-    ranks = torch.arange(1, slots + 1, dtype=torch.int32, device=mask.device).repeat(len(mask), 1)
-    positions = torch.searchsorted(mask.cumsum(1, dtype=torch.int32), ranks)  # where the count first reaches each rank
-    filled = positions < mask.shape[1]
+    length = mask.shape[1]
+    if torch.compiler.is_compiling():  # torch 2.11 fails to write a GPU kernel for the loss with the cumsum in it
+        places = torch.where(mask, torch.arange(length, device=mask.device), length)
+        positions = places.topk(slots, largest=False).values
+    else:
+        ranks = torch.arange(1, slots + 1, dtype=torch.int32, device=mask.device).repeat(len(mask), 1)
+        positions = torch.searchsorted(mask.cumsum(1, dtype=torch.int32), ranks)  # where the count reaches each rank
+    filled = positions < length
     return torch.where(filled, positions, 0), filled
 
 

@@ -4,7 +4,7 @@ import bisect
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounter
+from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
 
 from oxherd.api.inputs import open_job
 from oxherd.api.sweep_inputs import open_sweep_inputs
@@ -37,11 +37,12 @@ def loss_of(network, batch, grid, simota):
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", ["box_and_center", "center"])
 def test_the_network_and_its_loss_are_one_graph(make_job, rule):
-    state, counter = State(make_job(), ALONE.device), CompileCounter()
+    state, counter = State(make_job(), ALONE.device), CompileCounterWithBackend("eager")
     arguments = state.network, *first_batches(state), make_grid(64, 64), SimOTA(rule, fixed_shapes=True)
     torch._dynamo.reset()
     loss = torch.compile(loss_of, backend=counter, fullgraph=True, dynamic=False)(*arguments)
     assert counter.frame_count == 1 and counter.op_count > 300
+    assert "cumsum" not in counter.graphs[0].code  # torch 2.11 cannot compile it here for a GPU
     torch.testing.assert_close(loss, loss_of(*arguments))
 
 

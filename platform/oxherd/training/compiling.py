@@ -13,11 +13,11 @@ from oxherd_models.sizes import SIZES
 
 MOST_COMPILED_SHAPES = 256
 
-# Estimates, for a recent GPU. Each input size is compiled once.
-SECONDS_TO_COMPILE = 90
+# Estimates, near what YOLOX-s gave on an H200. Each input size is compiled once.
+SECONDS_TO_COMPILE = 180
 SHARE_SAVED_BY_COMPILING = 0.25
 PIXELS_A_SECOND = 1000 * 640**2  # that YOLOX-s trains on, uncompiled
-SHORTEST_REPLAYED_PASS, SHORTEST_ORDINARY_PASS = 0.009, 0.04  # seconds, however small the work
+SHORTEST_REPLAYED_PASS, SHORTEST_ORDINARY_PASS = 0.009, 0.04  # seconds, however small the work; not measured
 
 
 def gpu_step_seconds(config: Config, workers: int) -> float:
