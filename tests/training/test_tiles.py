@@ -81,7 +81,8 @@ def test_the_user_the_papers_recipe_and_a_continued_run_overrule_the_default(lar
     older = RunRecord(settings={"image_size": 640}, fingerprint=large.fingerprint)
     older.save(job.folder)
     assert opened(name="older").config.tile == 0
-    assert older.differences(as_settings(job.config), large.fingerprint) == ["tile was 0 and is now 640"]
+    settings = as_settings(job.config) | older.earlier_defaults
+    assert older.differences(settings, large.fingerprint) == ["tile was 0 and is now 640"]
     RunRecord(settings={"model": "nano", "image_size": 320, "tile": 704}, fingerprint=large.fingerprint).save(
         job.folder
     )

@@ -12,6 +12,7 @@ from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
 HEARTBEAT_SECONDS = 2.0
+SECONDS_TO_RELEASE = 10.0
 SILENT_BEATS = 8  # with no answer to a knock, after which a lease's holder counts as dead
 
 StillHeld = Callable[[], None]  # raises if another driver has taken the folder over
@@ -66,7 +67,7 @@ class _Lease:
 
     def __exit__(self, *error: object) -> None:
         self._released.set()
-        self._heart.join(timeout=5 * HEARTBEAT_SECONDS)
+        self._heart.join(timeout=SECONDS_TO_RELEASE)
 
     def require_held(self) -> None:
         if self._lost:
