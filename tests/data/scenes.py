@@ -45,6 +45,20 @@ def clip(number, frames):
     ]
 
 
+def pan(number, frames, step=3):
+    """A camera that moves to the right over a row of objects, by `step` pixels a frame."""
+    ground = landscape(number, (WIDTH + step * frames, HEIGHT))
+    tops = np.random.default_rng([9, number]).integers(10, HEIGHT - 30, ground.shape[1]).tolist()
+    boxes = [("cat", x, tops[x], x + 16, tops[x] + 16) for x in range(8, ground.shape[1], 32)]
+
+    def frame(n):
+        in_view = [(label, x1 - n * step, y1, x2 - n * step, y2) for label, x1, y1, x2, y2 in boxes]
+        in_view = [box for box in in_view if box[1] >= 0 and box[3] <= WIDTH]
+        return shot(f"{number}_{n}.jpg", ground[:, n * step : n * step + WIDTH], in_view, noise_seed=n)
+
+    return list(map(frame, range(frames)))
+
+
 def fixed_camera(numbers, side, size=SIZE, camera=0):
     ground = landscape(camera, size)
     return [shot(f"{n}.jpg", ground, random_boxes(n, side, size), noise_seed=n) for n in numbers]

@@ -33,9 +33,9 @@ def some(numbers, **new_names):
     return [replace(item, boxes=[box for box in boxes if box[0]]) for item, boxes in zip(items, named, strict=True)]
 
 
-def opened(root, *sources, remembered=None, **settings):
+def opened(root, *sources, remembered=None, to_train_on=False, **settings):
     data = tuple(map(str, sources))
-    return open_data(data, Storage.at(root / "runs"), DatasetConfig(**settings), remembered)
+    return open_data(data, Storage.at(root / "runs"), DatasetConfig(**settings), remembered, to_train_on=to_train_on)
 
 
 def assert_counts_are_true(dataset):
@@ -208,15 +208,6 @@ def test_a_corrected_photo_is_scored_if_any_source_scores_it_whatever_their_orde
     assert boxes_of(opened(tmp_path, trains, scores, fixes)) == wanted
 
 
-def test_a_split_that_was_made_frame_by_frame_stands_and_is_pointed_out(tmp_path):
-    frames = [shot(f"{n}.jpg", landscape(n // 2), [("cat", 20, 20, 50, 50)], (n % 2 * 12, 0)) for n in range(8)]
-    dataset = prepared(
-        write_voc(tmp_path / "mixed", {"train": frames[::2], "val": [*frames[1::2], *some(range(9, 13))]})
-    )
-    assert [len(dataset.split(name)) for name in ("train", "val")] == [4, 8]
-    assert "About 50% of the source's val images are nearly the same" in dataset.manifest.notes[0]
-
-
 def test_two_batches_of_a_fixed_camera_keep_their_splits(tmp_path):
     sources = [
         write_voc(tmp_path / f"week{n}", {"train": fixed_camera(range(60 * n, 60 * n + 60), 24)}) for n in (0, 1)
@@ -275,6 +266,7 @@ def test_a_run_goes_on_with_its_data_when_the_same_sources_would_now_be_combined
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(combination, "REVISION", 0)
         earlier_release.setattr(combination.CombinedSplits, "_drop", lambda *_: None)
+        earlier_release.setattr(combination.CombinedSplits, "keep_clips_together", lambda *_: None)
         trained_on = open_data(data, storage, settings).fingerprint
     assert open_data(data, storage, settings).fingerprint != trained_on
     assert data_as_trained_on(data, storage, settings, trained_on, data, open_data).fingerprint == trained_on

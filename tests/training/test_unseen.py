@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from oxherd.model.trained_on import TrainedOn
+from oxherd.storage.folders import Storage
+from oxherd.training.run_record import RunRecord
 from oxherd.training.unseen import without_seen
 from tests.data.builders import Photo, encode, prepared, write_coco
-from tests.data.scenes import clip, fixed_camera, photo, saved_again, turned
+from tests.data.scenes import clip, fixed_camera, pan, photo, saved_again, turned
 
 PHOTOS = [photo(number) for number in range(24)]
 
@@ -18,7 +20,7 @@ def scored(folder, trained_on, val):
     """The names of the val images that are left to score."""
     earlier = prepared(write_coco(folder / "earlier/source", {"val": trained_on}))
     dataset = prepared(write_coco(folder / "later/source", {"val": val}))
-    unseen = without_seen(dataset, "val", TrainedOn.of(earlier.identities("val")), "The model", "")
+    unseen = without_seen(dataset, "val", TrainedOn.of(earlier.identities("val")), Storage.at(folder), "The model", "")
     return {record.file_name.rpartition("/")[2] for record in unseen.split("val")}
 
 
@@ -64,3 +66,21 @@ def test_a_fixed_cameras_other_frames_are_still_scored(tmp_path):
     frames = fixed_camera(range(40), 8, (320, 240))
     val = [saved_again(frame, frame.name) for frame in frames[20:]]
     assert scored(tmp_path, frames[:30], val) == names(frames[30:])
+
+
+def test_new_frames_and_crops_are_found_through_the_dataset_of_the_models_run(tmp_path):
+    storage, first, second = Storage.at(tmp_path / "runs"), pan(30, 4), pan(31, 4)
+    earlier = prepared(write_coco(tmp_path / "a/source", {"train": [*first[:2], *PHOTOS[:8]], "val": first[2:3]}))
+    RunRecord(settings={"data": earlier.location}, fingerprint=earlier.fingerprint).save(storage.run("first"))
+    pixels = cv2.imdecode(np.frombuffer(PHOTOS[0].content, np.uint8), cv2.IMREAD_COLOR_RGB)[6:, 8:]
+    boxes = [(label, *np.subtract(box, (8, 6, 8, 6)).clip(0).tolist()) for label, *box in PHOTOS[0].boxes]
+    cropped = Photo("cropped.jpg", boxes, pixels.shape[1::-1], encode((0.8 * pixels).astype(np.uint8)))
+    new = prepared(write_coco(tmp_path / "b/source", {"val": [first[3], cropped, *second, *PHOTOS[8:]]}))
+
+    def left(dataset, trained_on):
+        unseen = without_seen(dataset, "val", TrainedOn.of(trained_on), storage, "The model", "")
+        return {record.file_name.rpartition("/")[2] for record in unseen.split("val")}
+
+    assert left(new, earlier.identities("train")) == names([*second, *PHOTOS[8:]])
+    assert len(left(new, earlier.identities("val")[:, ::-1])) == len(new.split("val"))  # a model of another run
+    assert left(earlier, earlier.identities("train")) == names(first[2:3])  # the run's own score can be repeated

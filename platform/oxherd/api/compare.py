@@ -70,7 +70,7 @@ def detect_in_unseen(
     """The data without the images that either was trained on, and what each finds in the rest."""
     storage = Storage.at(options.storage)
     seen = TrainedOn.union(trained_on(model.info, name, storage, dataset, read_pinned_info) for name, model in (a, b))
-    dataset = without_seen(dataset, options.split, seen, f"{a.reference} or {b.reference}", advice)
+    dataset = without_seen(dataset, options.split, seen, storage, f"{a.reference} or {b.reference}", advice)
     if not options.dataset.is_made:  # so that each model also takes the other's new names
         settings = options.dataset.model_copy(update=_remembered_by(a, b).model_dump())
         options = options.model_copy(update={"dataset": settings})

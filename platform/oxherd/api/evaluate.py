@@ -81,7 +81,7 @@ def open_unseen(info: ModelInfo, reference: str, options: EvaluateOptions, advic
     storage = Storage.at(options.storage)
     dataset = open_data(options.data, storage, options.dataset, info.class_choice, info.classes)
     seen = trained_on(info, reference, storage, dataset, read_pinned_info)
-    return without_seen(dataset, options.split, seen, reference, advice)
+    return without_seen(dataset, options.split, seen, storage, reference, advice)
 
 
 def analyse_with_progress(

@@ -67,17 +67,17 @@ def open_inputs(chosen: Settings, folder: str | None, dataset: Dataset | None = 
             say_if_assumed_names_match(pretrained, parent.reference, dataset.classes)
         pretrained = with_classes_of(pretrained, parent.reference, dataset.classes)
     own = TrainedOn.of(dataset.identities("train"))
-    return JobInputs(dataset, parent, pretrained, TrainedOn.union([own, parent.trained_on]) if parent else own, record)
+    seen = TrainedOn.union([own, parent.trained_on]) if parent else own
+    return JobInputs(dataset, parent, pretrained, seen, record, storage)
 
 
 def _open_dataset(asked: Config, storage: Storage, record: RunRecord | None) -> Dataset:
     data = asked.data or str(write_demo_dataset(storage.demo_source))
-    if record:
-        dataset = data_as_trained_on(
-            data, storage, asked.dataset, record.fingerprint, record.settings.get("data"), open_data
-        )
-    else:
-        dataset = open_data(data, storage, asked.dataset)
+    dataset = record and data_as_trained_on(
+        data, storage, asked.dataset, record.fingerprint, record.settings.get("data"), open_data
+    )
+    if not dataset or not record or dataset.fingerprint != record.fingerprint:
+        dataset = open_data(data, storage, asked.dataset, to_train_on=True)
     dataset.require_trainable()
     return dataset
 

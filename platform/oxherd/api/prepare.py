@@ -55,6 +55,7 @@ def open_data(
     settings: DatasetConfig,
     remembered: ClassChoice | None = None,
     model_classes: Sequence[str] = (),
+    to_train_on: bool = False,
 ) -> Dataset:
     """`remembered` is a model's choice of classes. It applies as far as it fits the data, unless the user makes one.
 
@@ -68,7 +69,7 @@ def open_data(
         settings = settings.model_copy(update=fitted_to(remembered, declared).model_dump())
     elif model_classes:
         settings = settings.model_copy(update={"rename": renamings_for_data(settings, declared, model_classes)})
-    dataset = ensure_combined(sources, storage.datasets, settings)
+    dataset = ensure_combined(sources, storage.datasets, settings, to_train_on)
     if dataset.manifest.sources and dataset not in sources.values():
         show_notices_once(dataset, storage)
     return dataset

@@ -44,6 +44,9 @@ class ReadingConfig(Group):
 
 
 class DatasetConfig(ClassChoice, ReadingConfig):
+    keep_splits: bool = False
+    """Train on the source's whole training split, also on near-identical frames of its validation and test images.
+    Use it to compare with figures that were published for those splits."""
     cache_gb: PositiveFloat = 50.0
     """The disk space on each node for shards that are downloaded from S3, in GB."""
     cache_dir: PathText = ""

@@ -13,20 +13,20 @@ from oxherd.config.keys import without_secrets
 from oxherd.data.class_choice import CommonClasses, common_classes, renamed
 from oxherd.data.combined_splits import CombinedSplits
 from oxherd.data.dataset import Dataset
-from oxherd.data.frame_groups import write_groups
+from oxherd.data.frame_groups import write_frames
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.build import hash_of
 from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.preparation import open_prepared
+from oxherd.data.shared_clips import has_shared_clips
 from oxherd.data.store.counts import count_records, summed
 from oxherd.data.store.dataset_versions import version_of
 from oxherd.data.store.manifest import DROPPED, Manifest, ShardInfo, SourceInfo, SplitInfo
-from oxherd.data.store.side_files import write_side_file
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-REVISION = 4
+REVISION = 5
 """Raise it when the same sources would be combined differently."""
 
 
@@ -41,13 +41,20 @@ def source_names(sources: Sequence[str]) -> dict[str, str]:
     return {source: "/".join(path[-depth:]) for source, path in paths.items()}
 
 
-def ensure_combined(sources: dict[str, Dataset], cache_root: str, settings: DatasetConfig) -> Dataset:
-    """`sources` are by name. One that needs no change is returned as it is."""
+def ensure_combined(
+    sources: dict[str, Dataset], cache_root: str, settings: DatasetConfig, to_train_on: bool = False
+) -> Dataset:
+    """`sources` are by name. One that needs no change is returned as it is.
+
+    The clips that a source's own splits share are parted only for training. Scoring goes by what a model has seen.
+    """
     datasets, cache_root = list(sources.values()), locations.absolute(cache_root)
-    if len(datasets) == 1 and not settings.is_made:
+    parts_own_clips = to_train_on and not settings.keep_splits and any(has_shared_clips(d, REVISION) for d in datasets)
+    may_stay = len(datasets) == 1 and not parts_own_clips
+    if may_stay and not settings.is_made:
         return datasets[0]
     classes = common_classes([dataset.classes for dataset in datasets], settings)
-    if len(datasets) == 1 and classes == (list(datasets[0].classes), [list(range(len(classes.names)))]):
+    if may_stay and classes == (list(datasets[0].classes), [list(range(len(classes.names)))]):
         return datasets[0]
     _require_combinable(sources, classes, settings)
     infos = [
@@ -62,11 +69,12 @@ def ensure_combined(sources: dict[str, Dataset], cache_root: str, settings: Data
         )
         for (name, dataset), labels in zip(sources.items(), classes.labels, strict=True)
     ]
-    key = hash_of(REVISION, [dataset.fingerprint for dataset in datasets], classes, [i.model_dump() for i in infos])
+    contents = [dataset.fingerprint for dataset in datasets], classes, [info.model_dump() for info in infos]
+    key = hash_of(REVISION, contents, parts_own_clips, settings.val_fraction, settings.split_seed)
     out = f"{cache_root}/combination-{key[:16]}"
     if not any(open_prepared([out])):
         with destination.locked(out):
-            _Combining(datasets, infos, classes.names, out, settings).run()
+            _Combining(datasets, infos, classes.names, out, settings).run(parts_own_clips)
     return Dataset.open(out, settings)
 
 
@@ -104,7 +112,7 @@ class _Combining:
     out: str
     settings: DatasetConfig
 
-    def run(self) -> None:
+    def run(self, parts_own_clips: bool) -> None:
         parts = [
             (source, split)
             for split in SPLITS
@@ -112,6 +120,7 @@ class _Combining:
             if split in dataset.manifest.splits and split not in _unlabelled_splits(dataset)
         ]
         images = CombinedSplits(self.datasets, self.sources, parts)
+        images.keep_clips_together(parts_own_clips, self.settings)
         manifest = self._manifest(images)
         for side, split in enumerate(SPLITS):
             counts = []
@@ -120,10 +129,7 @@ class _Combining:
                 counts += self._counts(manifest, source, stored_in, ~is_kept) if is_kept.any() else []
             if counts:
                 frames = images.frames.take(np.flatnonzero(images.side == side))
-                identities = write_side_file(self.out, "identities", split, frames.identities.tobytes())
-                manifest.splits[split] = summed(
-                    counts, identities=identities, groups=write_groups(self.out, split, frames)
-                )
+                manifest.splits[split] = summed(counts, **write_frames(self.out, split, frames))
         checks.note_classes(self.classes, manifest.splits, images.problems)
         manifest.problems = images.problems.summary()
         destination.commit(self.out, manifest, stored_report(manifest, images.problems))

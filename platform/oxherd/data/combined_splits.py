@@ -1,27 +1,21 @@
 """Decides which split each image of several sources is in, so that no photo or clip is both trained on and scored."""
 
 import itertools
-from collections.abc import Sequence
+import posixpath
 
 import numpy as np
-from numpy.typing import NDArray
 
+from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.dataset import Dataset
 from oxherd.data.frame_groups import frames_in
-from oxherd.data.images.copies import Pairs, copies_between, groups_of, sharing_a_key
-from oxherd.data.images.turned_copies import turned_copies_between
-from oxherd.data.ingest.frames import group_images, same_clip_between
+from oxherd.data.images.copies import Pairs, as_rows, copies_between, groups_of
+from oxherd.data.ingest.frames_between import copies_in_any_orientation
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.namesakes import name_the_same_photos
 from oxherd.data.ingest.problems import Problems
 from oxherd.data.ingest.scenes import Frames
+from oxherd.data.shared_clips import LEFT_OUT, TEST, TRAIN, VAL, Mask, Placed, separate_clips
 from oxherd.data.store.manifest import DROPPED, SourceInfo
-
-TRAIN, VAL, TEST = map(SPLITS.index, ("train", "val", "test"))
-LEFT_OUT = -1
-
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 
 class CombinedSplits:
@@ -50,7 +44,20 @@ class CombinedSplits:
             for drop in (self._drop_leaks, self._drop_replaced):
                 for source, other in itertools.permutations(range(len(sources)), 2):
                     drop(source, other)
-            self._keep_clips_together()
+
+    def keep_clips_together(self, within_sources: bool, settings: DatasetConfig) -> None:
+        placed = Placed(self.frames, self.side, self._may_move, self._placed_by)
+        self.side, leaks, was_split_again = separate_clips(placed, within_sources, settings)
+        for row in np.flatnonzero(self.side != placed.side).tolist():
+            self.problems.add("clip_split_again" if was_split_again else "clip_moved_to_train", self._name(row))
+        for row, other in sorted(dict(leaks.tolist()).items()):
+            self.side[row] = LEFT_OUT
+            self.problems.add("clip_leakage", f"{self._name(row)}, like {self._name(other)}")
+        if was_split_again:
+            self.notes.append(
+                "Most training images are near-identical frames of validation or test images, so the data was split "
+                "again. Whole clips, or whole stretches of a long one, are held out."
+            )
 
     def _follow(self, source: int) -> None:
         """A photo in a source without splits takes the side that the user, or else an earlier source, gave it.
@@ -71,13 +78,13 @@ class CombinedSplits:
     def _drop_leaks(self, source: int, other: int) -> None:
         for side in (VAL, TEST):
             leaks = self._copies(self._images(source, TRAIN), self._images(other, side), turned_too=True)
-            self._drop(leaks, f"train_{SPLITS[side]}_leakage", "which is also in")
+            self._drop(leaks, f"train_{SPLITS[side]}_leakage")
 
     def _drop_replaced(self, source: int, other: int) -> None:
         is_replaced = self._replaced_by(other, source)
         for side in (TRAIN, VAL, TEST) if is_replaced.any() else ():
             copies = self._copies(self._images(source, side), self._images(other, side))
-            self._drop(copies[is_replaced[copies[:, 0]]], "image_in_two_sources", "which is also in")
+            self._drop(copies[is_replaced[copies[:, 0]]], "image_in_two_sources")
 
     def _images(self, source: int, side: int) -> Mask:
         return np.asarray((self.source == source) & (self.side == side))
@@ -97,54 +104,6 @@ class CombinedSplits:
             ]
         return np.asarray(is_replaced)
 
-    def _keep_clips_together(self) -> None:
-        """A held-out clip goes to train. If it may not, the clip's training images of other sources are left out."""
-        rows = np.flatnonzero(self.side != LEFT_OUT)
-        grouping = group_images(self.frames.take(rows), may_cut=False)
-        groups, in_large_scene = np.full(len(self.side), -1), np.zeros(len(self.side), bool)
-        groups[rows], in_large_scene[rows] = grouping.groups, grouping.in_large_scene
-        in_clips = self._across_sources(np.where(in_large_scene, None, groups).tolist())  # type: ignore[call-overload]
-        stays = groups[(self.side > TRAIN) & ~self._may_move]
-        moves = (self.side == VAL) & np.isin(groups, np.setdiff1d(groups[in_clips[:, 0]], stays))
-        if moves.sum() <= (self.side == VAL).sum() / 2:
-            self.side[moves] = TRAIN
-            for row in np.flatnonzero(moves).tolist():
-                self.problems.add("clip_moved_to_train", self._name(row))
-        in_clips = in_clips[self.side[in_clips[:, 1]] != TRAIN]
-
-        # A fixed camera's frames fall into groups by chance, so among them each pair needs its own proof.
-        leaks = np.concatenate([in_clips, self._across_sources(self.frames.originals), *self._proven(in_large_scene)])
-        if len(np.unique(leaks[:, 0])) <= (self.side == TRAIN).sum() / 2:
-            self._drop(leaks, "clip_leakage", "like an image in")
-        else:
-            self.notes.append(
-                "Most training images are near-identical to the validation or test images of another source, so they "
-                "cannot be left out. Scores tell only how the model does on these scenes. Label other scenes too."
-            )
-
-    def _across_sources(self, keys: Sequence[str | int | None]) -> Pairs:
-        """Training images, each with a scored image that another source placed and that has the same key."""
-        pairs = []
-        for train, scored in self._train_and_scored_elsewhere(np.ones(len(self.side), bool)):
-            pairs.append(_as_rows(train, scored, sharing_a_key([keys[n] for n in train], [keys[n] for n in scored])))
-        return np.concatenate(pairs)
-
-    def _proven(self, among: Mask) -> list[Pairs]:
-        return [
-            _as_rows(train, scored, same_clip_between(self.frames.take(train), self.frames.take(scored)))
-            for train, scored in self._train_and_scored_elsewhere(among)
-        ]
-
-    def _train_and_scored_elsewhere(self, among: Mask) -> list[tuple[Rows, Rows]]:
-        """For each source. One source's own split stands, also where another has corrected its labels."""
-        return [
-            (
-                np.flatnonzero(among & is_own & (self.side == TRAIN)),
-                np.flatnonzero(among & ~is_own & (self.side > TRAIN)),
-            )
-            for is_own in self._placed_by == np.arange(len(self._sources))[:, None]
-        ]
-
     def _originals_told_apart(self) -> list[str | None]:
         """Two sources often use the same names for other photos. Then their names are made to differ."""
         count, originals = len(self._sources), self.frames.originals
@@ -161,26 +120,21 @@ class CombinedSplits:
         rows, their_rows = np.flatnonzero(own), np.flatnonzero(theirs)
         if not len(rows) or not len(their_rows):
             return np.empty((0, 2), int)
-        first, second = self.frames.identities[rows], self.frames.identities[their_rows]
-        pairs = copies_between(first, second)
         if turned_too:
-            turned = turned_copies_between(second, first, lambda some: self.frames.scenes["grey"][their_rows[some]])
-            pairs = np.concatenate([pairs, turned[:, ::-1]])
-        return _as_rows(rows, their_rows, pairs)
+            pairs = copies_in_any_orientation(self.frames.take(rows), self.frames.take(their_rows))
+        else:
+            pairs = copies_between(self.frames.identities[rows], self.frames.identities[their_rows])
+        return as_rows(rows, their_rows, pairs)
 
-    def _drop(self, pairs: Pairs, kind: str, relation: str) -> None:
+    def _drop(self, pairs: Pairs, kind: str) -> None:
         for row, other in sorted(dict(pairs.tolist()).items()):
             self.side[row] = LEFT_OUT
-            self.problems.add(kind, f"{self._name(row)}, {relation} {self._sources[self.source[other]].name}")
+            self.problems.add(kind, f"{self._name(row)}, which is also in {self._sources[self.source[other]].name}")
 
     def _name(self, row: int) -> str:
         source = self.source[row]
         record = self._stored[source, SPLITS[self.stored_in[row]]][self._row[row]]
-        return f"{self._sources[source].name}/{record.file_name}"
-
-
-def _as_rows(first: Rows, second: Rows, pairs: Pairs) -> Pairs:
-    return np.column_stack([first[pairs[:, 0]], second[pairs[:, 1]]])
+        return posixpath.join(self._sources[source].name, record.file_name)
 
 
 def _relabelled(frames: Frames, labels: list[int]) -> Frames:

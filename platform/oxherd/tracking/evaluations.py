@@ -17,6 +17,7 @@ class ScoredSplit(NamedTuple):
     dataset: str  # its title
     fingerprint: str
     name: str
+    is_runs_own: bool  # of the data that the run was given
 
 
 def log_evaluation(store: Store, run_id: str, info: ModelInfo, split: ScoredSplit, scores: Scores) -> None:
@@ -24,16 +25,16 @@ def log_evaluation(store: Store, run_id: str, info: ModelInfo, split: ScoredSpli
     logged = store.client.get_run(run_id).data.metrics
     if not (BEST in logged and logged[BEST] == info.metrics.get("AP")):
         return
-    now, metrics = int(time.time() * 1000), _named(info, split, scores).items()
+    now, metrics = int(time.time() * 1000), _named(split, scores).items()
     store.client.log_batch(run_id, [Metric(key, x, now, info.step) for key, x in metrics if logged.get(key) != x])
 
 
-def _named(info: ModelInfo, split: ScoredSplit, scores: Scores) -> dict[str, float]:
+def _named(split: ScoredSplit, scores: Scores) -> dict[str, float]:
     """Scores share a name only if they are of the same images. `test/` is each run's own test split."""
     images = f"{metric_names([split.dataset])[0][:60]}-{split.fingerprint[:8]}"
     if scores.left_out:
         images += f"-without-{scores.left_out}"
     named = {f"evaluate/{images}/{split.name}/{key}": x for key, x in scores.metrics.items() if key in FIGURES}
-    if split.name == "test" and split.fingerprint == info.lineage.get("dataset_fingerprint"):
+    if split.name == "test" and split.is_runs_own:
         named |= {f"test/{key}": value for key, value in scores.metrics.items()}
     return named

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.config.group import Sources
@@ -10,22 +11,39 @@ from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import open_prepared, prepared_under
 from oxherd.data.store.dataset_versions import version_of
-from oxherd.data.store.manifest import FORMAT_VERSION
+from oxherd.data.store.manifest import DROPPED, FORMAT_VERSION
 from oxherd.notices import notify
 from oxherd.storage.folders import Storage
 from oxherd.training.run_record import records_in
 
 
 def find_prepared(storage: Storage, fingerprint: str) -> Dataset | None:
+    return next(_prepared_with(storage, {fingerprint}), None)
+
+
+def datasets_of_runs(storage: Storage) -> list[Dataset]:
+    """Those that are still there, of all the storage's runs and sweeps."""
+    fingerprints = {record.fingerprint for _, record in records_in(storage.runs, storage.sweeps)}
+    return list({dataset.fingerprint: dataset for dataset in _prepared_with(storage, fingerprints)}.values())
+
+
+def _prepared_with(storage: Storage, fingerprints: set[str]) -> Iterator[Dataset]:
     """Among the storage's own copies, and the prepared folders that its runs were given."""
 
     def candidates() -> Iterator[Dataset]:
         yield from prepared_under(storage.datasets)
-        for _, record in records_in(storage.runs, storage.sweeps):
-            if record.fingerprint == fingerprint:
-                yield from open_prepared([str(record.settings.get("data"))])
+        records = (record for _, record in records_in(storage.runs, storage.sweeps))
+        yield from open_prepared({str(r.settings.get("data")) for r in records if r.fingerprint in fingerprints})
 
-    return next((dataset for dataset in candidates() if dataset.fingerprint == fingerprint), None)
+    return (dataset for dataset in candidates() if dataset.fingerprint in fingerprints)
+
+
+def is_data_of_run(dataset: Dataset, storage: Storage, fingerprint: str) -> bool:
+    """The run's own fingerprint differs if it left frames out of these sources' training splits."""
+    if dataset.fingerprint == fingerprint:
+        return True
+    stored = find_prepared(storage, fingerprint)
+    return bool(stored and [s.key for s in _sources_of(stored)] == [s.key for s in _sources_of(dataset)])
 
 
 def data_as_trained_on(
@@ -39,7 +57,7 @@ def data_as_trained_on(
     """The run's own prepared dataset, if `data` is still its source. Otherwise, what is at `data` now.
 
     Preparing a source again may give other file names or another split: after a move, or under a later release.
-    A later release may also combine the same sources differently.
+    A later release may also combine the same sources differently, so it is the sources that are compared.
     """
     stored = find_prepared(storage, fingerprint)
     if stored is None:
@@ -55,35 +73,54 @@ def data_as_trained_on(
     current = open_data(data, storage, settings)
     if current.fingerprint == fingerprint:
         return current
-    if stored.manifest.sources and _what_is_combined(stored) == _what_is_combined(current):
-        return stored
-    held_out = [source.is_held_out for source in current.manifest.sources] or [bool(current.manifest.hold_out)]
-    is_the_same = len(stored.places) == len(held_out) and _labelled_images(current, held_out) == _labelled_images(
-        stored, held_out
+    sources, stored_sources = _sources_of(current), _sources_of(stored)
+    is_the_same = (
+        len(sources) == len(stored_sources) == len(stored.places)
+        and _undeclared_names(current) == _undeclared_names(stored)
+        and all(map(_are_the_same, sources, stored_sources))
     )
     return stored if is_the_same else current
 
 
-def _what_is_combined(dataset: Dataset) -> tuple[object, ...]:
-    """Its classes, and the content of its sources. A source whose folder was since filled again is missing."""
-    sources = [
-        (own.fingerprint, source.labels, source.is_held_out)
-        for source, place in zip(dataset.manifest.sources, dataset.places, strict=False)
+def _undeclared_names(dataset: Dataset) -> list[set[str]]:
+    return [{dataset.classes[label] for label in place.origin.undeclared} for place in dataset.places]
+
+
+class _Source(NamedTuple):
+    dataset: Dataset
+    names: list[str | None]  # that its classes have in the combination. None where one is dropped
+
+    @property
+    def key(self) -> tuple[str, list[str | None]]:
+        return self.dataset.fingerprint, self.names
+
+
+def _sources_of(dataset: Dataset) -> list[_Source]:
+    """A source whose folder was since filled again is missing."""
+    if not dataset.manifest.sources:
+        return [_Source(dataset, list(dataset.classes))]
+    return [
+        _Source(own, [None if label == DROPPED else dataset.classes[label] for label in source.labels])
+        for source, place in zip(dataset.manifest.sources, dataset.places, strict=True)
         for own in open_prepared([place.folder])
         if version_of(own.manifest) == source.version
     ]
-    return dataset.classes, len(dataset.places), sources
 
 
-def _labelled_images(dataset: Dataset, held_out: list[bool]) -> Counter[bytes]:
-    """Whatever their names and their order. For each source, `held_out` says whether its val counts as train."""
+def _are_the_same(now: _Source, before: _Source) -> bool:
+    if now.key == before.key:
+        return True
+    is_held_out = bool(now.dataset.manifest.hold_out)
+    return _labelled_images(now, is_held_out) == _labelled_images(before, is_held_out)
+
+
+def _labelled_images(source: _Source, is_held_out: bool) -> Counter[bytes]:
+    """Whatever their names and their order. A validation split that was held out counts as train."""
     found: Counter[bytes] = Counter()
-    for split in dataset.manifest.splits:
-        for record in dataset.split(split):
-            side = "train" if split == "val" and held_out[record.origin.number] else split
-            names, unknown = (
-                [dataset.classes[label] for label in some] for some in (record.labels, record.origin.undeclared)
-            )
-            labels = side, names, unknown, record.boxes.tolist(), (record.crowd | record.difficult).tolist()
+    for split in source.dataset.manifest.splits:
+        for record in source.dataset.split(split):
+            side = "train" if split == "val" and is_held_out else split
+            names = [source.names[label] for label in record.labels]
+            labels = side, names, record.boxes.tolist(), (record.crowd | record.difficult).tolist()
             found[hashlib.sha256(record.content.tobytes() + repr(labels).encode()).digest()] += 1
     return found

@@ -10,6 +10,7 @@ from oxherd.data.dataset import Dataset
 from oxherd.errors import OxherdError
 from oxherd.model.folder import Model
 from oxherd.model.trained_on import TrainedOn
+from oxherd.storage.folders import Storage
 from oxherd.training.batch_size import auto_batch
 from oxherd.training.capacity import require_enough_cells
 from oxherd.training.input_size import InputSize, input_size_for, tile_for, why_tiles
@@ -29,6 +30,7 @@ class JobInputs:
     pretrained: Model | None
     trained_on: TrainedOn
     record: RunRecord | None  # of the run or sweep that is being continued
+    storage: Storage
 
     def config(self, chosen: Settings) -> Config:
         implied: Settings = {"model": self.parent.size, "image_size": self.parent.image_size} if self.parent else {}
@@ -76,7 +78,7 @@ class JobInputs:
     def scored_on_unseen(self, parents: list[Parent], splits: list[str]) -> "JobInputs":
         if self.record and self.record.is_from_first_release:  # whose earlier scores are of the whole split
             return self
-        return replace(self, dataset=unseen_by(parents, self.dataset, splits))
+        return replace(self, dataset=unseen_by(parents, self.dataset, splits, self.storage))
 
     def _fitted_input(self, chosen: Settings) -> InputSize | None:
         """None where the size is the user's, the paper's, release 0.1.0's, or that of a model trained here."""

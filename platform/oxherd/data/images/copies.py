@@ -92,6 +92,11 @@ def sharing_a_key(first: Sequence[Hashable], second: Sequence[Hashable]) -> Pair
     return np.array([(index, index_of[key]) for index, key in enumerate(first) if key in index_of], int).reshape(-1, 2)
 
 
+def as_rows(first: NDArray[np.int64], second: NDArray[np.int64], pairs: Pairs) -> Pairs:
+    """From pairs of indices into `first` and `second`, to pairs of their entries."""
+    return np.column_stack([first[pairs[:, 0]], second[pairs[:, 1]]])
+
+
 def neighbours(first: np.ndarray, second: np.ndarray) -> Pairs:
     """Each point of `first`, with the nearest of `second` that differ from it by less than 1 in every coordinate.
 

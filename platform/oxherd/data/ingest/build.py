@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oxherd.data.frame_groups import write_groups
+from oxherd.data.frame_groups import write_frames
 from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.annotations import Annotations, LabelledImage
 from oxherd.data.ingest.convert import ShardJob, ShardResult, convert
@@ -29,7 +29,6 @@ from oxherd.data.store.manifest import (
     Manifest,
     SplitInfo,
 )
-from oxherd.data.store.side_files import write_side_file
 from oxherd.storage import locations
 from oxherd_runtime.images.pixel_range import Range, common_range
 
@@ -68,13 +67,8 @@ class Build:
             results = self._write_shards(splits, pixel_range)
             infos = {}
             for split, parts in results.items():
-                frames = frames_of(splits[split])
-                infos[split] = summed(
-                    [part.counts for part in parts],
-                    identities=write_side_file(self.out, "identities", split, frames.identities.tobytes()),
-                    frames=write_side_file(self.out, "frames", split, frames.to_bytes()),
-                    groups=write_groups(self.out, split, frames),
-                )
+                side_files = write_frames(self.out, split, frames_of(splits[split]))
+                infos[split] = summed([part.counts for part in parts], **side_files)
             checks.refuse_lost_boxes(annotations, {split: info.boxes for split, info in infos.items()})
             manifest = self._manifest(infos, pixel_range, is_held_out)
             samples = [tile for parts in results.values() for part in parts for tile in part.samples]

@@ -17,7 +17,6 @@ from oxherd.data.ingest.frame_comparison import (
     SMALLEST_SHIFT,
     Likeness,
     compare_frames,
-    may_agree_by_chance,
 )
 from oxherd.data.ingest.scenes import Frames
 from oxherd.data.ingest.similar_pictures import nearest_in_other_groups
@@ -46,13 +45,7 @@ def group_images(frames: Frames, may_cut: bool = True) -> Grouping:
     same_file = np.concatenate([sharing_a_key(originals, originals), sharing_a_key(keys, keys)])
     turned = turned_copies_between(identities, identities, scenes["grey"].__getitem__)
     copies = np.concatenate([same_file, copies_between(identities, identities), turned])
-
-    layouts = identities[:, LAYOUT][:, 1:] / 255
-    exact = np.column_stack([identities[:, BOX_COUNT], scenes["label_sum"]])  # the number of boxes, and their classes
-    points = np.hstack([2 * exact, layouts / LARGEST_SHIFT, scenes["coarse"] / COARSE_TOLERANCE])
-    near = neighbours(points, points)
-    allowed = np.maximum(SHIFT_BY_SIZE * scenes["box_side"][near].mean(1), SMALLEST_SHIFT)
-    near = near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed]
+    near, points = hardly_differing(frames)
 
     by_content = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # so that names and order do not matter
     cores = groups_of(len(keys), np.concatenate([copies, near]))
@@ -70,16 +63,15 @@ def group_images(frames: Frames, may_cut: bool = True) -> Grouping:
     return Grouping(groups, cores, was_cut, in_large_scene)
 
 
-def same_clip_between(first: Frames, second: Frames) -> Pairs:
-    """Rows of `first`, with rows of `second`. Each pair is proof in itself, even among a fixed camera's frames."""
-    count, both = len(first.scenes), Frames.joined([first, second])
-    if not count or not len(second.scenes):
-        return np.empty((0, 2), int)
-    everyone = np.arange(len(both.scenes))
-    pairs = _similar_frames(everyone, np.minimum(everyone // count, 1), both.scenes)
-    pairs = np.unique(pairs[pairs[:, 0] < count], axis=0)
-    pairs = pairs[compare_frames(pairs, both) == Likeness.SAME_CLIP]
-    return np.asarray(pairs[~may_agree_by_chance(pairs, both)] - (0, count))
+def hardly_differing(frames: Frames) -> tuple[Pairs, np.ndarray]:
+    """Frames with nearly the same picture and boxes. Also gives a point for each frame, near those of its likes."""
+    identities, scenes = frames.identities, frames.scenes
+    layouts = identities[:, LAYOUT][:, 1:] / 255
+    exact = np.column_stack([identities[:, BOX_COUNT], scenes["label_sum"]])  # the number of boxes, and their classes
+    points = np.hstack([2 * exact, layouts / LARGEST_SHIFT, scenes["coarse"] / COARSE_TOLERANCE])
+    near = neighbours(points, points)
+    allowed = np.maximum(SHIFT_BY_SIZE * scenes["box_side"][near].mean(1), SMALLEST_SHIFT)
+    return near[np.abs(layouts[near[:, 0]] - layouts[near[:, 1]]).max(1) <= allowed], points
 
 
 def _join_clips(groups: Groups, by_content: NDArray[np.int64], frames: Frames) -> tuple[Groups, NDArray[np.bool_]]:
@@ -91,7 +83,7 @@ def _join_clips(groups: Groups, by_content: NDArray[np.int64], frames: Frames) -
     clips, is_labelled = groups, np.array([bool(own) for own in frames.classes])
     for _ in range(ROUNDS):
         some = _some_of_each_group(clips, rng.permutation(by_content))
-        new = _not_compared_yet(_similar_frames(some, clips, frames.scenes), pairs, by_content)
+        new = _not_compared_yet(similar_frames(some, clips, frames.scenes), pairs, by_content)
         pairs, likeness = np.concatenate([pairs, new]), np.concatenate([likeness, compare_frames(new, frames)])
         clips = _clips(groups, pairs, likeness, is_labelled)
     scene = _joined(clips, pairs[likeness > Likeness.OTHER_SCENE])
@@ -121,7 +113,7 @@ def _clips(groups: Groups, pairs: Pairs, likeness: NDArray[np.int8], is_labelled
     return _joined(groups, pairs[is_plain & (in_scene(_joined(groups, pairs[is_plain]), labelled) <= most)])
 
 
-def _similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarray) -> Pairs:
+def similar_frames(frames: NDArray[np.int64], groups: Groups, scenes: np.ndarray) -> Pairs:
     """The coarse picture tells more scenes apart, and the signature survives a larger move of the camera.
 
     Where the objects move as well, their arrangement tells which frames of a scene follow each other.

@@ -16,7 +16,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from oxherd.data.images.identity import LUMA, THUMBNAIL
+from oxherd.data.images.identity import THUMBNAIL
 from oxherd.data.ingest.frames import Grouping
 
 # In grey levels of the vignette. Saving a photo again moves that by about 0.005. A set of photos spreads by 2 to 20.
@@ -37,9 +37,9 @@ class _Group:
     earlier: int
 
 
-def vignette_of(thumbnail: NDArray[np.float32]) -> float:
+def vignette_of(luma: np.ndarray) -> float:
     """How much brighter the corners are than the middle. Turning, flipping or brightening a photo leaves it alone."""
-    return float((thumbnail @ LUMA * (_WAVE + _WAVE[:, None])).mean())
+    return float((luma * (_WAVE + _WAVE[:, None])).mean())
 
 
 def hold_out(

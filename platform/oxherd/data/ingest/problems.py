@@ -41,12 +41,13 @@ MEANINGS = {
     "class_missing_from_split": "class with no box in this split",
     "train_val_leakage": "training image that is a copy of a validation image; left out of train",
     "train_test_leakage": "training image that is a copy of a test image; left out of train",
-    "clip_leakage": "training image from the same clip or photo as another source's scored image; left out of train",
+    "clip_leakage": "training image from the same clip or photo as a validation or test image; left out of train",
     "clip_moved_to_train": "held-out image from the same clip or photo as another source's training image; trained on",
+    "clip_split_again": "frame of a clip that was in several splits; moved with its clip, or left out if it is in test",
     "image_in_two_sources": "photo that another source has too; the labels of the later or fuller source are kept",
     "bands_left_out": "image with further bands, pages or frames; those were left out",
     "transparent_image": "image with a band that is marked as alpha; its transparent parts are shown on white",
-    "flat_image": "deep image that is nearly one grey in the dataset's range (see --dataset.pixel-range)",
+    "flat_image": "16-bit or float image that is nearly one grey in the dataset's range (see --dataset.pixel-range)",
 }
 
 

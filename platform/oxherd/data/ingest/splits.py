@@ -5,11 +5,11 @@ from itertools import compress
 
 import numpy as np
 
-from oxherd.data.images.copies import copies_between, file_keys, has_copy, original_photo, sharing_a_key
+from oxherd.data.images.copies import file_keys, has_copy, sharing_a_key
 from oxherd.data.images.identity import BYTES, Identities
-from oxherd.data.images.turned_copies import turned_copies_between
 from oxherd.data.ingest.annotations import Annotations
-from oxherd.data.ingest.frames import group_images, same_clip_between
+from oxherd.data.ingest.frames import group_images
+from oxherd.data.ingest.frames_between import copies_in_any_orientation
 from oxherd.data.ingest.hold_out import HELD_OUT, TRAINED_ON, UNASSIGNED, hold_out
 from oxherd.data.ingest.scenes import Frames
 from oxherd.data.ingest.survey import UsableImage
@@ -21,7 +21,6 @@ EarlierSplit = Callable[[], dict[str, Identities]]
 
 SAME_SET_SHARE = 0.9
 """A split that holds this much of train is the training set under another name."""
-SAMPLED_FOR_CLIPS, NOTABLE_SHARE = 300, 0.05
 
 
 def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit) -> tuple[Splits, bool]:
@@ -45,7 +44,6 @@ def assign_splits(given: Splits, annotations: Annotations, earlier: EarlierSplit
                 "so none is left to train on. Give the splits different images, or give train alone."
             )
     if "val" in splits:
-        _note_shared_clips(splits["train"], splits["val"], annotations)
         return splits, False
     train, val = _held_out(splits.pop("train"), annotations, earlier())
     return {name: images for name, images in ({"train": train, "val": val} | splits).items() if images}, True
@@ -61,27 +59,12 @@ def frames_of(images: list[UsableImage]) -> Frames:
     return Frames.named(names, identities_of(images), scenes, boxes, classes)
 
 
-def _note_shared_clips(train: list[UsableImage], val: list[UsableImage], annotations: Annotations) -> None:
-    """The split is the user's own, so it stands. A sample tells whether it was made frame by frame."""
-    sample = val[:: -(-len(val) // SAMPLED_FOR_CLIPS)]
-    pairs = same_clip_between(frames_of(sample), frames_of(train))
-    if (share := len(np.unique(pairs[:, 0])) / len(sample)) >= NOTABLE_SHARE:
-        one, other = pairs[0]
-        annotations.notes.append(
-            f"About {share:.0%} of the source's val images are nearly the same as a training image, such as "
-            f"{sample[one].labels.name} and {train[other].labels.name}. This raises the validation AP. "
-            "In a source without splits, Oxherd keeps such frames together."
-        )
-
-
 def _copies_among(images: list[UsableImage], others: list[UsableImage]) -> dict[int, int]:
     """For each of the images that has one, the index of a copy among the others."""
-    by_name = sharing_a_key(*([original_photo(image.labels.name) for image in some] for some in (images, others)))
+    own, theirs = frames_of(images), frames_of(others)
+    by_name = sharing_a_key(own.originals, theirs.originals)
     by_name = by_name[[_may_show_one_photo(images[index], others[other]) for index, other in by_name]]
-    own, theirs = identities_of(images), identities_of(others)
-    # The scored side is the one that is turned, as it is when a model's record is searched.
-    turned = turned_copies_between(theirs, own, lambda rows: np.array([others[row].scene["grey"] for row in rows]))
-    by_content = np.concatenate([copies_between(own, theirs), turned[:, ::-1]])
+    by_content = copies_in_any_orientation(own, theirs)
     return dict(np.concatenate([by_name, by_content[::-1]]).tolist())  # the last entry stands, which is the surest
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oxherd.config.dataset_options import DatasetConfig
-from oxherd.data.images.identity import identity_of, thumbnail_in_own_range
+from oxherd.data.images.identity import LUMA, identity_of, thumbnail_in_own_range
 from oxherd.data.ingest.annotations import CROWD, DIFFICULT, LABEL, LabelledImage
 from oxherd.data.ingest.hold_out import vignette_of
 from oxherd.data.ingest.image_files import read_images
@@ -124,5 +124,5 @@ def _describe(image: _Decoded, rows: np.ndarray) -> UsableImage:
         image.span,
         identity_of(image.thumbnail, shares, image.content),
         scene_of(image.thumbnail, shares, rows[:, LABEL]),
-        vignette_of(image.thumbnail),
+        vignette_of(image.thumbnail @ LUMA),
     )

@@ -31,7 +31,7 @@ def count_records(records: Sequence[Record], class_count: int, shards: list[Shar
     )
 
 
-def summed(parts: list[SplitInfo], **side_files: str | None) -> SplitInfo:
+def summed(parts: list[SplitInfo], **side_files: str) -> SplitInfo:
     return SplitInfo(
         images=sum(part.images for part in parts),
         background_images=sum(part.background_images for part in parts),

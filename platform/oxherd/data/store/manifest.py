@@ -53,7 +53,7 @@ class SplitInfo(BaseModel):
     identities: SideFile = None
     """The file that tells its images from others. Format 1 has no side files."""
     frames: SideFile = None
-    """The file by which its near-identical frames are found. A combination has none."""
+    """The file by which its near-identical frames are found."""
     groups: SideFile = None
     """The file that says which of its images are copies, or frames of one clip. The training split has none."""
 

@@ -1,0 +1,93 @@
+"""Clips that lie in several splits of one source, or in several sources."""
+
+from itertools import pairwise
+
+import pytest
+
+from oxherd.api.prepare import open_data
+from oxherd.config.dataset_options import DatasetConfig
+from oxherd.storage.folders import Storage
+from oxherd.training.earlier_data import data_as_trained_on, is_data_of_run
+from tests.data.builders import prepared, problems, write_voc
+from tests.data.scenes import clip, fixed_camera, pan
+from tests.data.test_combination import assert_counts_are_true, opened, sides_of, some
+
+
+def torn(clips, sides):
+    """The clips that are both trained on and scored."""
+    found = [{sides[frame.name] for frame in frames if frame.name in sides} for frames in clips]
+    return [own for own in found if "train" in own and len(own) > 1]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def with_two_shared_clips(tmp_path):
+    first, second = pan(40, 4), clip(41, 4)
+    splits = {"train": [*first[:3], *second[:3], *some(range(12))]}
+    return write_voc(tmp_path / "source", splits | {"val": [first[3], *some([20, 21])], "test": [second[3]]})
+
+
+def test_training_leaves_out_the_frames_of_scored_clips_and_keeps_the_scored_splits(tmp_path, with_two_shared_clips):
+    given = sides_of(opened(tmp_path, with_two_shared_clips))
+    dataset = opened(tmp_path, with_two_shared_clips, to_train_on=True)
+    assert len(given) == 22
+    assert sides_of(dataset) == {name: side for name, side in given.items() if side != "train" or "_" not in name}
+    assert problems(dataset) == {"clip_leakage": 6}
+    assert_counts_are_true(dataset)
+    assert sides_of(opened(tmp_path, with_two_shared_clips, to_train_on=True, keep_splits=True)) == given
+
+
+@pytest.mark.parametrize("left_frames_out", [True, False])
+def test_a_run_finds_its_data_again_after_a_move(tmp_path, with_two_shared_clips, left_frames_out):
+    storage, own = Storage.at(tmp_path / "runs"), opened(tmp_path, with_two_shared_clips, to_train_on=left_frames_out)
+    assert is_data_of_run(opened(tmp_path, with_two_shared_clips), storage, own.fingerprint)
+    assert not is_data_of_run(opened(tmp_path, with_two_shared_clips, rename="cat=dog"), storage, own.fingerprint)
+    moved = str(with_two_shared_clips.rename(tmp_path / "moved"))
+    found = data_as_trained_on(moved, storage, DatasetConfig(), own.fingerprint, None, open_data)
+    assert found.fingerprint == own.fingerprint
+
+
+def test_a_fixed_cameras_frames_are_all_trained_on(tmp_path):
+    frames = fixed_camera(range(80), 24)
+    source = write_voc(tmp_path / "source", {"train": frames[:60], "val": frames[60:]})
+    assert opened(tmp_path, source, to_train_on=True).location == opened(tmp_path, source).location
+
+
+def test_video_that_was_split_frame_by_frame_is_split_again_by_clip(tmp_path):
+    clips, photos = [pan(number, 6) for number in range(50, 70)], some(range(3))
+    parts = {"train": slice(4), "val": slice(4, 5), "test": slice(5, 6)}
+    frames = {name: [frame for own in clips for frame in own[part]] for name, part in parts.items()}
+    source = write_voc(tmp_path / "source", frames | {"val": frames["val"] + photos})
+    dataset = opened(tmp_path, source, to_train_on=True)
+    sides = sides_of(dataset)
+    assert not torn(clips, sides)
+    assert {sides[item.name] for item in photos} == {"val"}
+    assert {sides.get(frame.name) for frame in frames["test"]} == {"test", None}
+    assert all(frame.name in sides for frame in frames["train"] + frames["val"])
+    assert 10 <= len(dataset.split("val")) <= 35
+    assert "split again" in dataset.manifest.notes[0]
+    assert_counts_are_true(dataset)
+
+
+def test_one_long_pan_in_two_sources_is_held_out_in_stretches(tmp_path):
+    frames = pan(80, 120, step=6)
+    first = write_voc(tmp_path / "first", {"train": frames[::2], "val": some([0])})
+    second = write_voc(tmp_path / "second", {"train": some([1]), "val": frames[1::2]})
+    sides = sides_of(opened(tmp_path, first, second))
+    in_order = [sides[frame.name] for frame in frames if frame.name in sides]
+    assert len(in_order) > 110 and 12 <= in_order.count("val") <= 40
+    assert sum(one != other for one, other in pairwise(in_order)) <= 8
+
+
+def test_held_out_clips_move_to_train_until_half_of_val_is_gone(tmp_path):
+    clips = [clip(number, 6) for number in range(100, 140)]
+    first = write_voc(tmp_path / "first", {"train": [frame for frames in clips for frame in frames[:3]]})
+    later = {"train": [*(frame for frames in clips for frame in frames[3:]), *some(range(20))], "val": some([30])}
+    before = list(sides_of(prepared(first)).values()).count("val")
+    both = opened(tmp_path, first, write_voc(tmp_path / "second", later))
+    assert not torn(clips, sides_of(both))
+    assert before / 2 - 3 <= problems(both)["clip_moved_to_train"] <= (before + 1) / 2
