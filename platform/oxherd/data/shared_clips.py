@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -116,8 +117,9 @@ def _split_again(placed: Placed, settings: DatasetConfig) -> Rows:
 def _with_the_same(keys: Sequence[str | int | None], placed: Placed) -> Pairs:
     """Training images, each with a scored image that another source placed and that has the same key."""
     pairs = []
-    for train, scored in (map(np.flatnonzero, masks) for masks in _opposed(placed)):
-        pairs.append(as_rows(train, scored, sharing_a_key([keys[n] for n in train], [keys[n] for n in scored])))
+    for is_train, is_scored in _opposed(placed):
+        same = sharing_a_key(list(compress(keys, is_train)), list(compress(keys, is_scored)))
+        pairs.append(as_rows(np.flatnonzero(is_train), np.flatnonzero(is_scored), same))
     return np.concatenate(pairs)
 
 
