@@ -46,12 +46,8 @@ def children(client, parent):
     return sorted(runs, key=lambda run: run.info.run_name)
 
 
-def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path):
-    space = tmp_path / "space.yaml"  # some trials find nothing, and so are pruned
-    space.write_text("optim.lr: {log: [1e-4, 1e-2]}\nevaluate.score_threshold: {choice: [0.001, 0.98, 0.99]}")
-    flags = [word for key, value in (settings | {"space": space}).items() for word in (f"--{key}", str(value))]
-    command = [*TUNE, *flags, "--threads", "1", "--register", "tuned", "--json"]
-    driver = psutil.Popen([*command, "--trials", "6"], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+def trials_at_a_kill(command, tmp_path):
+    driver = psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     ended = (line for line in driver.stderr if line.startswith("trial "))
     next(ended), next(ended)
     (study_file,) = tmp_path.glob("runs/tune/*/study.db")
@@ -67,9 +63,20 @@ def test_a_killed_sweep_resumes_extends_confirms_and_reports(settings, tmp_path)
     assert_all_end(processes)
     at_the_kill = stored_trials()
     assert {"RUNNING"} < {trial.state.name for trial in at_the_kill}
+    return at_the_kill
 
-    done = subprocess.run([*command, "--trials", "6"], cwd=tmp_path, capture_output=True, text=True)
+
+@pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.long)], ids=["unbroken", "killed"])
+def test_a_sweep_ends_extends_confirms_and_reports(settings, tmp_path, is_killed):
+    space = tmp_path / "space.yaml"  # some trials find nothing, and so are pruned
+    space.write_text("optim.lr: {log: [1e-4, 1e-2]}\nevaluate.score_threshold: {choice: [0.001, 0.98, 0.99]}")
+    flags = [word for key, value in (settings | {"space": space}).items() for word in (f"--{key}", str(value))]
+    command = [*TUNE, *flags, "--threads", "1", "--register", "tuned", "--json", "--trials", "6"]
+    at_the_kill = trials_at_a_kill(command, tmp_path) if is_killed else []
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and len(done.stdout.splitlines()) == 1, done.stderr + done.stdout
+    (study_file,) = tmp_path.glob("runs/tune/*/study.db")
     resumed = json.loads(done.stdout)
     client = MlflowClient(resumed["tracking_uri"])
     assert len(resumed["trials"]) == len({json.dumps(trial["params"]) for trial in resumed["trials"]}) == 6

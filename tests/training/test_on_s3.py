@@ -44,7 +44,9 @@ def test_an_outage_ends_in_an_error_or_is_outlasted_and_the_weights_are_the_same
     assert events[0].step == 2 and "Trying again" in of_kind(events, Notice)[0].text
     torch.testing.assert_close(state.tensors(), run(local)[0].tensors(), rtol=0, atol=0)
     torch.testing.assert_close(read_model_folder(job.best).tensors, read_model_folder(local.best).tensors)
-    assert len(locations.contents_of(job.checkpoints)) == 2
+    # The server may finish an upload of step 3 that the client gave up on, even after that checkpoint was removed.
+    steps = {int(name.split("-")[1]) for name in locations.contents_of(job.checkpoints)}
+    assert steps - {3} == {6, 9} and len(locations.contents_of(local.checkpoints)) == 2
     assert (
         oxherd.load(job.best).info == oxherd.load(f"{job.best}/model.json").info == read_model_folder(local.best).info
     )
