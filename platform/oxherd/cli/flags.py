@@ -70,7 +70,7 @@ def add_settings(parser: Parser, *schemas: type[Group]) -> tuple[Any, Any]:
             dest=key,
             metavar=value_hint(key, field),
             required=field.is_required(),
-            help=_help(field),
+            help=_help(key, field),
             nargs="?" if is_switch(field) else "+" if is_list(field) else None,
             action="extend" if is_list(field) else "store",
         )
@@ -155,6 +155,7 @@ def value_hint(key: str, field: FieldInfo) -> str:
     return next((hint for name, hint in TYPE_HINTS.items() if name in words), "TEXT")
 
 
-def _help(field: FieldInfo) -> str:
+def _help(key: str, field: FieldInfo) -> str:
     has_default = not field.is_required() and field.default_factory is None and field.default is not None
+    has_default &= key != "image_size"  # which follows from the data
     return f"{field.description}{f' [{field.default}]' if has_default else ''}".replace("%", "%%")
