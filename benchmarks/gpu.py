@@ -60,6 +60,7 @@ def parts(data: str, small: bool) -> dict[str, Part]:
         large = Setup(data, "s", 64, 4, loader_processes=1, cached=True, steps=4)
         nano = replace(large, model="nano", batch_size=8, epochs=1)
     checked = replace(nano, image_size=64 if small else 128, batch_size=8, epochs=30, loader_processes=1)
+    one_round = replace(large, steps=large.steps // 3)  # of the loaders. Megvii's steps are slow
     finetune = {"recipe": "finetune"}  # what a run with weights gets: nothing frozen, and a moving average
     compiled = finetune | {"compile": "always"}
     every_part = {
@@ -67,7 +68,7 @@ def parts(data: str, small: bool) -> dict[str, Part]:
         "check-step": Part("agreement", "with_the_ordinary_step", checked, 120, finetune),
         "s": Part("ours", "speed", large, 120, finetune | {"compile": "never"}),
         "nano-run": Part("ours", "whole_run", nano, 120, finetune),
-        "megvii": Part("megvii", "speed", large, 120, {"mixup": False}),  # as on the other two sides
+        "megvii": Part("megvii", "speed", one_round, 120, {"mixup": False}),  # as on the other two sides
         "yolov8s": Part("ultralytics", "speed", large, 120),
         "check-compiled": Part("agreement", "with_the_ordinary_step", large, 360, compiled),
         "s-compiled": Part("ours", "speed", large, 360, compiled),

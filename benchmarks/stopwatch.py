@@ -1,6 +1,7 @@
 """Timing that every side shares. Results are in seconds."""
 
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,9 +44,11 @@ def time_training(batches: Iterator[Any], step: Callable[[Any], object], setup: 
     began = now(setup)
     step(next(batches))
     first = now(setup) - began
+    _tell("the first step", began)
     _fill_cache(batches, setup)
     for batch in islice(batches, warm_up_steps(setup)):
         step(batch)
+    _tell("the warm-up", began)
     empty_the_buffer(batches, setup, BATCHES_AHEAD)
     for batch in islice(batches, setup.loader_processes):
         step(batch)
@@ -54,6 +57,7 @@ def time_training(batches: Iterator[Any], step: Callable[[Any], object], setup: 
         step(batch)
         kept = [*kept[-7:], batch]
     middle = now(setup)
+    _tell("the steps with loading", began)
     for number in range(setup.steps):
         step(kept[number % len(kept)])
     whole, alone = (middle - start) / setup.steps, (now(setup) - middle) / setup.steps
@@ -79,6 +83,11 @@ def time_loader(batches: Iterator[Any], setup: Setup) -> dict[str, float]:
     for _ in islice(batches, setup.steps):
         pass
     return {"image": (time.perf_counter() - start) / (setup.steps * setup.batch_size)}
+
+
+def _tell(stage: str, began: float) -> None:
+    """It is shown if the side runs out of time."""
+    print(f"After {time.perf_counter() - began:.0f} s of training it had finished {stage}.", file=sys.stderr)
 
 
 def _fill_cache(batches: Iterator[Any], setup: Setup) -> None:

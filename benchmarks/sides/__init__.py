@@ -47,8 +47,9 @@ def measure(
             text=True,
             timeout=seconds,
         )
-    except subprocess.TimeoutExpired:
-        raise SideFailed(f"{side}.{task} did not end within {seconds:.0f} s") from None
+    except subprocess.TimeoutExpired as late:
+        last_words = (late.stderr or b"").decode(errors="replace")[-500:]
+        raise SideFailed(f"{side}.{task} did not end within {seconds:.0f} s:\n{last_words}") from None
     if done.returncode:
         raise SideFailed(f"{side}.{task} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])

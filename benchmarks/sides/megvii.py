@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,8 @@ def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
 
 def speed(setup: Setup, scratch: Path, mixup: bool = True) -> dict[str, float]:
     training = Training(setup, scratch, mixup)
-    return time_training(training.batches(), training.step, setup)
+    # Its cache is full from the start, and two more epochs of its float32 batches would take most of the time limit.
+    return time_training(training.batches(), training.step, replace(setup, cached=False))
 
 
 def loader(setup: Setup, scratch: Path) -> dict[str, float]:
