@@ -3,7 +3,8 @@ KIT_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv-peer
-PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# For two cores. The third process runs while another waits for a server.
+PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # No route out, and whatever the command starts ends with it. This needs root.
 ISOLATED := unshare --net --pid --fork --kill-child --mount-proc sh -c 'ip link set lo up && "$$@"; exit' sh
 
@@ -22,7 +23,7 @@ test-cluster: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_jobs.py $(FLAGS)
 
 test-faults: $(INSTALLED)
-	$(ISOLATED) $(BIN)/pytest -m long tests/end_to_end tests/sweep tests/long \
+	$(ISOLATED) $(BIN)/pytest -m long tests/end_to_end tests/prediction tests/sweep tests/long \
 		--ignore tests/long/test_jobs.py --ignore tests/long/test_autoscaler.py $(FLAGS)
 
 test-autoscaler: $(INSTALLED)

@@ -66,6 +66,7 @@ def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, tm
     assert logged_steps(client, run.info.run_id, "val/AP") == [*range(9, 91, 9)]
 
 
+@pytest.mark.long
 def test_a_run_in_this_process_and_one_on_ray_train_resume_each_other_to_the_same_weights(shapes, tmp_path):
     settings = {"data": shapes.location, "weights": "none", "image_size": 64, "batch_size": 8, "epochs": 20}
     settings |= {"threads": 1, "evaluate.every": 5, "storage": tmp_path}

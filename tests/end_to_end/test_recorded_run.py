@@ -9,7 +9,8 @@ import oxherd
 pytestmark = pytest.mark.slow
 
 SETTINGS = {"image_size": 160, "batch_size": 8, "epochs": 2, "precision": "fp32", "threads": 1, "log_every": 2}
-SETTINGS |= {"augment": {"oversample": 0}, "evaluate": {"average_boxes": False}}  # as the curve was recorded
+# As the curve was recorded.
+SETTINGS |= {"augment": {"oversample": 0}, "evaluate": {"average_boxes": False}, "dataset": {"keep_splits": True}}
 LOSSES = [  # at every second step
     *(14.1537, 12.5632, 11.1343, 10.5892, 9.0935, 8.059, 9.103, 7.7609, 7.88, 6.7692, 6.8006, 6.9168, 6.1389),
     *(5.9286, 5.6406, 5.587, 5.483, 5.1983, 5.2409, 5.6204, 5.2545, 5.8057, 5.1204, 5.6358, 5.0086, 4.9648),

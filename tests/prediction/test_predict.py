@@ -171,6 +171,7 @@ def test_linked_folders_are_searched_and_clutter_is_not(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_s3_gives_what_the_disk_does_here_and_on_ray_data(reference_weights, photos, video, s3_bucket, tmp_path):  # noqa: F811
     shutil.copy(video, photos)
     for number in range(64):  # enough for two tasks

@@ -35,11 +35,11 @@ def unbroken_runs():
 
 
 @pytest.fixture
-def assert_ends_as_if_unbroken(make_job, unbroken_runs):
+def assert_ends_as_if_unbroken(unbroken_runs, tmp_path_factory):
     def check(job):
         key = job.config.model_dump_json()
         if key not in unbroken_runs:
-            unbroken_runs[key] = run(replace(job, folder=make_job("unbroken").folder))[0]
+            unbroken_runs[key] = run(replace(job, folder=str(tmp_path_factory.mktemp("unbroken"))))[0]
         (resumed, events), unbroken = run(job), unbroken_runs[key]
 
         torch.testing.assert_close(resumed.tensors(), unbroken.tensors(), rtol=0, atol=0)
