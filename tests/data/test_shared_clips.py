@@ -37,6 +37,8 @@ def test_training_leaves_out_the_frames_of_scored_clips_and_keeps_the_scored_spl
     assert len(given) == 22
     assert sides_of(dataset) == {name: side for name, side in given.items() if side != "train" or "_" not in name}
     assert problems(dataset) == {"clip_leakage": 6}
+    reports = dataset.report_files()
+    assert "samples.jpg" in reports and b"40_0.jpg" in reports["combination/report.txt"]
     assert_counts_are_true(dataset)
     assert sides_of(opened(tmp_path, with_two_shared_clips, to_train_on=True, keep_splits=True)) == given
 

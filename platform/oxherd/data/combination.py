@@ -18,6 +18,7 @@ from oxherd.data.ingest import checks, destination
 from oxherd.data.ingest.build import hash_of
 from oxherd.data.ingest.data_report import stored_report
 from oxherd.data.ingest.image_index import SPLITS
+from oxherd.data.ingest.parallel import thread_map
 from oxherd.data.ingest.preparation import open_prepared
 from oxherd.data.shared_clips import has_shared_clips
 from oxherd.data.store.counts import count_records, summed
@@ -135,7 +136,7 @@ class _Combining:
         destination.commit(self.out, manifest, stored_report(manifest, images.problems))
 
     def _counts(self, manifest: Manifest, source: int, split: str, is_left_out: NDArray[np.bool_]) -> list[SplitInfo]:
-        """From the source's manifest if that tells, because reading a shard may mean downloading it."""
+        """From the source's manifest if that tells, and else from the labels in its shards."""
         info, labels = self.datasets[source].manifest.splits[split], self.sources[source].labels
         by_shard = np.split(is_left_out, np.cumsum([shard.rows for shard in info.shards[:-1]], dtype=int))
         shards = [
@@ -146,11 +147,10 @@ class _Combining:
             counts.boxes_by_class = np.bincount(labels, info.boxes_by_class, len(self.classes)).astype(int).tolist()
             counts.log_shares_by_class = np.bincount(labels, info.log_shares_by_class, len(self.classes)).tolist()
             return [counts]
-        rows = Dataset(self.out, manifest.model_copy(update={"splits": {split: counts}}), self.settings).split(split)
-        return [
-            count_records([rows[row] for row in range(start, start + shard.rows)], len(self.classes), [shard])
-            for start, shard in zip(rows.starts, shards, strict=False)
-        ]
+        combined = Dataset(self.out, manifest, self.settings)
+        return list(
+            thread_map(lambda shard: count_records(combined.labels_in(shard), len(self.classes), [shard]), shards)
+        )
 
     def _manifest(self, images: CombinedSplits) -> Manifest:
         """Still without its splits and problems."""

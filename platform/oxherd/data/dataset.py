@@ -20,7 +20,7 @@ from oxherd.data.images.identity import Identities, as_identities
 from oxherd.data.store.dataset_versions import VersionLock, version_of
 from oxherd.data.store.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
-from oxherd.data.store.shards import ONLY_SOURCE, Origin, Record, Shard
+from oxherd.data.store.shards import ONLY_SOURCE, Origin, Record, Shard, read_without_images
 from oxherd.data.store.side_files import identify, read_side_file
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
@@ -133,7 +133,7 @@ class Split:
             with pa.memory_map(path) as file:
                 return Shard(file.read_buffer(), *reading)
         except (OSError, pa.ArrowException) as error:
-            raise OxherdError(f"{path} is missing or damaged. Prepare the dataset again.") from error
+            raise _damaged(path) from error
 
     def _prefetch(self, indices: Sequence[int]) -> None:
         if not (cache := self._cache):
@@ -199,6 +199,15 @@ class Dataset:
         """With the rows that were left out."""
         info = self.manifest.splits[name]
         return Split(self.places, info, self._cache_for(info), self.pixel_range)
+
+    def labels_in(self, shard: ShardInfo) -> list[Record]:
+        """Its records, whose images are empty."""
+        folder, origin = self.places[shard.source or 0]
+        try:
+            rows = Shard(read_without_images(f"{folder}/{shard.name}"), origin=origin, left_out=shard.left_out)
+        except pa.ArrowException as error:
+            raise _damaged(f"{folder}/{shard.name}") from error
+        return [rows[row] for row in range(shard.rows)]
 
     def without(self, split: str, is_left_out: np.ndarray) -> "Dataset":
         """The same dataset, but that split lacks those of its stored rows."""
@@ -278,5 +287,14 @@ class Dataset:
         }
 
     def report_files(self) -> dict[str, bytes]:
-        contents = locations.read_each([f"{self.location}/{name}" for name in REPORT_FILES])
-        return {name: content for name, content in zip(REPORT_FILES, contents, strict=True) if content}
+        """A combination's report says only what combining changed, so the reports of its sources come with it."""
+        if len(self.places) > 1:
+            folders = {"": self.location} | {f"source{n + 1}/": place.folder for n, place in enumerate(self.places)}
+        else:
+            folders = {"": self.places[0].folder} | ({"combination/": self.location} if self.manifest.sources else {})
+        paths = {prefix + name: f"{folder}/{name}" for prefix, folder in folders.items() for name in REPORT_FILES}
+        return {name: content for name, path in paths.items() for content in locations.read_each([path]) if content}
+
+
+def _damaged(shard: str) -> OxherdError:
+    return OxherdError(f"{shard} is missing or damaged. Prepare the dataset again.")

@@ -46,7 +46,8 @@ class Separated(NamedTuple):
 def has_shared_clips(dataset: Dataset, revision: int) -> bool:
     """Whether train has a frame of a split that the user chose. The answer is kept in the user's cache folder."""
     splits = dataset.manifest.splits
-    chosen = [name for name in splits if name == "test" or (name == "val" and not dataset.manifest.hold_out)]
+    given = ("test",) if dataset.manifest.hold_out else ("val", "test")
+    chosen = [name for name in given if name in splits and splits[name].boxes]
     if "train" not in splits or not chosen:
         return False
     cached = platformdirs.user_cache_path("oxherd") / f"shared-clips-{revision}" / dataset.fingerprint

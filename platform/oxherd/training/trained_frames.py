@@ -13,6 +13,7 @@ from oxherd.data.frame_groups import frames_in
 from oxherd.data.images.copies import has_copy
 from oxherd.data.images.identity import BYTES, Identities
 from oxherd.data.ingest.frames_between import near_identical_between
+from oxherd.data.store.side_files import identity_of_record
 from oxherd.storage.folders import Storage
 from oxherd.training.earlier_data import datasets_of_runs
 
@@ -29,5 +30,12 @@ def in_trained_clips(seen: Identities, dataset: Dataset, split: str, storage: St
 
 
 def _was_trained_on(dataset: Dataset, seen: Identities) -> bool:
-    own, known = (np.ascontiguousarray(some).view(f"V{BYTES}") for some in (dataset.identities("train"), seen))
-    return bool(np.isin(own, known).all())
+    """Format 1 stores no identities, and working them out decodes every image. So one image is tried first."""
+    is_stored = bool(dataset.manifest.splits["train"].identities)
+    may_be = is_stored or _are_among(identity_of_record(dataset.split("train")[0]), seen)
+    return may_be and _are_among(dataset.identities("train"), seen)
+
+
+def _are_among(some: Identities, others: Identities) -> bool:
+    own, theirs = (np.ascontiguousarray(rows).view(f"V{BYTES}") for rows in (some, others))
+    return bool(np.isin(own, theirs).all())

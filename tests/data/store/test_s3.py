@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 
 import pytest
+import s3fs
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.combination import ensure_combined
@@ -16,6 +17,7 @@ from oxherd.data.store import dataset_versions as versions
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 from tests.data.builders import TWO_SPLITS, WRITERS, Photo, boxes_of, photos, prepared, put, write_coco, write_yolo
+from tests.data.scenes import pan, photo
 from tests.s3_server import SECRET, cache_bytes, s3_bucket, s3_server  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -208,3 +210,17 @@ def test_a_source_on_s3_joins_a_local_one_and_is_fetched_only_when_it_is_read(bu
     assert not downloads()
     assert {split: len(images) for split, images in boxes_of(both).items()} == {"train": 10, "val": 5}
     assert downloads() and all(name.startswith(remote.location) for name in downloads())
+
+
+def test_leaving_frames_out_of_a_dataset_on_s3_downloads_its_labels_and_not_its_images(bucket, tmp_path, monkeypatch):
+    frames, others = pan(40, 4), list(map(photo, range(24)))
+    source = write_coco(tmp_path / "source", {"train": [*frames[:3], *others], "val": frames[3:]})
+    remote, settings = prepare(str(source), f"{bucket}/clips"), DatasetConfig(cache_dir=str(tmp_path / "cache"))
+    fetch, sizes = s3fs.S3File._fetch_range, []
+    monkeypatch.setattr(s3fs.S3File, "_fetch_range", lambda *at: (sizes.append(at[2] - at[1]), fetch(*at))[1])
+
+    dataset = ensure_combined({"": remote}, f"{bucket}/combined", settings, to_train_on=True)
+
+    assert 0 < sum(sizes) < remote.size / 10 and not list(tmp_path.glob("cache/*.arrow"))
+    assert dataset.summary()["splits"]["train"] == {"images": 24, "boxes": sum(len(item.boxes) for item in others)}
+    assert len(boxes_of(dataset)["train"]) == 24 and list(tmp_path.glob("cache/*.arrow"))

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from oxherd.data.store.manifest import DROPPED
 from oxherd.errors import OxherdError
+from oxherd.storage import locations
+from oxherd.storage.retries import retried
 from oxherd_runtime.images.decoding import ImageFile, open_stored
 from oxherd_runtime.images.pixel_range import Range
 from oxherd_runtime.images.resizing import AREA
@@ -96,6 +98,19 @@ def encode_shard(records: Sequence[Record]) -> pa.Buffer:
         columns[name] = pa.ListArray.from_arrays(starts, np.concatenate(columns[name]))
     columns["boxes"] = pa.ListArray.from_arrays(starts, pa.FixedSizeListArray.from_arrays(corners, 4))
     columns["image"] = [record.content.data for record in records]
+    return _as_file(columns)
+
+
+@retried
+def read_without_images(path: str) -> pa.Buffer:
+    """The shard with empty images. Theirs are not read, which on S3 saves nearly all of the download."""
+    options = pa.ipc.IpcReadOptions(included_fields=[n for n, name in enumerate(SCHEMA.names) if name != "image"])
+    with locations.explained("read", path), locations.filesystem(path).open(path, cache_type="none") as file:
+        batch = pa.ipc.open_file(file, options=options).get_batch(0)
+    return _as_file({name: batch[name] for name in batch.schema.names} | {"image": [b""] * len(batch)})
+
+
+def _as_file(columns: dict[str, Any]) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, SCHEMA) as writer:
         writer.write_batch(pa.RecordBatch.from_pydict(columns, SCHEMA))

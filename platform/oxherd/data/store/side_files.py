@@ -39,13 +39,15 @@ def identify(split: "Split") -> Identities:
     with suppress(OSError):
         return as_identities(cached.read_bytes())
     shards = map(range, split.starts[:-1], split.starts[1:])
-    identities = np.array([row for rows in shards for row in thread_map(_identity, [split[row] for row in rows])])
+    identities = np.array(
+        [row for rows in shards for row in thread_map(identity_of_record, [split[row] for row in rows])]
+    )
     with suppress(OxherdError):
         locations.write(cached, identities.tobytes())
     return identities
 
 
-def _identity(record: Record) -> np.ndarray:
+def identity_of_record(record: Record) -> np.ndarray:
     with record.opened() as image:
         thumbnail = thumbnail_of(image, None)
     return identity_of(thumbnail, record.box_shares, record.content.tobytes())
