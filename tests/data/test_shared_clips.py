@@ -1,13 +1,19 @@
 """Clips that lie in several splits of one source, or in several sources."""
 
+from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from oxherd.api.prepare import open_data
 from oxherd.config.dataset_options import DatasetConfig
+from oxherd.data.frame_groups import frames_in
+from oxherd.data.ingest.frames_between import near_identical_between
+from oxherd.model.trained_on import TrainedOn
 from oxherd.storage.folders import Storage
-from oxherd.training.earlier_data import data_as_trained_on, is_data_of_run
+from oxherd.training.earlier_data import as_run_had_it, data_as_trained_on, with_val_of_run
+from oxherd.training.unseen import without_seen
 from tests.data.builders import prepared, problems, write_voc
 from tests.data.scenes import clip, fixed_camera, pan
 from tests.data.test_combination import assert_counts_are_true, opened, sides_of, some
@@ -46,8 +52,8 @@ def test_training_leaves_out_the_frames_of_scored_clips_and_keeps_the_scored_spl
 @pytest.mark.parametrize("left_frames_out", [True, False])
 def test_a_run_finds_its_data_again_after_a_move(tmp_path, with_two_shared_clips, left_frames_out):
     storage, own = Storage.at(tmp_path / "runs"), opened(tmp_path, with_two_shared_clips, to_train_on=left_frames_out)
-    assert is_data_of_run(opened(tmp_path, with_two_shared_clips), storage, own.fingerprint)
-    assert not is_data_of_run(opened(tmp_path, with_two_shared_clips, rename="cat=dog"), storage, own.fingerprint)
+    assert as_run_had_it(opened(tmp_path, with_two_shared_clips), storage, own.fingerprint)
+    assert not as_run_had_it(opened(tmp_path, with_two_shared_clips, rename="cat=dog"), storage, own.fingerprint)
     moved = str(with_two_shared_clips.rename(tmp_path / "moved"))
     found = data_as_trained_on(moved, storage, DatasetConfig(), own.fingerprint, None, open_data)
     assert found.fingerprint == own.fingerprint
@@ -70,6 +76,10 @@ def test_video_that_was_split_frame_by_frame_is_split_again_by_clip(tmp_path):
     assert {sides[item.name] for item in photos} == {"val"}
     assert {sides.get(frame.name) for frame in frames["test"]} == {"test", None}
     assert all(frame.name in sides for frame in frames["train"] + frames["val"])
+    info = SimpleNamespace(lineage={"dataset_fingerprint": dataset.fingerprint})
+    given = opened(tmp_path, source)
+    for split, scored in (("val", dataset), ("train", given)):
+        assert with_val_of_run(given, split, Storage.at(tmp_path / "runs"), [info]).location == scored.location
     assert 10 <= len(dataset.split("val")) <= 35
     assert "split again" in dataset.manifest.notes[0]
     assert_counts_are_true(dataset)
@@ -79,9 +89,11 @@ def test_one_long_pan_in_two_sources_is_held_out_in_stretches(tmp_path):
     frames = pan(80, 120, step=6)
     first = write_voc(tmp_path / "first", {"train": frames[::2], "val": some([0])})
     second = write_voc(tmp_path / "second", {"train": some([1]), "val": frames[1::2]})
-    sides = sides_of(opened(tmp_path, first, second))
+    sides = sides_of(both := opened(tmp_path, first, second))
     in_order = [sides[frame.name] for frame in frames if frame.name in sides]
-    assert len(in_order) > 110 and 12 <= in_order.count("val") <= 40
+    train, val = (frames_in(both, split) for split in ("train", "val"))
+    assert not len(near_identical_between(train, val))
+    assert len(in_order) > 90 and 12 <= in_order.count("val") <= 40
     assert sum(one != other for one, other in pairwise(in_order)) <= 8
 
 
@@ -93,3 +105,36 @@ def test_held_out_clips_move_to_train_until_half_of_val_is_gone(tmp_path):
     both = opened(tmp_path, first, write_voc(tmp_path / "second", later))
     assert not torn(clips, sides_of(both))
     assert before / 2 - 3 <= problems(both)["clip_moved_to_train"] <= (before + 1) / 2
+
+
+def test_test_videos_of_their_own_do_not_use_up_vals_share(tmp_path):
+    clips = [pan(number, 6) for number in range(50, 60)]
+    splits = {"train": [f for own in clips for f in own[:5]], "val": [own[5] for own in clips]}
+    splits["test"] = [frame for number in range(60, 63) for frame in pan(number, 6)]
+    dataset = opened(tmp_path, write_voc(tmp_path / "source", splits), to_train_on=True)
+    assert 6 <= len(dataset.split("val")) <= 24 and len(dataset.split("test")) == 18
+
+
+@pytest.mark.parametrize("number", [5, 7])
+def test_a_long_clip_with_few_objects_leaves_train_and_its_val_frames_can_be_scored(tmp_path, number):
+    frames = clip(number, 30)
+    splits = {"train": [*some(range(10, 50)), *(f for n, f in enumerate(frames) if n % 5)], "val": frames[::5]}
+    dataset = opened(tmp_path, write_voc(tmp_path / "source", splits), to_train_on=True)
+    assert not torn([frames], sides_of(dataset))
+    seen = TrainedOn.of(dataset.identities("train"))
+    assert not without_seen(dataset, "val", seen, Storage.at(tmp_path / "runs"), "The model", "").left_out("val")
+
+
+def test_a_class_keeps_its_only_clip_and_the_clips_val_frames_are_not_scored(tmp_path):
+    frames = [replace(f, boxes=[("bird", *box) for _, *box in f.boxes]) for f in pan(40, 6)]
+    splits = {"train": [*some(range(16)), *frames[:4]], "val": [*some(range(20, 24)), *frames[4:]]}
+    dataset = opened(tmp_path, write_voc(tmp_path / "source", splits), to_train_on=True)
+    assert [len(dataset.split(name)) for name in splits] == [20, 4]
+    assert problems(dataset)["clip_needed_in_train"] == 2
+
+
+def test_the_ends_of_held_out_stretches_are_not_trained_on(tmp_path):
+    source = write_voc(tmp_path / "source", {"train": pan(80, 100, step=6)})
+    given, dataset = opened(tmp_path, source), opened(tmp_path, source, to_train_on=True)
+    shared = [len(near_identical_between(*(frames_in(own, s) for s in ("train", "val")))) for own in (given, dataset)]
+    assert shared[0] > shared[1] == 0 and len(dataset.split("val")) == len(given.split("val"))

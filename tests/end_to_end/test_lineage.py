@@ -15,7 +15,7 @@ from oxherd.model.folder import read_model_folder, save_model
 from oxherd.prediction.coco_results import coco_ids
 from oxherd.prediction.media import Media
 from tests.data.builders import write_coco, write_yolo
-from tests.data.scenes import photo, saved_again, turned
+from tests.data.scenes import pan, photo, saved_again, turned
 
 pytestmark = pytest.mark.slow
 
@@ -184,6 +184,21 @@ def test_a_run_with_a_checkpoint_continues_without_its_weights(family, tmp_path)
     shutil.rmtree(folder / "checkpoints")
     with pytest.raises(OxherdError, match="No model at"):
         oxherd.train(**settings)
+
+
+def test_a_continued_run_is_not_scored_on_its_parents_clip_though_the_parents_run_is_gone(tmp_path):
+    frames, common = pan(40, 4), QUICK | {"storage": tmp_path / "runs", "register": None}
+    first = write_coco(tmp_path / "first", {"train": [*frames[:2], *PHOTOS[:6]], "val": PHOTOS[48:50]})
+    second = write_coco(tmp_path / "second", {"train": PHOTOS[8:16], "val": [frames[3], *PHOTOS[48:54]]})
+    parent = Path(oxherd.train(data=first, weights="none", **common).model)
+    settings = common | {"data": second, "weights": shutil.copytree(parent, tmp_path / "weights"), "name": "child"}
+    child = Path(oxherd.train(**settings).model)
+    assert images_scored(child) == 6
+
+    (child.parent / "ending.json").unlink()
+    for folder in (parent.parent, child, child.parent / "checkpoints"):
+        shutil.rmtree(folder)
+    assert images_scored(oxherd.train(**settings).model) == 6
 
 
 @pytest.mark.parametrize("declared", [("cat",), ("cat", "dog")], ids=["dropped", "declared without boxes"])

@@ -24,6 +24,7 @@ from oxherd.model.trained_on import TrainedOn
 from oxherd.storage.folders import Storage
 from oxherd.storage.result_paths import report_path
 from oxherd.terminal.console import spinner
+from oxherd.training.earlier_data import with_val_of_run
 from oxherd.training.seen_images import trained_on
 from oxherd.training.unseen import without_seen
 
@@ -69,6 +70,7 @@ def detect_in_unseen(
 ) -> tuple[Dataset, Detected, Detected]:
     """The data without the images that either was trained on, and what each finds in the rest."""
     storage = Storage.at(options.storage)
+    dataset = with_val_of_run(dataset, options.split, storage, [b.model.info, a.model.info])
     seen = TrainedOn.union(trained_on(model.info, name, storage, dataset, read_pinned_info) for name, model in (a, b))
     dataset = without_seen(dataset, options.split, seen, storage, f"{a.reference} or {b.reference}", advice)
     if not options.dataset.is_made:  # so that each model also takes the other's new names

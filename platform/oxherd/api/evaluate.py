@@ -23,6 +23,7 @@ from oxherd.storage.folders import Storage
 from oxherd.storage.result_paths import report_path
 from oxherd.terminal.console import progress_bar, warn
 from oxherd.text import counted
+from oxherd.training.earlier_data import with_val_of_run
 from oxherd.training.seen_images import trained_on
 from oxherd.training.unseen import without_seen
 
@@ -80,6 +81,7 @@ def open_unseen(info: ModelInfo, reference: str, options: EvaluateOptions, advic
     """The data, without those images of the scored split that the model was trained on."""
     storage = Storage.at(options.storage)
     dataset = open_data(options.data, storage, options.dataset, info.class_choice, info.classes)
+    dataset = with_val_of_run(dataset, options.split, storage, [info])
     seen = trained_on(info, reference, storage, dataset, read_pinned_info)
     return without_seen(dataset, options.split, seen, storage, reference, advice)
 

@@ -12,7 +12,7 @@ from oxherd.evaluation.metrics import Scores
 from oxherd.model.folder import ModelInfo
 from oxherd.storage.folders import Storage
 from oxherd.terminal.console import warn
-from oxherd.training.earlier_data import is_data_of_run
+from oxherd.training.earlier_data import as_run_had_it
 
 CHANGE_THE_SCORES = {"score_threshold", *ModelOptions.model_fields} - {"storage"}
 
@@ -38,7 +38,7 @@ def add_to_run(
         with store.errors("add the report to the model's run"):
             log_files(store, run_id, files)
             if _is_as_trained(reference, options):
-                is_own = is_data_of_run(dataset, storage, info.lineage.get("dataset_fingerprint", ""))
+                is_own = bool(as_run_had_it(dataset, storage, info.lineage.get("dataset_fingerprint", "")))
                 split = ScoredSplit(title_of(without_secrets(options.data)), dataset.fingerprint, options.split, is_own)
                 log_evaluation(store, run_id, info, split, scores)
     except OxherdError as error:

@@ -12,7 +12,7 @@ from oxherd.data.images.copies import Pairs, as_rows, copies_between, groups_of
 from oxherd.data.ingest.frames_between import copies_in_any_orientation
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.namesakes import name_the_same_photos
-from oxherd.data.ingest.problems import Problems
+from oxherd.data.ingest.problems import SPLIT_AGAIN, Problems
 from oxherd.data.ingest.scenes import Frames
 from oxherd.data.shared_clips import LEFT_OUT, TEST, TRAIN, VAL, Mask, Placed, separate_clips
 from oxherd.data.store.manifest import DROPPED, SourceInfo
@@ -47,12 +47,17 @@ class CombinedSplits:
 
     def keep_clips_together(self, within_sources: bool, settings: DatasetConfig) -> None:
         placed = Placed(self.frames, self.side, self._may_move, self._placed_by)
-        self.side, leaks, was_split_again = separate_clips(placed, within_sources, settings)
+        self.side, leaks, unscorable, was_split_again = separate_clips(placed, within_sources, settings)
         for row in np.flatnonzero(self.side != placed.side).tolist():
-            self.problems.add("clip_split_again" if was_split_again else "clip_moved_to_train", self._name(row))
-        for row, other in sorted(dict(leaks.tolist()).items()):
+            self.problems.add(SPLIT_AGAIN if was_split_again else "clip_moved_to_train", self._name(row))
+        self._drop(leaks, "clip_leakage")
+        for row in unscorable.tolist():
             self.side[row] = LEFT_OUT
-            self.problems.add("clip_leakage", f"{self._name(row)}, like {self._name(other)}")
+            self.problems.add("clip_needed_in_train", self._name(row))
+        # With fewer frames around them, two similar ones can count as copies, as they will in a model's record.
+        for side in (VAL, TEST) if len(leaks) else ():
+            while len(copies := self._copies(self.side == TRAIN, self.side == side, turned_too=True)):
+                self._drop(copies, f"train_{SPLITS[side]}_leakage")
         if was_split_again:
             self.notes.append(
                 "Most training images are near-identical frames of validation or test images, so the data was split "
@@ -129,7 +134,7 @@ class CombinedSplits:
     def _drop(self, pairs: Pairs, kind: str) -> None:
         for row, other in sorted(dict(pairs.tolist()).items()):
             self.side[row] = LEFT_OUT
-            self.problems.add(kind, f"{self._name(row)}, which is also in {self._sources[self.source[other]].name}")
+            self.problems.add(kind, f"{self._name(row)}, like {self._name(other)}")
 
     def _name(self, row: int) -> str:
         source = self.source[row]

@@ -219,6 +219,11 @@ class Dataset:
         """Among the split's stored rows."""
         return self._kept.get(split, np.arange(self.manifest.splits[split].images))
 
+    def left_out_rows(self) -> dict[str, list[int]]:
+        """By split, among its stored rows."""
+        splits = self.manifest.splits
+        return {name: np.setdiff1d(np.arange(splits[name].images), kept).tolist() for name, kept in self._kept.items()}
+
     def left_out(self, split: str) -> int:
         return self.manifest.splits[self.split_name(split)].images - len(self.split(split))
 

@@ -1,5 +1,6 @@
 """Keeping the frames of a clip on one side, where splits or sources that were made apart from each other share it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
@@ -18,6 +19,7 @@ from oxherd.data.ingest.frames_between import near_identical_between, same_clip_
 from oxherd.data.ingest.hold_out import HELD_OUT, UNASSIGNED, hold_out, vignette_of
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.scenes import Frames
+from oxherd.data.store.manifest import DROPPED
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
@@ -40,20 +42,20 @@ class Placed(NamedTuple):
 class Separated(NamedTuple):
     side: Rows
     leaks: Pairs  # the training images that must still be left out, each with a scored image of its clip
+    unscorable: Rows  # scored images that must be left out instead, because a class needs their clip in train
     was_split_again: bool
 
 
 def has_shared_clips(dataset: Dataset, revision: int) -> bool:
-    """Whether train has a frame of a split that the user chose. The answer is kept in the user's cache folder."""
+    """Whether train has a frame of val or test. The answer is kept in the user's cache folder."""
     splits = dataset.manifest.splits
-    given = ("test",) if dataset.manifest.hold_out else ("val", "test")
-    chosen = [name for name in given if name in splits and splits[name].boxes]
-    if "train" not in splits or not chosen:
+    names = [name for name in ("val", "test") if name in splits and splits[name].boxes]
+    if "train" not in splits or not names:
         return False
     cached = platformdirs.user_cache_path("oxherd") / f"shared-clips-{revision}" / dataset.fingerprint
     with suppress(OSError):
         return cached.read_bytes() == b"yes"
-    scored = Frames.joined([frames_in(dataset, name) for name in chosen])
+    scored = Frames.joined([frames_in(dataset, name) for name in names])
     is_shared = bool(len(near_identical_between(frames_in(dataset, "train"), scored)))
     with suppress(OxherdError):
         locations.write(cached, b"yes" if is_shared else b"no")
@@ -61,14 +63,36 @@ def has_shared_clips(dataset: Dataset, revision: int) -> bool:
 
 
 def separate_clips(placed: Placed, within_sources: bool, settings: DatasetConfig) -> Separated:
-    """The scored splits stay as they are, unless that would cost over half of train."""
+    """The scored splits stay as they are, unless that would cost over half of train, or most of a class."""
+    frames = placed.frames
     side, leaks = _across_sources(placed) if np.ptp(placed.placed_by) else (placed.side, np.empty((0, 2), int))
-    for is_own in _of_each_source(placed) if within_sources else ():
-        train, chosen = is_own & (side == TRAIN), is_own & (side > TRAIN) & ~placed.may_move
-        leaks = np.concatenate([leaks, _found_by(near_identical_between, placed.frames, train, chosen)])
-    if len(np.unique(leaks[:, 0])) <= (side == TRAIN).sum() / 2:
-        return Separated(side, leaks, False)
-    return Separated(_split_again(placed, settings), leaks[:0], True)
+    if within_sources:
+        leaks = np.concatenate([leaks, _near_identical(frames, side == TRAIN, (side > TRAIN) & ~placed.may_move)])
+    if was_split_again := not _is_at_most_half(leaks, side):
+        side, leaks = _split_again(placed, settings), leaks[:0]
+    if within_sources or was_split_again:
+        # Held-out stretches of a clip touch the others at their ends. In a still scene they touch everywhere.
+        ends = _near_identical(frames, side == TRAIN, (side > TRAIN) & (placed.may_move | was_split_again))
+        leaks = with_ends if _is_at_most_half(with_ends := np.concatenate([leaks, ends]), side) else leaks
+
+    is_spared = _needed_by_a_class(frames, side, leaks)
+    spared = np.isin(np.arange(len(side)), leaks[is_spared, 0])
+    unscorable = np.union1d(leaks[is_spared, 1], _near_identical(frames, side > TRAIN, spared)[:, 0])
+    return Separated(side, leaks[~is_spared], unscorable, was_split_again)
+
+
+def _is_at_most_half(leaks: Pairs, side: Rows) -> bool:
+    return bool(len(np.unique(leaks[:, 0])) <= (side == TRAIN).sum() / 2)
+
+
+def _needed_by_a_class(frames: Frames, side: Rows, leaks: Pairs) -> Mask:
+    """The leaks that have a class which would keep under a quarter of its training images."""
+    total, lost = (
+        Counter(label for row in rows.tolist() for label in frames.classes[row])
+        for rows in (np.flatnonzero(side == TRAIN), np.unique(leaks[:, 0]))
+    )
+    at_risk = {label for label in lost if lost[label] > 3 / 4 * total[label]} - {DROPPED}
+    return np.array([bool(frames.classes[row] & at_risk) for row in leaks[:, 0].tolist()], bool)
 
 
 def _across_sources(placed: Placed) -> tuple[Rows, Pairs]:
@@ -105,13 +129,21 @@ def _split_again(placed: Placed, settings: DatasetConfig) -> Rows:
     rows = np.flatnonzero(placed.side != LEFT_OUT)
     frames, before = placed.frames.take(rows), placed.side[rows]
     grouping = group_images(frames)
-    is_only_scored = ~np.isin(grouping.groups, grouping.groups[before == TRAIN])
-    earlier = np.where(is_only_scored, HELD_OUT, UNASSIGNED)
-    vignettes = np.array(list(map(vignette_of, frames.scenes["grey"])))
-    fraction, seed = settings.val_fraction, settings.split_seed
-    is_held = is_only_scored | hold_out(grouping, vignettes, frames.originals, frames.classes, earlier, fraction, seed)
+    groups, is_dealt = grouping.groups, before != TEST
+    is_only_scored = ~np.isin(groups, groups[before == TRAIN])
+    dealt = frames.take(np.flatnonzero(is_dealt))
+    is_chosen = hold_out(
+        grouping._replace(groups=groups[is_dealt], cores=grouping.cores[is_dealt]),
+        np.array(list(map(vignette_of, dealt.scenes["grey"]))),
+        dealt.originals,
+        dealt.classes,
+        np.where(is_only_scored[is_dealt], HELD_OUT, UNASSIGNED),
+        settings.val_fraction,
+        settings.split_seed,
+    )
+    is_held = is_only_scored | np.isin(groups, groups[is_dealt][is_chosen])
     side = placed.side.copy()
-    side[rows] = np.where(before == TEST, np.where(is_held, TEST, LEFT_OUT), np.where(is_held, VAL, TRAIN))
+    side[rows] = np.where(is_dealt, np.where(is_held, VAL, TRAIN), np.where(is_held, TEST, LEFT_OUT))
     return side
 
 
@@ -124,9 +156,15 @@ def _with_the_same(keys: Sequence[str | int | None], placed: Placed) -> Pairs:
     return np.concatenate(pairs)
 
 
-def _found_by(search: Callable[[Frames, Frames], Pairs], frames: Frames, is_train: Mask, is_scored: Mask) -> Pairs:
-    train, scored = np.flatnonzero(is_train), np.flatnonzero(is_scored)
-    return as_rows(train, scored, search(frames.take(train), frames.take(scored)))
+def _near_identical(frames: Frames, first: Mask, second: Mask) -> Pairs:
+    return _found_by(near_identical_between, frames, first, second)
+
+
+def _found_by(search: Callable[[Frames, Frames], Pairs], frames: Frames, first: Mask, second: Mask) -> Pairs:
+    if not first.any() or not second.any():
+        return np.empty((0, 2), int)
+    rows, other_rows = np.flatnonzero(first), np.flatnonzero(second)
+    return as_rows(rows, other_rows, search(frames.take(rows), frames.take(other_rows)))
 
 
 def _opposed(placed: Placed) -> Iterator[tuple[Mask, Mask]]:

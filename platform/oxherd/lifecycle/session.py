@@ -47,6 +47,9 @@ def open_session(job: Job, identity: Settings, given: Collection[str]) -> Iterat
     if job.config.register_as:
         require_registry(store, job.config.register_as)
     with claim(job.folder) as still_held, waiting_out_outages(minutes), closing(Outbox(minutes, notify)) as outbox:
-        record = open_record(job.folder, identity, job.dataset.fingerprint, job.parent, given, job.best)
+        dataset = job.dataset
+        record = open_record(
+            job.folder, identity, dataset.fingerprint, job.parent, given, job.best, dataset.left_out_rows()
+        )
         experiment_id = store.experiment_id(job.config.experiment)
         yield Session(job.folder, store, outbox, experiment_id, record, still_held, *find_run(store, record.run_ids))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from oxherd.config.dataset_options import DatasetConfig
@@ -10,8 +10,10 @@ from oxherd.config.group import Sources
 from oxherd.config.keys import without_secrets
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import open_prepared, prepared_under
+from oxherd.data.ingest.problems import SPLIT_AGAIN
 from oxherd.data.store.dataset_versions import version_of
 from oxherd.data.store.manifest import DROPPED, FORMAT_VERSION
+from oxherd.model.folder import ModelInfo
 from oxherd.notices import notify
 from oxherd.storage.folders import Storage
 from oxherd.training.run_record import records_in
@@ -38,12 +40,23 @@ def _prepared_with(storage: Storage, fingerprints: set[str]) -> Iterator[Dataset
     return (dataset for dataset in candidates() if dataset.fingerprint in fingerprints)
 
 
-def is_data_of_run(dataset: Dataset, storage: Storage, fingerprint: str) -> bool:
-    """The run's own fingerprint differs if it left frames out of these sources' training splits."""
+def as_run_had_it(dataset: Dataset, storage: Storage, fingerprint: str) -> Dataset | None:
+    """The dataset with that fingerprint, if it is made from the same sources. Training may have moved some frames."""
     if dataset.fingerprint == fingerprint:
-        return True
+        return dataset
     stored = find_prepared(storage, fingerprint)
-    return bool(stored and [s.key for s in _sources_of(stored)] == [s.key for s in _sources_of(dataset)])
+    if stored and [source.key for source in _sources_of(stored)] == [source.key for source in _sources_of(dataset)]:
+        return Dataset(stored.location, stored.manifest, dataset.settings)
+    return None
+
+
+def with_val_of_run(dataset: Dataset, split: str, storage: Storage, models: Sequence[ModelInfo]) -> Dataset:
+    """Where training split the data again, the source's own val is mostly trained on. The first such model counts."""
+    for model in models if dataset.split_name(split) == "val" else ():
+        own = as_run_had_it(dataset, storage, model.lineage.get("dataset_fingerprint", ""))
+        if own and SPLIT_AGAIN in own.manifest.problems:
+            return own
+    return dataset
 
 
 def data_as_trained_on(

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from oxherd.config.keys import Settings
 from oxherd.config.resolve import checked, resolve, wants_auto_batch
 from oxherd.config.schema import Config
@@ -78,7 +80,12 @@ class JobInputs:
     def scored_on_unseen(self, parents: list[Parent], splits: list[str]) -> "JobInputs":
         if self.record and self.record.is_from_first_release:  # whose earlier scores are of the whole split
             return self
-        return replace(self, dataset=unseen_by(parents, self.dataset, splits, self.storage))
+        if not self.record or self.record.left_out is None or self.record.fingerprint != self.dataset.fingerprint:
+            return replace(self, dataset=unseen_by(parents, self.dataset, splits, self.storage))
+        dataset = self.dataset  # what the weights have seen is partly told from other runs, which may be gone by now
+        for split, rows in self.record.left_out.items():
+            dataset = dataset.without(split, np.isin(np.arange(dataset.manifest.splits[split].images), rows))
+        return replace(self, dataset=dataset)
 
     def _fitted_input(self, chosen: Settings) -> InputSize | None:
         """None where the size is the user's, the paper's, release 0.1.0's, or that of a model trained here."""

@@ -42,6 +42,7 @@ class RunRecord(BaseModel):
     run_ids: list[str] = []  # in MLflow: one for each store that the run has been tracked in
     finished: Finished | None = None  # format 2 only, which has no ending file
     parent: Parent | None = None
+    left_out: dict[str, list[int]] | None = None  # by split, the stored rows that its starting weights had seen
 
     @property
     def is_from_first_release(self) -> bool:
@@ -109,12 +110,15 @@ def open_record(
     parent: Parent | None = None,
     given: Collection[str] = (),
     best: str = "",
+    left_out: dict[str, list[int]] | None = None,
 ) -> RunRecord:
     """The folder's own, which must match, or a new one that is not saved yet.
 
     A refusal is worded from the keys that the user has `given`, and names the folder of the run's `best` model.
     """
-    record = read_record(folder) or RunRecord(settings=settings, fingerprint=fingerprint, parent=parent)
+    record = read_record(folder) or RunRecord(
+        settings=settings, fingerprint=fingerprint, parent=parent, left_out=left_out
+    )
     if not (differences := record.differences(settings, fingerprint)):
         return record
     # The recipe fits the settings in groups, such as optim.lr, to the others and to the data. So they are no cause.

@@ -30,7 +30,7 @@ def same_clip_between(first: Frames, second: Frames) -> Pairs:
 def near_identical_between(first: Frames, second: Frames) -> Pairs:
     """Those of `same_clip_between`, and the frames that hardly differ from them or from one of `second`.
 
-    Among a fixed camera's frames some hardly differ by chance, so only proof counts there.
+    Among a fixed camera's frames some hardly differ by chance, so there one of them must be proven.
     """
     count, proven = len(first.scenes), same_clip_between(first, second)
     if not count or not len(second.scenes):
@@ -42,6 +42,6 @@ def near_identical_between(first: Frames, second: Frames) -> Pairs:
     match_of_core[cores[count:]] = np.arange(len(second.scenes))
     has_boxes = np.array(list(map(bool, first.classes)))
     rows = np.setdiff1d(np.flatnonzero(has_boxes & (match_of_core[cores[:count]] >= 0)), proven[:, 0])
-    if len(rows):
-        rows = rows[~group_images(both, may_cut=False).in_large_scene[rows]]
+    if not (has_proof := np.isin(cores[rows], cores[proven[:, 0]])).all():
+        rows = rows[has_proof | ~group_images(both, may_cut=False).in_large_scene[rows]]
     return np.concatenate([proven, np.column_stack([rows, match_of_core[cores[rows]]])])
