@@ -22,6 +22,8 @@ def same_clip_between(first: Frames, second: Frames) -> Pairs:
         return np.empty((0, 2), int)
     everyone = np.arange(len(both.scenes))
     pairs = similar_frames(everyone, np.minimum(everyone // count, 1), both.scenes)
+    if len(second.scenes) <= count:  # then what `second` proposes finds some more, at little cost
+        pairs = np.sort(pairs, axis=1)
     pairs = np.unique(pairs[pairs[:, 0] < count], axis=0)
     pairs = pairs[compare_frames(pairs, both) == Likeness.SAME_CLIP]
     return np.asarray(pairs[~may_agree_by_chance(pairs, both)] - (0, count))
