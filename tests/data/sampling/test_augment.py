@@ -8,6 +8,7 @@ from oxherd.config.schema import AugmentConfig
 from oxherd.data.ingest.preparation import prepare
 from oxherd.data.sampling import augment
 from oxherd.data.sampling.augment import GREY, Augmenter
+from oxherd.data.sampling.geometry import footprint
 from oxherd.data.sampling.order import SampleOrder
 from oxherd.data.store.shards import Record
 from oxherd_models.boxes import IGNORED
@@ -93,6 +94,11 @@ def test_a_turned_tile_does_not_paint_over_its_neighbours(patches):
         canvas, labels = draw(patches, position, rotation=45, scale_min=0.2, scale_max=0.25, translate=0, **NO_COLOUR)
         x, y = ((labels.boxes[:, :2] + labels.boxes[:, 2:]) / 2).astype(int).T
         assert len(x) == 4 and (canvas[y, x] > 150).all()
+
+
+def test_an_image_whose_side_lies_on_the_canvass_edge_reaches_only_the_canvas():
+    matrix = np.array([[-0.47939802157390266, 0, 40.74883183378172], [0, 0.4925924625346523, -52], [0, 0, 1]])
+    assert footprint(85, 1090, matrix, (448, 448, 3)) == (slice(0, 448), slice(0, 41))
 
 
 def test_mixup_blends_at_half_strength_and_keeps_both_images_boxes(patches):

@@ -41,10 +41,13 @@ def footprint(width: int, height: int, matrix: Matrix, canvas: tuple[int, ...]) 
     """The rows and columns of a canvas of that shape that a mapped image reaches, or None if it misses."""
     corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]]) @ matrix[:2].T
     frame = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * canvas[1::-1]).astype(np.float32)
-    area, overlap = cv2.intersectConvexConvex(corners.astype(np.float32), frame)
-    if area <= 0:
-        return None
-    left, top, right, bottom = (round(float(edge)) for edge in (*overlap.min((0, 1)), *overlap.max((0, 1))))
+    overlap: np.ndarray = corners.astype(np.float32)
+    if _is_tilted(matrix):  # OpenCV's intersection can be wrong for an upright image on the frame's edge
+        area, overlap = cv2.intersectConvexConvex(overlap, frame)
+        if area <= 0:
+            return None
+    overlap = overlap.reshape(-1, 2).clip(0, canvas[1::-1])
+    left, top, right, bottom = (round(float(edge)) for edge in (*overlap.min(0), *overlap.max(0)))
     return (slice(top, bottom), slice(left, right)) if left < right and top < bottom else None
 
 
@@ -60,8 +63,12 @@ def warp_into(
     target = canvas[region]
     # OpenCV puts a pixel's centre, not its corner, at whole coordinates.
     by_index = shift(-columns.start - 0.5, -rows.start - 0.5) @ matrix @ shift(0.5, 0.5)
-    if np.count_nonzero(matrix[:2, :2]) == 2:  # sides along the axes fill the whole region; tilted ones leave corners
+    if not _is_tilted(matrix):  # sides along the axes fill the whole region; tilted ones leave corners
         border = cv2.BORDER_REPLICATE
     else:
         border = cv2.BORDER_TRANSPARENT if background is None else cv2.BORDER_CONSTANT
     cv2.warpAffine(image, by_index[:2], target.shape[1::-1], target, cv2.INTER_LINEAR, border, [background or 0] * 3)
+
+
+def _is_tilted(matrix: Matrix) -> bool:
+    return bool(np.count_nonzero(matrix[:2, :2]) > 2)
