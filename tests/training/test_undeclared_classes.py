@@ -55,8 +55,9 @@ def test_only_cells_that_would_report_an_undeclared_class_there_are_spared():
     assert spared.sum() > 10 and torch.equal(objectness.grad[0] == 0, spared)
 
 
-def test_a_mosaic_marks_just_the_area_of_the_source_that_lacks_a_class(two_batches):
-    settings = AugmentConfig(hue=0, saturation=0, value=0)
+@pytest.mark.parametrize("aim_prob", [0, 1])
+def test_a_mosaic_marks_just_the_area_of_the_source_that_lacks_a_class(two_batches, aim_prob):
+    settings = AugmentConfig(aim_prob=aim_prob, hue=0, saturation=0, value=0)
     augmenter, mixed = Augmenter(SampleOrder(two_batches.split("train"), 0), settings, 0, 64), 0
     for position in range(16):
         canvas, is_marked = np.empty((64, 64, 3), np.uint8), np.zeros((64, 64), bool)

@@ -48,6 +48,8 @@ class AugmentConfig(Group):
     mosaic_prob: Probability = 1.0
     """The probability that a sample is a mosaic of four images. The default is lower when fine-tuning for fewer than 30
     epochs."""
+    aim_prob: Probability = 0.0
+    """The probability that a mosaic shows the parts of its images that have objects, instead of their corners."""
     affine_prob: Probability = 1.0
     """The probability that a sample which is not a mosaic is scaled, rotated, sheared and shifted. A mosaic always gets
     these changes."""

@@ -31,7 +31,12 @@ MAY_CHANGE = {
     "dataset.images",
     "weights",
 }
-BEFORE_IT_WAS_A_SETTING = {"tile": 0, "evaluate.average_boxes": False, "augment.oversample": 0.0}
+BEFORE_IT_WAS_A_SETTING = {
+    "tile": 0,
+    "evaluate.average_boxes": False,
+    "augment.oversample": 0.0,
+    "augment.aim_prob": 0.0,
+}
 REVISED_DEFAULTS = ("evaluate.average_boxes", "augment.oversample")
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from oxherd.config.schema import AugmentConfig
 from oxherd.data.ingest.preparation import prepare
 from oxherd.data.sampling import augment
+from oxherd.data.sampling.aiming import aimed
 from oxherd.data.sampling.augment import GREY, Augmenter
 from oxherd.data.sampling.geometry import footprint
 from oxherd.data.sampling.order import SampleOrder
@@ -64,10 +66,12 @@ def box_mask(boxes, margin):
     return mask
 
 
+@pytest.mark.parametrize("aim_prob", [0, 1])
 @pytest.mark.parametrize("position", range(20))
-def test_upright_boxes_cover_exactly_their_objects(patches, position):
+def test_upright_boxes_cover_exactly_their_objects(patches, position, aim_prob):
     settings = NO_COLOUR | {
         "mosaic_prob": 0.7,
+        "aim_prob": aim_prob,
         "affine_prob": 0.5,
         "scale_min": 0.4,
         "scale_max": 2,
@@ -94,6 +98,34 @@ def test_a_turned_tile_does_not_paint_over_its_neighbours(patches):
         canvas, labels = draw(patches, position, rotation=45, scale_min=0.2, scale_max=0.25, translate=0, **NO_COLOUR)
         x, y = ((labels.boxes[:, :2] + labels.boxes[:, 2:]) / 2).astype(int).T
         assert len(x) == 4 and (canvas[y, x] > 150).all()
+
+
+@pytest.fixture(scope="module")
+def specks(tmp_path_factory):
+    """Each image has one small object, at a corner, an edge or the middle. The last has a crowd as well."""
+    pixels = np.zeros((400, 400, 3), np.uint8)
+    images = [(pixels + x // 9, [(x, y, 20, 20, {})]) for x, y in [(0, 0), (100, 380), (380, 30), (190, 190)]]
+    images[-1][1].append((0, 0, 20, 20, {"iscrowd": 1}))
+    return coco_dataset(tmp_path_factory.mktemp("specks"), images)
+
+
+def test_an_aimed_mosaic_shows_a_whole_object_in_each_pane_and_no_padding(specks):
+    for position in range(20):
+        canvas, (boxes, classes) = draw(specks, position, aim_prob=1, **STILL | {"flip_prob": 0.5})
+        np.testing.assert_allclose((boxes[:, 2:] - boxes[:, :2])[classes == 0], np.full((4, 2), 20 * SIDE / 400))
+        assert canvas.max() < GREY
+
+
+def test_a_pane_is_aimed_at_a_class_as_often_as_its_weight_says_and_anywhere_if_there_is_no_object(specks):
+    boxes, pane = np.array([[0.0, 0, 20, 20], [380, 380, 400, 400]]), np.array([0, 0, 50, 50])
+    record, rng = replace(specks.split("train")[0], boxes=boxes, labels=np.array([0, 1])), np.random.default_rng(0)
+
+    def shifts(is_crowd):
+        marked = replace(record, crowd=np.full(2, is_crowd), difficult=np.zeros(2, bool))
+        return np.array([aimed(marked, np.eye(3), pane, np.array([1, 4]), rng)[0, 2] for _ in range(400)])
+
+    assert (shifts(is_crowd=False) == -350).mean() == pytest.approx(0.8, abs=0.06)
+    assert np.histogram(shifts(is_crowd=True), 4, (-350, 0))[0] == pytest.approx([100] * 4, abs=30)
 
 
 def test_an_image_whose_side_lies_on_the_canvass_edge_reaches_only_the_canvas():
@@ -158,7 +190,7 @@ def test_a_crowd_is_kept_however_little_of_it_is_in_the_frame(tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        *({"mosaic_prob": 0}, {"affine_prob": 0}, {"mixup_prob": 0}, {"flip_prob": 0}),
+        *({"mosaic_prob": 0}, {"aim_prob": 1}, {"affine_prob": 0}, {"mixup_prob": 0}, {"flip_prob": 0}),
         *({"scale_min": 0.3}, {"scale_max": 2}, {"mixup_scale_min": 0.2}, {"mixup_scale_max": 2}),
         *({"rotation": 5}, {"shear": 5}, {"translate": 0.3}, {"min_visibility": 0.9}),
         *({"hue": 40}, {"saturation": 90}, {"value": 90}),

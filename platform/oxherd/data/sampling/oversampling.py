@@ -7,15 +7,19 @@ from oxherd.data.dataset import Split
 MOST_WEIGHT = 10  # a class with a handful of boxes would otherwise be learnt by heart
 
 
+def class_weights(split: Split, power: float) -> np.ndarray:
+    """The most common class weighs 1."""
+    boxes = np.maximum(split.boxes_by_class, 1)
+    return np.minimum((boxes.max() / boxes) ** power, MOST_WEIGHT)
+
+
 def row_weights(split: Split, shards: list[int], power: float) -> np.ndarray:
     """For each row of the shards. An image weighs as much as its rarest class, and at least 1."""
-    boxes = np.maximum(split.boxes_by_class, 1)
-    class_weights = np.minimum((boxes.max() / boxes) ** power, MOST_WEIGHT)
-    weights = []
+    by_class, weights = class_weights(split, power), []
     for shard in shards:
         weights.append(np.ones(split.shards[shard].rows))
         places, labels = split.labels_in(shard)
-        np.maximum.at(weights[-1], places, class_weights[labels])
+        np.maximum.at(weights[-1], places, by_class[labels])
     return np.concatenate(weights)
 
 
