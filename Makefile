@@ -23,7 +23,7 @@ test-cluster: $(INSTALLED)
 	$(ISOLATED) $(BIN)/pytest -m long tests/long/test_jobs.py $(FLAGS)
 
 test-faults: $(INSTALLED)
-	$(ISOLATED) $(BIN)/pytest -m long tests/end_to_end tests/prediction tests/sweep tests/long \
+	$(ISOLATED) $(BIN)/pytest -m long tests/end_to_end tests/prediction tests/sweep tests/training tests/long \
 		--ignore tests/long/test_jobs.py --ignore tests/long/test_autoscaler.py $(FLAGS)
 
 test-autoscaler: $(INSTALLED)

@@ -157,6 +157,7 @@ def assert_mlflow_says_only_what_is_so(client, sweep):
     assert sweep.verdict in report.read_text() and sweep.verdict in Path(sweep.config).read_text()
 
 
+@pytest.mark.long
 def test_a_trial_in_a_reused_actor_gives_the_weights_that_train_gives(settings, tmp_path, monkeypatch):
     process_ids, on_result = set(), _PlanSearcher.on_trial_result
 

@@ -44,7 +44,7 @@ def test_a_run_of_non_finite_steps_ends_with_a_clear_error(make_job, epochs, ste
         run(make_job(pretrained=broken, epochs=epochs, batch_size=8, evaluate={"every": 99}))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_learns_when_half_the_images_are_background_and_the_saved_model_scores_the_same(make_job, tmp_path):
     source = write_demo_dataset(tmp_path / "source", train_images=160, val_images=24)
     labels = source / "annotations" / "instances_train.json"

@@ -207,6 +207,7 @@ def final_tensors(job, world, until_step=None):
     return state.tensors()
 
 
+@pytest.mark.long
 def test_three_workers_resume_exactly_though_their_sums_depend_on_order(make_job, tmp_path):
     unbroken, broken = (make_job(name, batch_size=6, epochs=1) for name in ("unbroken", "broken"))
     calls = {
