@@ -61,7 +61,7 @@ class CombinedSplits:
         if was_split_again:
             self.notes.append(
                 "Most training images are near-identical frames of validation or test images, so the data was split "
-                "again. Whole clips, or whole stretches of a long one, are held out."
+                "again. Whole clips, or whole stretches of a long one, are held out. Label other scenes too."
             )
 
     def _follow(self, source: int) -> None:
