@@ -1,22 +1,28 @@
 """Clips that lie in several splits of one source, or in several sources."""
 
+import io
 from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from oxherd.api.prepare import open_data
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.frame_groups import frames_in
 from oxherd.data.ingest.frames_between import near_identical_between
+from oxherd.errors import OxherdError
 from oxherd.model.trained_on import TrainedOn
 from oxherd.storage.folders import Storage
 from oxherd.training.earlier_data import as_run_had_it, data_as_trained_on, with_val_of_run
+from oxherd.training.events import Finished
 from oxherd.training.unseen import without_seen
-from tests.data.builders import prepared, problems, write_voc
-from tests.data.scenes import clip, fixed_camera, pan
+from tests.data.builders import encode, prepared, problems, write_voc
+from tests.data.scenes import clip, fixed_camera, landscape, pan, random_boxes, shot
 from tests.data.test_combination import assert_counts_are_true, opened, sides_of, some
+from tests.training.runs import of_kind, run
 
 
 def torn(clips, sides):
@@ -138,3 +144,62 @@ def test_the_ends_of_held_out_stretches_are_not_trained_on(tmp_path):
     given, dataset = opened(tmp_path, source), opened(tmp_path, source, to_train_on=True)
     shared = [len(near_identical_between(*(frames_in(own, s) for s in ("train", "val")))) for own in (given, dataset)]
     assert shared[0] > shared[1] == 0 and len(dataset.split("val")) == len(given.split("val"))
+
+
+def still_scene(frames):
+    return [shot(f"still_{n}.jpg", landscape(3), random_boxes(3), noise_seed=n) for n in range(frames)]
+
+
+def written(root, frames, has_val):
+    splits = {"train": [frame for n, frame in enumerate(frames) if n % 4], "val": frames[::4]}
+    return write_voc(root / "source", splits if has_val else {"train": frames})
+
+
+@pytest.mark.parametrize("has_val", [False, True])
+def test_a_slow_pan_holds_out_fewer_stretches_and_trains_on_none_of_their_frames(tmp_path, has_val):
+    dataset = opened(tmp_path, written(tmp_path, frames := pan(80, 120, step=1), has_val), to_train_on=True)
+    dataset.require_trainable()
+    sides = [sides_of(dataset).get(frame.name) for frame in frames]
+    train, val = ([n for n, side in enumerate(sides) if side == wanted] for wanted in ("train", "val"))
+    assert len(train) >= 60 and len(val) >= 8
+    assert min(abs(one - other) for one in train for other in val) >= 15  # in pixels too
+    assert_counts_are_true(dataset)
+
+
+@pytest.mark.parametrize("has_val", [False, True])
+@pytest.mark.parametrize("frames", [still_scene(24), pan(80, 24, step=1)], ids=["still", "short pan"])
+def test_one_scene_alone_is_refused_unless_the_splits_are_kept(tmp_path, frames, has_val):
+    source = written(tmp_path, frames, has_val)
+    with pytest.raises(OxherdError, match=r"one scene.*--dataset\.keep-splits"):
+        opened(tmp_path, source, to_train_on=True).require_trainable()
+    opened(tmp_path, source, to_train_on=True, keep_splits=True).require_trainable()
+
+
+def test_a_still_scene_beside_other_photos_is_trained_on_and_only_those_are_scored(tmp_path):
+    source = written(tmp_path, [*(frames := still_scene(60)), *some(range(10, 22))], has_val=False)
+    assert torn([frames], sides_of(opened(tmp_path, source)))
+    sides = sides_of(opened(tmp_path, source, to_train_on=True))
+    assert {sides[frame.name] for frame in frames} == {"train"} and "val" in sides.values()
+
+
+def test_two_sources_of_one_short_pan_are_refused_unless_the_splits_are_kept(tmp_path):
+    frames = pan(80, 32, step=1)
+    sources = [write_voc(tmp_path / str(n), {"train": frames[n:24:2], "val": frames[24 + n :: 2]}) for n in (0, 1)]
+    with pytest.raises(OxherdError, match="one scene"):
+        opened(tmp_path, *sources, to_train_on=True).require_trainable()
+    opened(tmp_path, *sources, to_train_on=True, keep_splits=True).require_trainable()
+
+
+def test_frames_of_16_bits_are_left_out_too_also_from_a_run_on_tiles(tmp_path, make_job):
+    def deep(frame):
+        grey = np.asarray(Image.open(io.BytesIO(frame.content)).convert("L"), np.uint16)
+        return replace(frame, name=f"{frame.stem}.png", content=encode(grey * 8 + 27_000, "PNG"))
+
+    frames, others = (list(map(deep, own)) for own in (pan(40, 4), some(range(8))))
+    source = write_voc(tmp_path / "source", {"train": frames[:3] + others[:6], "val": frames[3:] + others[6:]})
+    dataset = opened(tmp_path, source, to_train_on=True)
+    assert problems(dataset)["clip_leakage"] == 3 and dataset.pixel_range[0] > 20_000
+    settings = {"tile": 96, "epochs": 1, "optim.freeze": "neck"}
+    job, whole = (make_job(dataset=own, **settings) for own in (dataset, opened(tmp_path, source)))
+    assert job.epoch_samples > 6 and job.epoch_samples / whole.epoch_samples == 6 / 9
+    assert of_kind(run(job)[1], Finished)

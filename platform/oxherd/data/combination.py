@@ -27,7 +27,7 @@ from oxherd.data.store.manifest import DROPPED, Manifest, ShardInfo, SourceInfo,
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-REVISION = 7
+REVISION = 8
 """Raise it when the same sources would be combined differently."""
 
 
@@ -71,7 +71,7 @@ def ensure_combined(
         for (name, dataset), labels in zip(sources.items(), classes.labels, strict=True)
     ]
     contents = [dataset.fingerprint for dataset in datasets], classes, [info.model_dump() for info in infos]
-    key = hash_of(REVISION, contents, parts_own_clips, settings.val_fraction, settings.split_seed)
+    key = hash_of(REVISION, contents, parts_own_clips, settings.keep_splits, settings.val_fraction, settings.split_seed)
     out = f"{cache_root}/combination-{key[:16]}"
     if not any(open_prepared([out])):
         with destination.locked(out):
@@ -147,10 +147,8 @@ class _Combining:
             counts.boxes_by_class = np.bincount(labels, info.boxes_by_class, len(self.classes)).astype(int).tolist()
             counts.log_shares_by_class = np.bincount(labels, info.log_shares_by_class, len(self.classes)).tolist()
             return [counts]
-        combined = Dataset(self.out, manifest, self.settings)
-        return list(
-            thread_map(lambda shard: count_records(combined.labels_in(shard), len(self.classes), [shard]), shards)
-        )
+        read = Dataset(self.out, manifest, self.settings).records_without_images
+        return list(thread_map(lambda shard: count_records(read(shard), len(self.classes), [shard]), shards))
 
     def _manifest(self, images: CombinedSplits) -> Manifest:
         """Still without its splits and problems."""

@@ -12,7 +12,7 @@ from oxherd.data.images.copies import Pairs, as_rows, copies_between, groups_of
 from oxherd.data.ingest.frames_between import copies_in_any_orientation
 from oxherd.data.ingest.image_index import SPLITS
 from oxherd.data.ingest.namesakes import name_the_same_photos
-from oxherd.data.ingest.problems import SPLIT_AGAIN, Problems
+from oxherd.data.ingest.problems import NEEDED_IN_TRAIN, SPLIT_AGAIN, Problems
 from oxherd.data.ingest.scenes import Frames
 from oxherd.data.shared_clips import LEFT_OUT, TEST, TRAIN, VAL, Mask, Placed, separate_clips
 from oxherd.data.store.manifest import DROPPED, SourceInfo
@@ -53,7 +53,7 @@ class CombinedSplits:
         self._drop(leaks, "clip_leakage")
         for row in unscorable.tolist():
             self.side[row] = LEFT_OUT
-            self.problems.add("clip_needed_in_train", self._name(row))
+            self.problems.add(NEEDED_IN_TRAIN, self._name(row))
         # With fewer frames around them, two similar ones can count as copies, as they will in a model's record.
         for side in (VAL, TEST) if len(leaks) else ():
             while len(copies := self._copies(self.side == TRAIN, self.side == side, turned_too=True)):

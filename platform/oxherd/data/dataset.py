@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from oxherd.config.dataset_options import DatasetConfig
 from oxherd.data.images.identity import Identities, as_identities
+from oxherd.data.ingest.problems import NEEDED_IN_TRAIN
 from oxherd.data.store.dataset_versions import VersionLock, version_of
 from oxherd.data.store.manifest import REPORT_FILES, Manifest, ShardInfo, SplitInfo, read_manifest
 from oxherd.data.store.shard_cache import ShardCache
@@ -200,8 +201,7 @@ class Dataset:
         info = self.manifest.splits[name]
         return Split(self.places, info, self._cache_for(info), self.pixel_range)
 
-    def labels_in(self, shard: ShardInfo) -> list[Record]:
-        """Its records, whose images are empty."""
+    def records_without_images(self, shard: ShardInfo) -> list[Record]:
         folder, origin = self.places[shard.source or 0]
         try:
             rows = Shard(read_without_images(f"{folder}/{shard.name}"), origin=origin, left_out=shard.left_out)
@@ -252,6 +252,11 @@ class Dataset:
             raise OxherdError(
                 f"The dataset has no train split, only {' and '.join(splits)}. Give the folder that holds every split; "
                 "or, to train on these images, take the split's name out of their folder and file names."
+            )
+        if NEEDED_IN_TRAIN in self.manifest.problems and not ("val" in splits and splits["val"].boxes):
+            raise OxherdError(
+                "The images are nearly the same frames of one scene, so none is left for a fair score. Add images of "
+                "other scenes. To train anyway, pass --dataset.keep-splits; the AP will then be too high."
             )
         if "val" not in splits:
             raise OxherdError("The dataset has too few different images with boxes to hold any out. Label more images.")

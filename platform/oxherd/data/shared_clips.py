@@ -70,10 +70,9 @@ def separate_clips(placed: Placed, within_sources: bool, settings: DatasetConfig
         leaks = np.concatenate([leaks, _near_identical(frames, side == TRAIN, (side > TRAIN) & ~placed.may_move)])
     if was_split_again := not _is_at_most_half(leaks, side):
         side, leaks = _split_again(placed, settings), leaks[:0]
-    if within_sources or was_split_again:
-        # Held-out stretches of a clip touch the others at their ends. In a still scene they touch everywhere.
-        ends = _near_identical(frames, side == TRAIN, (side > TRAIN) & (placed.may_move | was_split_again))
-        leaks = with_ends if _is_at_most_half(with_ends := np.concatenate([leaks, ends]), side) else leaks
+    if within_sources or (was_split_again and not settings.keep_splits):
+        side, ends = _with_few_ends(frames, side, placed.may_move | was_split_again)
+        leaks = np.concatenate([leaks, ends])
 
     is_spared = _needed_by_a_class(frames, side, leaks)
     spared = np.isin(np.arange(len(side)), leaks[is_spared, 0])
@@ -83,6 +82,23 @@ def separate_clips(placed: Placed, within_sources: bool, settings: DatasetConfig
 
 def _is_at_most_half(leaks: Pairs, side: Rows) -> bool:
     return bool(len(np.unique(leaks[:, 0])) <= (side == TRAIN).sum() / 2)
+
+
+def _with_few_ends(frames: Frames, side: Rows, may_move: Mask) -> tuple[Rows, Pairs]:
+    """A held-out stretch of a clip is near-identical to the training frames at its ends, which are returned as leaks.
+
+    In a slow pan those are most of train. Then the stretches that cost the most are no longer held out.
+    """
+    while not _is_at_most_half(ends := _near_identical(frames, side == TRAIN, held := (side > TRAIN) & may_move), side):
+        stretch_of = np.full(len(side), -1)
+        stretch_of[held] = group_images(frames.take(np.flatnonzero(held)), may_cut=False).groups
+        stretches, cost = np.unique(stretch_of[ends[:, 1]], return_counts=True)
+        by_cost = stretches[np.argsort(cost / np.bincount(stretch_of[held])[stretches], kind="stable")]
+        moves = np.isin(stretch_of, by_cost[len(by_cost) // 2 :])
+        if not any(compress(frames.classes, (side == VAL) & ~moves)):
+            break
+        side = np.where(moves, np.where(side == VAL, TRAIN, LEFT_OUT), side)
+    return side, ends
 
 
 def _needed_by_a_class(frames: Frames, side: Rows, leaks: Pairs) -> Mask:

@@ -1,4 +1,4 @@
-"""Which images of one set show the same as an image of another set."""
+"""Which images of one set show the same as an image of another set. Neither set may be empty."""
 
 import numpy as np
 
@@ -18,8 +18,6 @@ def copies_in_any_orientation(trained: Frames, scored: Frames) -> Pairs:
 def same_clip_between(first: Frames, second: Frames) -> Pairs:
     """Rows of `first`, with rows of `second`. Each pair is proof in itself, even among a fixed camera's frames."""
     count, both = len(first.scenes), Frames.joined([first, second])
-    if not count or not len(second.scenes):
-        return np.empty((0, 2), int)
     everyone = np.arange(len(both.scenes))
     pairs = similar_frames(everyone, np.minimum(everyone // count, 1), both.scenes)
     if len(second.scenes) <= count:  # then what `second` proposes finds some more, at little cost
@@ -30,14 +28,12 @@ def same_clip_between(first: Frames, second: Frames) -> Pairs:
 
 
 def near_identical_between(first: Frames, second: Frames) -> Pairs:
-    """Those of `same_clip_between`, and the frames that hardly differ from them or from one of `second`.
+    """Copies, those of `same_clip_between`, and the frames that hardly differ from them or from one of `second`.
 
     Among a fixed camera's frames some hardly differ by chance, so there one of them must be proven.
     """
-    count, proven = len(first.scenes), same_clip_between(first, second)
-    if not count or not len(second.scenes):
-        return proven
-    both = Frames.joined([first, second])
+    count, both = len(first.scenes), Frames.joined([first, second])
+    proven = np.concatenate([same_clip_between(first, second), copies_between(first.identities, second.identities)])
     cores = groups_of(len(both.scenes), hardly_differing(both)[0])
     match_of_core = np.full(len(cores), -1)
     match_of_core[cores[proven[:, 0]]] = proven[:, 1]

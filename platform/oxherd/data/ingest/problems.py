@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from oxherd.data.store.manifest import ProblemInfo
 
 EXAMPLES = 3
-SPLIT_AGAIN = "clip_split_again"
+SPLIT_AGAIN, NEEDED_IN_TRAIN = "clip_split_again", "clip_needed_in_train"
 MEANINGS = {
     "missing_image": "labelled or listed, but the image was not found; skipped",
     "unreadable_image": "not an image, or damaged; skipped",
@@ -43,8 +43,8 @@ MEANINGS = {
     "train_val_leakage": "training image that is a copy of a validation image; left out of train",
     "train_test_leakage": "training image that is a copy of a test image; left out of train",
     "clip_leakage": "training image from the same clip or photo as a validation or test image; left out of train",
-    "clip_moved_to_train": "held-out image from the same clip or photo as another source's training image; trained on",
-    "clip_needed_in_train": "validation or test image from a clip that a class needs for training; not scored",
+    "clip_moved_to_train": "held-out image from the same clip or photo as a training image; trained on",
+    NEEDED_IN_TRAIN: "validation or test image from a clip that a class needs for training; not scored",
     SPLIT_AGAIN: "frame of a clip that was in several splits; moved with its clip, or left out if it is in test",
     "image_in_two_sources": "photo that another source has too; the labels of the later or fuller source are kept",
     "bands_left_out": "image with further bands, pages or frames; those were left out",
