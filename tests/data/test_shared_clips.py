@@ -166,6 +166,14 @@ def test_a_slow_pan_holds_out_fewer_stretches_and_trains_on_none_of_their_frames
     assert_counts_are_true(dataset)
 
 
+def test_a_stretch_that_is_no_longer_held_out_loses_its_frames_beside_a_test_image(tmp_path):
+    frames = pan(81, 240, step=1)
+    source = write_voc(tmp_path / "source", {"train": frames[:80] + frames[81:], "test": [frames[80]]})
+    given, sides = (sides_of(opened(tmp_path, source, to_train_on=wanted)) for wanted in (False, True))
+    assert given["81_45.jpg"] == given["81_55.jpg"] == "val" and sides["81_45.jpg"] == "train"
+    assert [sides[frame.name] for frame in frames[55:105] if frame.name in sides] == ["test"]
+
+
 @pytest.mark.parametrize("has_val", [False, True])
 @pytest.mark.parametrize("frames", [still_scene(24), pan(80, 24, step=1)], ids=["still", "short pan"])
 def test_one_scene_alone_is_refused_unless_the_splits_are_kept(tmp_path, frames, has_val):

@@ -71,8 +71,10 @@ def separate_clips(placed: Placed, within_sources: bool, settings: DatasetConfig
     if was_split_again := not _is_at_most_half(leaks, side):
         side, leaks = _split_again(placed, settings), leaks[:0]
     if within_sources or (was_split_again and not settings.keep_splits):
-        side, ends = _with_few_ends(frames, side, placed.may_move | was_split_again)
-        leaks = np.concatenate([leaks, ends])
+        was_scored, may_move = side > TRAIN, placed.may_move | was_split_again
+        side, ends = _with_few_ends(frames, side, may_move)
+        beside_given = _near_identical(frames, was_scored & (side == TRAIN), was_scored & ~may_move)
+        leaks = np.concatenate([leaks, ends, beside_given])
 
     is_spared = _needed_by_a_class(frames, side, leaks)
     spared = np.isin(np.arange(len(side)), leaks[is_spared, 0])
