@@ -1,10 +1,8 @@
 """Runs first in every Python process of the tests. It saves a third of the time of importing torch, Ray and MLflow."""
 
-import atexit
 import gc
 from pathlib import Path
 
 STARTUP = Path(__file__).parent
 
 gc.set_threshold(100_000)
-atexit.register(gc.freeze)  # or the last collection takes over a second
