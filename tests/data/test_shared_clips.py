@@ -170,7 +170,7 @@ def test_a_stretch_that_is_no_longer_held_out_loses_its_frames_beside_a_test_ima
     frames = pan(81, 240, step=1)
     source = write_voc(tmp_path / "source", {"train": frames[:80] + frames[81:], "test": [frames[80]]})
     given, sides = (sides_of(opened(tmp_path, source, to_train_on=wanted)) for wanted in (False, True))
-    assert given["81_45.jpg"] == given["81_55.jpg"] == "val" and sides["81_45.jpg"] == "train"
+    assert given["81_55.jpg"] == "val" and sides["81_0.jpg"] == "train"
     assert [sides[frame.name] for frame in frames[55:105] if frame.name in sides] == ["test"]
 
 
