@@ -34,10 +34,12 @@ def test_it_holds_any_baseline_and_only_settings_that_run(chosen, is_fixed, tmp_
     assert read_space(file) == space and space_yaml(read_space(file)) == file.read_text()
 
 
-def test_it_has_both_weights_the_radius_and_what_moves_ap_in_seven_dimensions():
+def test_it_has_both_weights_the_radius_and_what_moves_ap_in_eight_dimensions():
     space = built_in_space(resolve({}, 100))
     wanted = {"assign.iou_weight", "loss.box_weight", "assign.center_radius", "optim.lr", "optim.freeze", *TURNS}
-    assert len(space) == 7 and set(searched_keys(space)) > wanted | {"augment.mosaic_prob", "augment.scale_max"}
+    wanted |= {"augment.mosaic_prob", "augment.scale_max", "augment.aim_prob"}
+    assert len(space) == 8 and set(searched_keys(space)) > wanted
+    assert "mosaic" not in built_in_space(resolve({"augment.mosaic_prob": 0}, 100))
 
 
 def test_random_layers_are_never_frozen():

@@ -10,7 +10,7 @@ from oxherd.config.keys import Settings, as_settings
 from oxherd.config.schema import Config, OptimConfig
 from oxherd.config.space import Point, Range, Space, rounded
 
-FREEZE, AUGMENTATION, ORIENTATION, SIZE = "optim.freeze", "augmentation", "orientation", "size"
+FREEZE, AUGMENTATION, ORIENTATION, MOSAIC, SIZE = "optim.freeze", "augmentation", "orientation", "mosaic", "size"
 
 FACTORS = {  # the ends of each range, as multiples of the baseline's value
     "optim.lr": (0.25, 4.0),
@@ -26,9 +26,11 @@ ORIENTATIONS: dict[str, Settings] = {
     "both flips": {"augment.vertical_flip_prob": 0.5, "augment.quarter_turn_prob": 0.0},
     "flips and turns": {"augment.vertical_flip_prob": 0.5, "augment.quarter_turn_prob": 0.5},
 }
+MOSAICS: dict[str, Settings] = {"ordinary": {"augment.aim_prob": 0.0}, "aimed": {"augment.aim_prob": 1.0}}
 SMALLER_INPUT, LARGER_INPUT = 0.8, 1.25  # under a latency limit: of the baseline's input, and of the default one
 CANDIDATES: list[Point] = [  # in the order of trial. A number is a factor, or for FREEZE a number of stages
     {"optim.lr": 2.0},
+    {MOSAIC: "aimed"},
     {ORIENTATION: "flips and turns"},
     {"optim.lr": 2.0, FREEZE: -1},
     {AUGMENTATION: "stronger"},
@@ -57,6 +59,8 @@ def built_in_space(baseline: Config, fixed: Collection[str] = (), has_handed_cla
         fixed = {*fixed, "augment.scale_min", "augment.scale_max"}
     strengths = {name: _augmentation(values, strength) for name, strength in STRENGTHS.items()}
     space[AUGMENTATION] = _presets(strengths, values, fixed)
+    if baseline.augment.mosaic_prob:
+        space[MOSAIC] = _presets(MOSAICS, values, fixed)
     # A vertical flip is a mirror image too, and a turn makes a left arrow point up.
     if baseline.augment.flip_prob and not has_handed_classes:
         space[ORIENTATION] = _presets(ORIENTATIONS, values, fixed)
