@@ -9,16 +9,13 @@ from oxherd.config.resolve import resolve
 from oxherd.data.demo import write_demo_dataset
 from oxherd.data.ingest.preparation import prepare
 from oxherd.training.job import Job
-from tests.startup.sitecustomize import STARTUP
 
 # Tests reach no other host, and ignore the developer's own cluster, store and storage.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OXHERD_STORAGE", "OXHERD_WEIGHTS_MIRROR"):
     os.environ.pop(name, None)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred processes compiles the project again
-# Most of the tests' time goes to starting Python processes, on cores that other tests are using too.
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a command's idle threads must not spin on the cores of other tests
 torch.set_num_threads(1)  # the tensors here are too small to gain from more
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -1,5 +1,4 @@
 import atexit
-import gc
 import os
 import select
 import socket
@@ -20,10 +19,8 @@ from tests.servers import wait_until
 
 @pytest.mark.slow
 def test_a_node_that_cannot_run_the_code_is_named_rather_than_taken_for_lost():
-    with connect():
-        assert ray.get(ray.remote(lambda: gc.get_threshold()).remote())[0] == 50_000  # so Ray has preloaded our module
-        with pytest.raises(OxherdError, match=r"cannot run on the node .*No module named 'absent'"):
-            ask_nodes(live_nodes(), lambda: __import__("absent"))
+    with connect(), pytest.raises(OxherdError, match=r"cannot run on the node .*No module named 'absent'"):
+        ask_nodes(live_nodes(), lambda: __import__("absent"))
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def old(tmp_path_factory):
     unpack_release(folder / "code")
     write_coco(folder / "unsplit", {"train": 240}, seed=0)
     write_coco(folder / "split", {"train": 4, "val": 24}, seed=1)
-    path = os.pathsep.join([f"{folder}/code/platform", f"{folder}/code/models", os.environ["PYTHONPATH"]])
+    path = os.pathsep.join(str(folder / "code" / root) for root in ("platform", "models"))
     command = [sys.executable, HERE / "make_storage_0_1_0.py", folder]
     made = subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert made.returncode == 0, made.stderr

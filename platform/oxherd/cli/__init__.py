@@ -16,8 +16,7 @@ from oxherd.text import printable
 
 def program(*command: str) -> None:
     """A process that is nothing but this command. Collecting torch's million objects would add seconds to it."""
-    import oxherd.seldom_collecting  # noqa: F401
-
+    gc.set_threshold(50_000)
     # Registered before any library's handler, so it runs after them. Triton would then list frozen objects as leaks.
     atexit.register(_silence_stderr)
     try:

@@ -37,7 +37,6 @@ ENVIRONMENT = {
     # it fails at once. Unset, it holds up the run's end for 12 s. The user's own value would name another cluster.
     "RAY_API_SERVER_ADDRESS": "no_api_server://embedded",
     "RAY_worker_niceness": "0",  # at Ray's 15, any busy program on a laptop starves training
-    "RAY_preload_python_modules": "oxherd.seldom_collecting",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # nobody drains this node
