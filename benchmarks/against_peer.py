@@ -46,7 +46,7 @@ def main() -> None:
                 continue
             seconds = defaultdict(lambda: defaultdict(list))
             for _ in range(arguments.rounds):
-                for side, options in ((peer, {}), ("ours", settings)):
+                for side, options in ((peer, {"mixup": False} if task == "speed" else {}), ("ours", settings)):
                     for key, value in measure(side, task, setup, arguments.peers, **options).items():
                         seconds[key][side].append(value)
             for key, sides in seconds.items():

@@ -1,7 +1,7 @@
 """How soon each side reaches a good model: YOLOX-nano at 320 px, batch 8, on one core.
 
-The peer is Megvii's recipe, for 30 epochs. Both sides cache their decoded images. Times are the processor's, in the
-loop, without start-up or evaluation.
+The peer is Megvii's recipe, for 30 epochs. Both sides cache their decoded images, and train on inputs of the images'
+shape. Times are the processor's, in the loop, without start-up or evaluation.
 """
 
 import argparse

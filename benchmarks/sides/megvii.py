@@ -18,6 +18,7 @@ from benchmarks.sides import Setup
 from benchmarks.stopwatch import time_loader, time_training
 from benchmarks.workloads import CLASSES, time_megviis_loss
 from oxherd.data.dataset import Dataset
+from oxherd.data.sampling.augment import trimmed_shape
 from oxherd.evaluation.metrics import score
 from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
@@ -29,7 +30,7 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 class Training:
     """Its defaults for the size, without multi-scale; on a GPU, with fp16 as its README advises."""
 
-    def __init__(self, setup: Setup, scratch: Path, mixup: bool = True) -> None:
+    def __init__(self, setup: Setup, scratch: Path, mixup: bool = True, is_trimmed: bool = False) -> None:
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(setup.seed)
         torch.backends.cudnn.benchmark = True
@@ -40,7 +41,9 @@ class Training:
             setup.loader_processes,
         )
         config.num_classes, config.max_epoch, config.seed = len(self.dataset.classes), setup.epochs, setup.seed
-        config.input_size = (setup.image_size, setup.image_size)
+        config.input_size = trimmed_shape(self.dataset.split("train").frame if is_trimmed else (1, 1), setup.image_size)
+        # The default of 15 is for 300 epochs. It would spend half of a short run at the lowest learning rate.
+        config.no_aug_epochs = min(config.no_aug_epochs, setup.epochs // 5)
         config.enable_mixup &= mixup
         if setup.cached:
             config.dataset = config.get_dataset(cache=True, cache_type="ram")
@@ -73,7 +76,7 @@ class Training:
 
 def accuracy(setup: Setup, scratch: Path) -> dict[str, float]:
     """Its best evaluation counts, as it does in its own trainer."""
-    training = Training(setup, scratch)
+    training = Training(setup, scratch, is_trimmed=True)
     config, batches, classes = training.config, training.batches(), training.dataset.classes
     info = ModelInfo(size=setup.model, classes=classes, category_ids=range(len(classes)), image_size=setup.image_size)
     split, best, seconds = training.dataset.split("val"), 0.0, 0.0
