@@ -63,16 +63,18 @@ def parts(data: str, small: bool) -> dict[str, Part]:
     one_round = replace(large, steps=large.steps // 3)  # of the loaders. Megvii's steps are slow
     finetune = {"recipe": "finetune"}  # what a run with weights gets: nothing frozen, and a moving average
     compiled = finetune | {"compile": "always"}
+    fastest = {"deterministic": False}  # Ultralytics' default rules out some of cuDNN's kernels
     every_part = {
         "check-cpu": Part("agreement", "with_the_cpu", checked, 120),
         "check-step": Part("agreement", "with_the_ordinary_step", checked, 120, finetune),
+        "check-boxes": Part("agreement", "in_predictions", replace(nano, epochs=1 if small else 5), 120, finetune),
         "s": Part("ours", "speed", large, 120, finetune | {"compile": "never"}),
         "nano-run": Part("ours", "whole_run", nano, 120, finetune),
         "megvii": Part("megvii", "speed", one_round, 120, {"mixup": False}),  # as on the other two sides
-        "yolov8s": Part("ultralytics", "speed", large, 120),
+        "yolov8s": Part("ultralytics", "speed", large, 120, fastest),
         "check-compiled": Part("agreement", "with_the_ordinary_step", large, 360, compiled),
         "s-compiled": Part("ours", "speed", large, 360, compiled),
-        "yolov8s-compiled": Part("ultralytics", "speed", large, 300, {"compile": True}),
+        "yolov8s-compiled": Part("ultralytics", "speed", large, 300, fastest | {"compile": True}),
     }
     return {name: part for name, part in every_part.items() if not (small and "compiled" in name)}
 

@@ -19,6 +19,7 @@ from oxherd.evaluation.scoring import detect_in_split
 from oxherd.model.detector import Detector
 from oxherd.model.devices import cudnn_settings
 from oxherd.training.checkpoint import Snapshot, restore
+from oxherd.training.loop import train
 from oxherd.training.replay import changes_by_kind
 from oxherd.training.state import State
 from oxherd.training.step import Stepper, stepper_for
@@ -82,8 +83,15 @@ def with_the_ordinary_step(setup: Setup, scratch: Path, **settings: Any) -> dict
         "error, over the ordinary step's": (fast_error / usual_error.clip(ROUNDING_IN_FLOAT32)).max(),
         "steps skipped": STEPS - len(losses),
         "weights changed by a checkpoint": _changed_by_a_checkpoint(fast, start(setup, scratch, **settings)[0]),
-        "boxes moved from the CPU's, in px": _box_shift(fast, world.device),
     }
+
+
+def in_predictions(setup: Setup, scratch: Path, **settings: Any) -> dict[str, float]:
+    """The model is trained first. After only 30 steps, a CPU's own float32 boxes can be 0.4 px from exact ones."""
+    state, world = start(setup, scratch, **settings)
+    for _ in train(state, world):
+        pass
+    return {"boxes moved from the CPU's, in px": _box_shift(state, world.device)}
 
 
 def _first_step(setup: Setup, scratch: Path, outputs_in: torch.dtype) -> dict[str, Tensor]:

@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
+from oxherd.evaluation.scoring import detect_in_split
+from oxherd.model.detector import Detector
 from oxherd.training import replay
+from oxherd.training.batch_size import fitting_batch
 from oxherd.training.events import Evaluated, Finished, Notice, Stepped
 from oxherd.training.optimizer import Optimizer
 from oxherd.training.outcome import End, with_outcome
@@ -80,6 +84,32 @@ def test_a_share_too_small_for_graphs_gets_a_notice_and_a_finished_run_gives_its
     (notice,) = of_kind(events, Notice)
     assert "memory" in notice.text and of_kind(events, Finished)
     assert torch.cuda.memory_reserved() < most / 2
+
+
+@pytest.mark.parametrize(
+    ("model", "precision", "gigabytes"), [("nano", "fp32", 4), ("s", "bf16", 8), ("x", "bf16", 16)]
+)
+def test_the_automatic_batch_fits_the_memory_and_uses_a_fair_part_of_it(make_job, model, precision, gigabytes):
+    settings = {"model": model, "precision": precision, "image_size": 640, "cuda_graphs": False, "compile": "never"}
+    batch = fitting_batch(make_job(**settings).config, 3, 100_000, memory := gigabytes << 30)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    run(make_job(batch_size=batch, epochs=6, **settings), GPU, until=after_step(3))
+    assert memory / 5 < torch.cuda.max_memory_reserved() < memory
+
+
+@pytest.mark.parametrize("tile", [0, 96])
+def test_a_trained_model_finds_the_same_averaged_boxes_as_on_a_cpu(make_job, shapes, tile):
+    settings = {"image_size": 96, "tile": tile, "epochs": 30 if tile else 150, "evaluate.every": 150}
+    model = run(make_job(**settings), GPU)[0].model()
+    assert model.info.average_boxes and model.info.tile == tile
+    on_cpu, on_gpu = (
+        list(detect_in_split(Detector(model, device), shapes.split("train"), shapes.classes, range(8), 0.1))
+        for device in ("cpu", GPU.device)
+    )
+    expected, actual = (np.concatenate([image.boxes for image in images]) for images in (on_cpu, on_gpu))
+    assert len(expected) >= 8
+    np.testing.assert_allclose(actual, expected, atol=0.05)
 
 
 def with_a_host_read(job, world):
