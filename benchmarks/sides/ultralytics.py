@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from ultralytics import YOLO
 from ultralytics.engine import trainer
-from ultralytics.utils import USER_CONFIG_DIR
+from ultralytics.utils import SETTINGS, USER_CONFIG_DIR
 
 from benchmarks.exported import write_yolo
 from benchmarks.sides import Setup
@@ -75,6 +75,7 @@ def _train(setup: Setup, scratch: Path, unit: str, at_start_and_end: Callable[[A
     # Its check of mixed precision refuses a CPU. On a GPU it would download a model, even when told to stay offline.
     if setup.device == "cuda":
         trainer.check_amp = lambda model: True
+    SETTINGS.update(mlflow=False, raytune=False, tensorboard=False)  # it would log to each one that is installed
     (USER_CONFIG_DIR / "Arial.ttf").touch()  # it would download this font, which only its plots use
     model = YOLO(MODELS[setup.model] if setup.weights == "none" else setup.weights, task="detect")
     for moment in ("start", "end"):
