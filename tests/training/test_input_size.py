@@ -77,6 +77,7 @@ def test_the_user_the_papers_recipe_a_trained_model_and_a_continued_run_keep_the
 def test_a_continued_sweep_gives_each_model_the_size_that_it_had(tmp_path):
     (space := tmp_path / "space.yaml").write_text("model: {choice: [nano, s]}")
     chosen = {"data": dataset_with(tmp_path, [1000], 300).location, "weights": "none", "storage": tmp_path}
+    chosen["dataset.keep_splits"] = True  # its two images are noise with the same boxes, so they count as copies
     for _ in range(2):
         inputs = open_sweep_inputs(chosen, SweepOptions(space=space))
         assert [inputs.job({"model": model}).config.image_size for model in ("nano", "s")] == [416, 640]
