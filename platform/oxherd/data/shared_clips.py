@@ -91,16 +91,19 @@ def _with_few_ends(frames: Frames, side: Rows, may_move: Mask) -> tuple[Rows, Pa
 
     In a slow pan those are most of train. Then the stretches that cost the most are no longer held out.
     """
-    while not _is_at_most_half(ends := _near_identical(frames, side == TRAIN, held := (side > TRAIN) & may_move), side):
+    while True:
+        held = (side > TRAIN) & may_move
+        ends = _near_identical(frames, side == TRAIN, held)
+        if _is_at_most_half(ends, side):
+            return side, ends
         stretch_of = np.full(len(side), -1)
         stretch_of[held] = group_images(frames.take(np.flatnonzero(held)), may_cut=False).groups
         stretches, cost = np.unique(stretch_of[ends[:, 1]], return_counts=True)
         by_cost = stretches[np.argsort(cost / np.bincount(stretch_of[held])[stretches], kind="stable")]
         moves = np.isin(stretch_of, by_cost[len(by_cost) // 2 :])
         if not any(compress(frames.classes, (side == VAL) & ~moves)):
-            break
+            return side, ends  # val would have no boxes left
         side = np.where(moves, np.where(side == VAL, TRAIN, LEFT_OUT), side)
-    return side, ends
 
 
 def _needed_by_a_class(frames: Frames, side: Rows, leaks: Pairs) -> Mask:
