@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from oxherd_models.blocks import Conv, Focus
 from oxherd_models.decode import decode
 from oxherd_models.grid import make_grid
+from oxherd_models.uninitialised import Uninitialised
 from oxherd_models.yolox import YOLOX
 
 
@@ -42,6 +43,7 @@ def _simplify(parent: nn.Module) -> None:
 
 def _layer(filters: Tensor, bias: Tensor, stride: int, groups: int) -> nn.Module:
     outputs, inputs, kernel, _ = filters.shape
-    conv = nn.Conv2d(inputs * groups, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, device="meta")
+    with Uninitialised():
+        conv = nn.Conv2d(inputs * groups, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
     conv.weight, conv.bias = nn.Parameter(filters.contiguous()), nn.Parameter(bias)
     return nn.Sequential(conv, nn.SiLU(inplace=True))

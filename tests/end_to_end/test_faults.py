@@ -99,7 +99,8 @@ import sys, torch, oxherd
 torch.set_num_threads(3)
 with torch.no_grad():
     oxherd.train(data={shapes.location!r}, weights="none", image_size=64, epochs=1, storage={str(tmp_path)!r})
-    assert "ray" not in sys.modules and torch.get_num_threads() == 3 and not torch.is_grad_enabled()
+    assert torch.get_num_threads() == 3 and not torch.is_grad_enabled()
+assert not {{"ray", "torch._dynamo", "sympy"}} & sys.modules.keys()  # each is slow to import
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

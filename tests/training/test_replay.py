@@ -92,7 +92,6 @@ def test_a_bad_recording_is_noticed_and_changes_nothing(make_job, recorder, reas
 def test_a_step_that_cannot_be_recorded_runs_in_the_ordinary_way(make_job, monkeypatch):
     step = optimizer.Optimizer.step
     monkeypatch.setattr(optimizer.Optimizer, "step", lambda self, lr, skip: bool(skip) or step(self, lr, skip))
-    monkeypatch.setattr(optimizer.Optimizer, "_create_state", lambda self: None)
     job = make_job(optim={"name": "sgd"}, **CHANGING)
     tensors, (notice,) = trained(job, recorder=CpuRecorder(), steps=2)
     assert "could not be recorded" in notice and tensors["totals"].all(0).any()

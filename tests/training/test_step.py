@@ -10,6 +10,8 @@ from oxherd.model.class_naming import with_classes_of
 from oxherd.model.megvii import numbered_classes, read_megvii_checkpoint
 from oxherd.training.muon import Muon
 from oxherd.training.network import starting_network
+from oxherd.training.optimizer import Optimizer
+from oxherd.training.parameter_group import ParameterGroup
 from oxherd.training.state import State
 from oxherd.training.step import TOTALS, Stepper
 from oxherd_models.boxes import IGNORED
@@ -128,20 +130,46 @@ def test_the_moving_average_follows_the_papers_formula_and_is_what_users_get(mak
     torch.testing.assert_close(state.model().tensors[key], expected)
 
 
+@pytest.mark.parametrize("name", ["adamw", "sgd"])
+def test_the_optimiser_agrees_with_torchs_class_and_names_its_state_alike(make_job, name):
+    settings = {"name": name, "lr": 0.01, "momentum": 0.8, "weight_decay": 0.1}
+    config = make_job(optim=settings | {"backbone_lr_scale": 1, "class_lr_scale": 1}).config
+    ours, theirs = (starting_network(config, ["a"], None) for _ in range(2))
+    groups = [
+        {"params": [weights for weights in theirs.parameters() if (weights.ndim > 1) == decays], "weight_decay": decay}
+        for decays, decay in ((True, 0.1), (False, 0))
+    ]
+    optimizer = Optimizer(ours, config.optim)
+    reference = {
+        "adamw": lambda: torch.optim.AdamW(groups, lr=0.005, betas=(0.8, 0.999)),
+        "sgd": lambda: torch.optim.SGD(groups, lr=0.005, momentum=0.8, nesterov=True),
+    }[name]()
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = torch.randn(mine.shape, generator=generator)
+            other.grad = mine.grad.clone()
+        optimizer.step(torch.tensor(0.5), skip=torch.tensor(False)), reference.step()
+
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    states = {key: reference.state[weights] for key, weights in theirs.named_parameters()}
+    expected = {f"{key}.{kind}": tensor for key, state in states.items() for kind, tensor in state.items()}
+    torch.testing.assert_close(optimizer.tensors(ours), expected)
+
+
 @pytest.mark.parametrize("shape", [(16, 8, 3, 3), (48, 16, 1, 1)])
 def test_muon_agrees_with_torchs_on_the_flattened_filters(shape):
     generator = torch.Generator().manual_seed(0)
     start = torch.randn(2, *shape, generator=generator)
     ours = [bank.clone().contiguous(memory_format=torch.channels_last).requires_grad_() for bank in start]
     theirs = [bank.flatten(1).clone().requires_grad_() for bank in start]
-    muon = Muon([{"params": ours, "lr": 0.1, "weight_decay": 0.1}], momentum=0.9)
-    muon.found_inf = torch.tensor(0.0)
+    muon = Muon([ParameterGroup(ours, peak_lr=0.1, weight_decay=0.1)], momentum=0.9)
     reference = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         for mine, other in zip(ours, theirs, strict=True):
             mine.grad = torch.randn(shape, generator=generator)
             other.grad = mine.grad.flatten(1).clone()
-        muon.step(), reference.step()
+        muon.step(torch.tensor, skipped=torch.tensor(0.0)), reference.step()
     moved, expected = torch.stack(ours) - start, torch.stack(theirs).view_as(start) - start
     assert (moved - expected).norm() < 0.03 * expected.norm()  # torch's orthogonalises in bfloat16
 

@@ -18,6 +18,7 @@ from oxherd.storage.locations import Location
 from oxherd.storage.versioned import parse_versioned
 from oxherd_models.deploy import Deployed
 from oxherd_models.sizes import SizeName
+from oxherd_models.uninitialised import Uninitialised
 from oxherd_models.yolox import YOLOX
 from oxherd_runtime.description import COPY_AGAIN, FORMAT_VERSION, FORMAT_WITHOUT_TILES, Description
 
@@ -80,11 +81,11 @@ class Model:
         return replace(self, info=self.info.changed(changes))
 
     def network(self, device: torch.device | str = "cpu") -> YOLOX:
-        with torch.device("meta"):  # skips the random initialisation, which takes seconds for the large sizes
+        with Uninitialised():
             network = YOLOX(self.info.size, len(self.info.classes))
         types = {key: tensor.dtype for key, tensor in network.state_dict().items()}
         copies = {key: tensor.to(device, types[key], copy=True).contiguous() for key, tensor in self.tensors.items()}
-        network.load_state_dict(copies, assign=True)  # `to_empty` would spend a second importing sympy
+        network.load_state_dict(copies, assign=True)
         return network
 
     def deployed(self, device: torch.device | str = "cpu") -> Deployed:
@@ -110,7 +111,7 @@ def read_model_folder(folder: Location) -> Model:
 
 
 def checked_model(info: ModelInfo, tensors: dict[str, Tensor], source: Location) -> Model:
-    with torch.device("meta"):
+    with Uninitialised():
         expected = YOLOX(info.size, len(info.classes)).state_dict()
     for key in sorted(expected.keys() | tensors.keys()):
         if key not in expected or key not in tensors or tensors[key].shape != expected[key].shape:

@@ -4,41 +4,39 @@ torch.optim.Muon takes only matrices, one at a time, and cannot skip a step with
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from oxherd.training.parameter_group import ParameterGroup
 from oxherd.training.world import World
 
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # five rounds of this odd polynomial bring every singular value near 1
 
 
-class Muon(torch.optim.Optimizer):
+class Muon:
     """The filters in a parameter group must have one shape: they are stacked and updated together."""
 
-    found_inf: Tensor  # 1 to skip the step; the name is the one that torch's fused optimisers read
-
-    def __init__(self, groups: Iterable[dict[str, Any]], momentum: float) -> None:
-        super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0, "momentum": momentum})
+    def __init__(self, groups: list[ParameterGroup], momentum: float) -> None:
+        self._groups, self._momentum = groups, momentum
         self.world, self.dtype = World(), torch.float32  # who shares the orthogonalising, and its precision
-        for group in self.param_groups:
-            self.state[group["params"][0]]["momentum_buffer"] = torch.zeros_like(_stack(group["params"]))
+        # Of the gradients. A group's stack is kept under its first parameter.
+        self.averages = {group.parameters[0]: torch.zeros_like(_stack(group.parameters)) for group in groups}
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        taken, directions = 1 - self.found_inf, []
-        for group in self.param_groups:
-            filters, beta = group["params"], group["momentum"]
-            gradients = _stack([weight.grad for weight in filters]).nan_to_num_(0, 0, 0).mul_(taken)
-            average = self.state[filters[0]]["momentum_buffer"].lerp_(gradients, (1 - beta) * taken)
+    def step(self, lr: Callable[[float], Tensor], skipped: Tensor) -> None:
+        """`lr` turns a group's peak learning rate into this step's. `skipped` is 1 to change nothing, and else 0."""
+        taken, beta, directions = 1 - skipped, self._momentum, []
+        for group, average in zip(self._groups, self.averages.values(), strict=True):
+            gradients = _stack(group.gradients).nan_to_num_(0, 0, 0).mul_(taken)
+            average.lerp_(gradients, (1 - beta) * taken)
             directions.append(gradients.lerp_(average, beta))
-        for group, orthogonal in zip(self.param_groups, self._orthogonalise_together(directions), strict=True):
-            filters = group["params"]
+        for group, orthogonal in zip(self._groups, self._orthogonalise_together(directions), strict=True):
+            filters = group.parameters
             # This scale gives the update the size that AdamW's would have, so that one rate serves both.
             update = orthogonal.to(filters[0].dtype) * (0.2 * math.sqrt(max(orthogonal.shape[1:])))
-            update.add_(_stack(filters), alpha=group["weight_decay"]).mul_(group["lr"] * taken)
+            update.add_(_stack(filters), alpha=group.weight_decay).mul_(lr(group.peak_lr) * taken)
             outputs, inputs, height, width = filters[0].shape
             torch._foreach_sub_(
                 filters, update.reshape(-1, outputs, height, width, inputs).permute(0, 1, 4, 2, 3).unbind()

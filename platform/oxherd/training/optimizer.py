@@ -1,68 +1,71 @@
-"""Which parameters are updated by what, and how fast."""
+"""Which parameters are updated by what, and how fast.
+
+This calls the functions behind torch's optimisers. Their classes import torch's compiler, which takes seconds.
+"""
 
 import functools
 from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from oxherd.config.schema import OptimConfig
 from oxherd.training.muon import Muon
+from oxherd.training.parameter_group import ParameterGroup
 from oxherd.training.world import World
 from oxherd_models.blocks import Conv
 from oxherd_models.yolox import YOLOX
 
 
 class Optimizer:
-    """One or two torch optimisers, stepped together."""
+    """SGD, AdamW, or Muon for the dense filters with AdamW for the rest."""
 
     def __init__(self, network: YOLOX, settings: OptimConfig) -> None:
+        self._settings = settings
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         dense = {layer.conv.weight for layer in network.modules() if isinstance(layer, Conv) and layer.conv.groups == 1}
         for_muon = dense if settings.name == "muon" else set()
         lr_scales = dict.fromkeys(network.backbone.backbone.parameters(), settings.backbone_lr_scale)
         lr_scales |= dict.fromkeys(network.head.cls_preds.parameters(), settings.class_lr_scale)
 
-        def groups(muon: bool) -> list[dict[str, Any]]:
-            members: dict[tuple[Any, ...], list[nn.Parameter]] = defaultdict(list)
+        def groups(muon: bool) -> list[ParameterGroup]:
+            members: dict[tuple[Any, ...], list[Tensor]] = defaultdict(list)
             for parameter in self._parameters:
                 if (parameter in for_muon) == muon:
                     decay = settings.weight_decay if parameter.ndim > 1 else 0.0
                     members[lr_scales.get(parameter, 1.0), decay, parameter.shape if muon else None].append(parameter)
             return [
-                {"params": parameters, "peak_lr": settings.lr * scale, "weight_decay": decay}
+                ParameterGroup(parameters, settings.lr * scale, decay)
                 for (scale, decay, _), parameters in members.items()
             ]
 
-        self._optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.SGD(groups(muon=False), momentum=settings.momentum, nesterov=True, fused=True)
-            if settings.name == "sgd"
-            else torch.optim.AdamW(groups(muon=False), betas=(settings.momentum, 0.999), fused=True)
-        ]
-        if for_muon:
-            self._optimizers.append(Muon(groups(muon=True), settings.momentum))
-        self._create_state()
+        self._groups = groups(muon=False)
+        self._state = {
+            parameter: self._starting_state(parameter) for group in self._groups for parameter in group.parameters
+        }
+        self._muon = Muon(groups(muon=True), settings.momentum) if for_muon else None
+        if self._muon:
+            self._state |= {first: {"momentum_buffer": average} for first, average in self._muon.averages.items()}
 
     def share_work(self, world: World, dtype: torch.dtype) -> None:
-        for optimizer in self._optimizers:
-            if isinstance(optimizer, Muon):
-                optimizer.world, optimizer.dtype = world, dtype if dtype == torch.bfloat16 else torch.float32
+        if self._muon:
+            self._muon.world, self._muon.dtype = world, dtype if dtype == torch.bfloat16 else torch.float32
 
     @property
     def gradients(self) -> list[Tensor]:
         return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
+    @torch.no_grad()
     def step(self, lr_scale: Tensor, skip: Tensor) -> None:
         """`skip` is a boolean on the device, so the host need not wait to learn it."""
-        lr = functools.cache(lambda peak: peak * lr_scale)
-        is_recorded = skip.is_cuda and torch.cuda.is_current_stream_capturing()
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                # A fused step can always be recorded, but torch warns or raises unless the flag says what is so.
-                group["lr"], group["capturable"] = lr(group["peak_lr"]), is_recorded
-            optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
-            optimizer.step()
+        lr, skipped = functools.cache(lambda peak: peak * lr_scale), skip.float()
+        for group in self._groups:
+            self._fused_step(group, lr(group.peak_lr), skipped)
+        if self._muon:
+            self._muon.step(lr, skipped)
         self.clear_gradients()
 
     def clear_gradients(self) -> None:
@@ -74,16 +77,25 @@ class Optimizer:
         return {
             f"{name}.{kind}": tensor
             for name, parameter in network.named_parameters()
-            for optimizer in self._optimizers
-            for kind, tensor in optimizer.state.get(parameter, {}).items()
+            for kind, tensor in self._state.get(parameter, {}).items()
         }
 
-    def _create_state(self) -> None:
-        """torch makes it at the first step. Having it now lets a checkpoint be copied into it, in the right layout."""
-        for parameter in self._parameters:
-            parameter.grad = torch.zeros_like(parameter)
-        zero = self._parameters[0].new_zeros(())
-        self.step(zero, skip=zero == 0)
-        for optimizer in self._optimizers:
-            for state in optimizer.state.values():
-                torch._foreach_zero_(list(state.values()))  # a skipped first step leaves SGD's momentum uninitialised
+    def _starting_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        """Checkpoints store it under these names."""
+        if self._settings.name == "sgd":
+            return {"momentum_buffer": torch.zeros_like(parameter)}
+        step = parameter.new_zeros((), dtype=torch.float32)
+        return {"step": step, "exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
+
+    def _fused_step(self, group: ParameterGroup, lr: Tensor, skipped: Tensor) -> None:
+        def state(kind: str) -> list[Any]:
+            return [self._state[parameter][kind] for parameter in group.parameters]
+
+        momentum, tensors = self._settings.momentum, (group.parameters, group.gradients)
+        common: dict[str, Any] = {"lr": lr, "weight_decay": group.weight_decay, "found_inf": skipped}
+        common |= {"fused": True, "maximize": False}
+        if self._settings.name == "sgd":
+            sgd(*tensors, state("momentum_buffer"), momentum=momentum, dampening=0, nesterov=True, **common)
+        else:
+            moments = state("exp_avg"), state("exp_avg_sq")
+            adamw(*tensors, *moments, [], state("step"), beta1=momentum, beta2=0.999, eps=1e-8, amsgrad=False, **common)

@@ -1,7 +1,6 @@
 """Boxes that lie on one another, found without comparing every pair."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 NEIGHBOURS = 4
 
@@ -11,6 +10,8 @@ def overlapping_pairs(boxes: np.ndarray, images: np.ndarray, min_iou: float) -> 
 
     A box is compared only with the few whose corners are nearest to its own.
     """
+    from scipy.spatial import KDTree  # slow to import, and a dataset that is already prepared does without it
+
     usable = np.flatnonzero((np.abs(boxes) < 2**31).all(axis=1))
     if len(usable) < 2:
         return usable[:0], usable[:0]

@@ -1,0 +1,15 @@
+"""Parameters that an optimiser updates with the same settings."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class ParameterGroup(NamedTuple):
+    parameters: list[Tensor]
+    peak_lr: float
+    weight_decay: float
+
+    @property
+    def gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
