@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from oxherd.tracking.empty_database import empty_database
+
 
 class Server:
     def __init__(self, command, address, folder, **options):
@@ -57,6 +59,8 @@ class Server:
 
 
 def mlflow_server(folder, database, artifacts, **variables):
+    if database.startswith("sqlite:///") and not (file := Path(database.removeprefix("sqlite:///"))).exists():
+        file.write_bytes(empty_database())  # the server would take seconds to make it
     (port,) = free_ports(1)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", database, "--artifacts-destination", artifacts]

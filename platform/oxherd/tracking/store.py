@@ -20,9 +20,11 @@ from mlflow.exceptions import MlflowException, RestException
 from oxherd.config.keys import without_secrets
 from oxherd.errors import OxherdError, StorageFailure, Unavailable
 from oxherd.notices import is_verbose
+from oxherd.storage import locations
 from oxherd.storage.folders import Storage, require_lasting
 from oxherd.storage.retries import retried
 from oxherd.storage.transient import http_reply, is_storage_error, may_pass, untrusted_certificate
+from oxherd.tracking.empty_database import empty_database
 from oxherd.tracking.relocation import relocate_artifacts
 
 # MLflow's own limits let one call to a server that is down block for four minutes.
@@ -119,6 +121,8 @@ def open_store(storage: Storage, create: bool = False) -> Store:
     # Processes that meet a fresh database together crash in its migrations.
     may_migrate = create or (not users_uri() and os.access(storage.local, os.W_OK))
     with _errors(uri, "open"), _local_lock(storage) if may_migrate else nullcontext(), quiet():
+        if not users_uri() and not storage.mlflow_database.exists():
+            locations.write(storage.mlflow_database, empty_database())
         if uri.startswith("postgresql"):  # MLflow would try a wrong password for 100 s
             sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
         client = MlflowClient(uri)
