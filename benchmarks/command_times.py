@@ -29,6 +29,10 @@ def calls(data: Path, folder: Path, size: str) -> dict[str, Call]:
         "train": ("train", [], training | {"register": "timed"}),
         "tune": ("tune", [], training | {"trials": 2, "register": "timed"}),
         "evaluate": ("evaluate", [model], storage | {"data": folder / "prepared"}),
+        "compare": ("compare", [model, "models:/timed/2"], storage | {"data": folder / "prepared"}),
+        "audit": ("audit", [model], storage | {"data": folder / "prepared", "out": folder / "audit"}),
+        "label": ("label", [model, data / "val2017"], storage | {"out": folder / "labelled"}),
+        "benchmark": ("benchmark", [model], storage | {"data": folder / "prepared"}),
         "predict": ("predict", [model, data / "val2017"], storage | {"out": folder / "found"}),
         "export": ("export", [data.parent / size], {"out": folder / "model.onnx"}),
         "models list": ("models.versions", [], storage),
@@ -48,7 +52,7 @@ def from_python(command: str, call: Call) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--skip", nargs="*", default=[], help="commands to leave out; the others need prepare and train"
+        "--skip", nargs="*", default=[], help="commands to leave out; the others need prepare, train and tune"
     )
     skipped = parser.parse_args().skip
     for name in oxherd.__all__:
