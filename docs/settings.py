@@ -15,7 +15,7 @@ A setting has the same name everywhere. For example, `assign.center_radius` is i
 MLflow. Its flag is `--assign.center-radius`, and in Python you write `assign={"center_radius": 1.5}`.
 
 The tables give the defaults of the `finetune` recipe. If the `scratch` or `paper` recipe has another value, that value
-follows, as it is for YOLOX-s on 6,400 images. `make format` generates this page from the config.
+follows. Some depend on the model and the data, and are shown for YOLOX-s on 6,400 images. `make format` generates this page from the config.
 """
 
 
@@ -26,8 +26,11 @@ def settings_page() -> str:
     values = {name: as_settings(resolve(chosen, 6400)) for name, chosen in starts.items()}
     sections: dict[str, list[str]] = {}
     for schema, key, field in [(each, *entry) for each in (Config, SweepOptions) for entry in fields(each)]:
-        default = "" if field.default_factory or field.default is None else f"`{field.default}`"
-        if key not in starts["paper"]:
+        is_from_recipe = schema is Config and key not in starts["paper"]
+        value = values["finetune"].get(key) if is_from_recipe else field.default
+        is_open = field.default_factory or field.default is None or key == "image_size"  # that one follows the data
+        default = "" if is_open else f"`{value}`"
+        if is_from_recipe:
             differing = {name: v[key] for name, v in values.items() if v.get(key) != values["finetune"].get(key)}
             default += "".join(f"; {name} `{value}`" for name, value in differing.items())
         meaning = " ".join(str(field.description).split())
