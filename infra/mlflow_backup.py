@@ -10,8 +10,10 @@ import sys
 import tempfile
 import time
 import traceback
+import uuid
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import boto3
 from botocore.exceptions import ClientError
@@ -19,9 +21,15 @@ from botocore.exceptions import ClientError
 SECONDS_BETWEEN_COPIES = 60
 DATABASE = Path.home() / "mlflow.db"
 LAST_COPY = Path.home() / "mlflow.db.etag"  # of the copy that this head last wrote or read
+OWN_NAME = Path.home() / "mlflow.db.name"  # of this head's own copy, which no other head replaces
 
-bucket, _, key = f"{os.environ['OXHERD_STORAGE'].rstrip('/')}/mlflow-head.db".removeprefix("s3://").partition("/")
-copy = boto3.resource("s3").Object(bucket, key)
+
+def in_storage(name: str) -> Any:
+    bucket, _, key = f"{os.environ['OXHERD_STORAGE'].rstrip('/')}/{name}".removeprefix("s3://").partition("/")
+    return boto3.resource("s3").Object(bucket, key)
+
+
+copy = in_storage("mlflow-head.db")
 
 
 def restore() -> None:
@@ -39,6 +47,7 @@ def restore() -> None:
     for ending in ("", "-journal", "-wal", "-shm"):
         if (file := Path(f"{DATABASE}{ending}")).exists():
             file.rename(DATABASE.with_name(f"mlflow-before-{int(time.time())}.db{ending}"))
+    OWN_NAME.unlink(missing_ok=True)
     download.rename(DATABASE)
     LAST_COPY.write_text(copy.e_tag)
 
@@ -61,9 +70,12 @@ def follow() -> None:
 
 def upload(database: sqlite3.Connection) -> None:
     """Through SQLite's backup, since a plain copy could hold half of a write."""
+    if not OWN_NAME.exists():
+        OWN_NAME.write_text(f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}")
     with tempfile.NamedTemporaryFile() as file:
         with closing(sqlite3.connect(file.name)) as snapshot:
             database.backup(snapshot)
+        in_storage(f"mlflow-heads/{OWN_NAME.read_text()}.db").upload_file(file.name)
         copy.upload_file(file.name)
     copy.reload()
     LAST_COPY.write_text(copy.e_tag)

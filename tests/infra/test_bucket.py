@@ -63,6 +63,24 @@ def test_mlflows_database_follows_from_head_to_head(tmp_path):
     assert first.execute("SELECT name FROM runs", set_aside) == ["a", "never copied"]
 
 
+def test_two_heads_with_one_storage_both_keep_a_backup(tmp_path):
+    bucket = new_bucket()
+    first, second = (Head(tmp_path / name, bucket) for name in ("first", "second"))
+    with first.running(), second.running():
+        first.execute("INSERT INTO runs VALUES ('a')")
+        second.execute("INSERT INTO runs VALUES ('b')")
+    with second.running():  # it starts with the first head's database, which was copied last
+        assert second.execute("SELECT name FROM runs") == ["a"]
+
+    kept = set()
+    for backup in (
+        boto3.resource("s3").Bucket(bucket.removeprefix("s3://")).objects.filter(Prefix="oxherd/mlflow-heads/")
+    ):
+        (first.home / "backup.db").write_bytes(backup.get()["Body"].read())
+        kept.update(first.execute("SELECT name FROM runs", "backup.db"))
+    assert kept == {"a", "b"}
+
+
 def test_composes_bucket_expires_old_versions_and_unfinished_uploads_and_nothing_current():
     service = load("infra/compose.yaml")["services"]["bucket"]
     assert service["volumes"] == ["./lifecycle.json:/app/lifecycle.json:ro"]
