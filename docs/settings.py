@@ -15,7 +15,8 @@ A setting has the same name everywhere. For example, `assign.center_radius` is i
 MLflow. Its flag is `--assign.center-radius`, and in Python you write `assign={"center_radius": 1.5}`.
 
 The tables give the defaults of the `finetune` recipe. If the `scratch` or `paper` recipe has another value, that value
-follows. Some depend on the model and the data, and are shown for YOLOX-s on 6,400 images. `make format` generates this page from the config.
+follows. Some depend on the model and the data, and are shown for YOLOX-s on 6,400 images.
+`make format` generates this page from the config.
 """
 
 
