@@ -99,6 +99,12 @@ def test_latency_goes_to_the_input_first_and_then_to_the_model(limit, chosen):
     assert within_latency(limit, ["nano", "tiny", "s"], 512, latency) == chosen
 
 
+@pytest.mark.parametrize(("limit", "side"), [(5, 256), (9, 384), (13, 480)])
+def test_a_busy_moment_in_the_first_timing_does_not_shrink_the_input(limit, side):
+    slowdowns = iter([3])
+    assert within_latency(limit, ["nano"], 640, lambda *sized: next(slowdowns, 1) * latency(*sized)) == ("nano", side)
+
+
 def test_a_latency_that_nothing_meets_is_refused():
     with pytest.raises(OxherdError, match=r"takes 1\.2 ms on this machine even at 64 px"):
         within_latency(1, ["nano"], 512, latency)

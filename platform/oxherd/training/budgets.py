@@ -48,7 +48,7 @@ def within_latency(
     limit_ms: float, sizes: Sequence[SizeName], best_side: int, latency: Latency
 ) -> tuple[SizeName, int]:
     """The input comes first, as it gains more. Only time that is left over goes to the larger of the model sizes."""
-    allowed, side = SHARE_OF_THE_LIMIT * limit_ms, best_side
+    allowed, side, too_slow = SHARE_OF_THE_LIMIT * limit_ms, best_side, best_side + SIDE_STEP
     while (taken := latency(sizes[0], side)) > allowed:
         if side == SMALLEST_SIDE:
             raise OxherdError(
@@ -56,7 +56,10 @@ def within_latency(
             )
         # A little above the guess by pixels, because padding can make a larger side as cheap as a smaller one.
         guess = SIDE_STEP * math.ceil(side * math.sqrt(allowed / taken) / SIDE_STEP)
-        side = max(min(guess, side - SIDE_STEP), SMALLEST_SIDE)
+        too_slow, side = side, max(min(guess, side - SIDE_STEP), SMALLEST_SIDE)
+    # If the machine was busy for a moment, a guess has skipped sides that fit.
+    while side + SIDE_STEP < too_slow and latency(sizes[0], side + SIDE_STEP) <= allowed:
+        side += SIDE_STEP
     chosen = sizes[0]
     for size in sizes[1:] if side == best_side else ():
         if latency(size, side) > allowed:
