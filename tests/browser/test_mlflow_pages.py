@@ -25,6 +25,7 @@ fate:
     sound: {evaluate.score_threshold: 0.001, evaluate.every: 1, loss.box_weight: 5}
     blind: {evaluate.score_threshold: 0.99, evaluate.every: 1, loss.box_weight: 5}
     overflowing: {evaluate.score_threshold: 0.001, evaluate.every: 8, loss.box_weight: 3e38}
+optim.lr: {log: [2.5e-3, 3.5e-3]}  # at 64 px, most radii give the same AP
 """
 MARKUP = {
     "circle": "*a* _b_ `c` <img> [d](http://127.0.0.1/)",
