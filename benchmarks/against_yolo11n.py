@@ -13,6 +13,7 @@ import tempfile
 import time
 import timeit
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,32 @@ import onnx
 from benchmarks.sides import Setup, measure, use_one_core
 from oxherd.data.dataset import Dataset
 from oxherd.data.ingest.preparation import ensure_prepared
+from oxherd.evaluation.latency import frames_to_time, time_models
+from oxherd.model.exporting import to_unchecked_onnx
+from oxherd.model.folder import Model, read_model_folder
 from oxherd_runtime.engines import open_engine
 
 PEER_EPOCHS = 30
+TURNS = 15
 BUDGETS = {"small": (1 / 2, 1 / 4), "large": (1, 1 / 2)}  # shares of the peer's latency, and of its training time
 
 
-def peer(dataset: Dataset, seed: int, arguments: argparse.Namespace, folder: Path) -> dict[str, float]:
+@dataclass(frozen=True)
+class Peer:
+    AP: float
+    seconds: float  # of training
+    export: Path
+
+    def network_ms(self, calls: int = 200) -> float:
+        """In ONNX Runtime, now. It leaves out resizing and NMS, which our latency includes."""
+        (images,) = onnx.load(self.export).graph.input
+        shape = [side.dim_value for side in images.type.tensor_type.shape.dim]
+        frame = np.random.default_rng(0).random(shape, np.float32)
+        engine = open_engine("onnxruntime", self.export.read_bytes(), 1)
+        return 1000 * statistics.median(timeit.repeat(lambda: engine(frame), number=1, repeat=calls))
+
+
+def train_peer(dataset: Dataset, seed: int, arguments: argparse.Namespace, folder: Path) -> Peer:
     kept = folder / f"yolo11n-{dataset.fingerprint[:8]}-{seed}.json"
     export = kept.with_suffix(".onnx").absolute()
     if not kept.exists():
@@ -36,30 +56,32 @@ def peer(dataset: Dataset, seed: int, arguments: argparse.Namespace, folder: Pat
         setup = Setup(dataset.location, epochs=PEER_EPOCHS, weights=weights, seed=seed, cached=True)
         folder.mkdir(parents=True, exist_ok=True)
         kept.write_text(json.dumps(measure("ultralytics", "fine_tune", setup, arguments.peers, export_to=str(export))))
-    return json.loads(kept.read_text()) | {"latency_ms": network_ms(export)}
+    result = json.loads(kept.read_text())
+    return Peer(result["AP"], result["seconds"], export)
 
 
-def network_ms(export: Path) -> float:
-    """In ONNX Runtime. It leaves out resizing and NMS, which our latency includes."""
-    (images,) = onnx.load(export).graph.input
-    frame = np.random.default_rng(0).random([side.dim_value for side in images.type.tensor_type.shape.dim], np.float32)
-    engine = open_engine("onnxruntime", export.read_bytes(), 1)
-    return 1000 * statistics.median(timeit.repeat(lambda: engine(frame), number=1, repeat=200))
-
-
-def ours(dataset: Dataset, seed: int, weights: str, latency_ms: float, seconds: float) -> dict[str, float]:
+def ours(dataset: Dataset, seed: int, weights: str, peer: Peer, budget: str) -> dict[str, float]:
+    latency_share, time_share = BUDGETS[budget]
     with tempfile.TemporaryDirectory() as storage:
-        data, budget = ["--data", dataset.location], ["--latency-ms", latency_ms, "--minutes", seconds / 60]
-        start = time.perf_counter()
-        run = oxherd("train", *data, *budget, "--weights", weights, "--seed", seed, "--storage", storage)
+        limits = ["--latency-ms", latency_share * peer.network_ms(), "--minutes", time_share * peer.seconds / 60]
+        data, start = ["--data", dataset.location], time.perf_counter()
+        run = oxherd("train", *data, *limits, "--weights", weights, "--seed", seed, "--storage", storage)
         taken = time.perf_counter() - start
         scores = oxherd("evaluate", run["model"], *data, "--split", "test", "--storage", storage)
-    return {
-        "AP": scores["metrics"]["AP"],
-        "seconds": taken,
-        "latency_ms": run["latency_ms"],
-        "image_size": run["image_size"],
-    }
+        return {
+            "AP": scores["metrics"]["AP"],
+            "image_size": run["image_size"],
+            "latency_share": share_of_latency(read_model_folder(run["model"]), peer, dataset),
+            "time_share": taken / peer.seconds,
+        }
+
+
+def share_of_latency(model: Model, peer: Peer, dataset: Dataset) -> float:
+    """The sides take turns, so that a change in the machine's speed hits both."""
+    export, frames = to_unchecked_onnx(model), frames_to_time(dataset.split("val"), model.info)
+    return statistics.median(
+        time_models([export], frames, seconds=0.5)[0].latency_ms / peer.network_ms(calls=20) for _ in range(TURNS)
+    )
 
 
 def oxherd(*words: object) -> dict[str, Any]:
@@ -82,21 +104,20 @@ def main() -> None:
     use_one_core()
 
     gains = defaultdict(list)
-    print(f"{'data':<12}{'seed':>4}  {'side':<9}{'px':>4}{'AP':>7}{'gain':>8}{'ms':>6}{'limit':>6}{'s':>6}{'limit':>6}")
+    print(f"{'data':<12}{'seed':>4}  {'side':<9}{'px':>4}{'AP':>7}{'gain':>8}{'latency':>10}{'time':>9}")
     with tempfile.TemporaryDirectory() as scratch:
         for seed in arguments.seeds:
             for data in arguments.data:
                 dataset, name = ensure_prepared(data, scratch), Path(data).name
-                theirs = peer(dataset, seed, arguments, arguments.keep or Path(scratch))
-                figures = f"{theirs['AP']:>7.3f}{theirs['latency_ms']:>14.1f}{theirs['seconds']:>12.0f}"
+                peer = train_peer(dataset, seed, arguments, arguments.keep or Path(scratch))
+                figures = f"{peer.AP:>7.3f}{peer.network_ms():>15.1f} ms{peer.seconds:>7.0f} s"
                 print(f"{name:<12}{seed:>4}  {'YOLO11n':<9}{Setup.image_size:>4}{figures}", flush=True)
                 for budget in arguments.budgets:
-                    ms, seconds = np.multiply(BUDGETS[budget], (theirs["latency_ms"], theirs["seconds"])).tolist()
-                    result = ours(dataset, seed, arguments.weights, ms, seconds)
-                    gains[budget].append(gain := result["AP"] - theirs["AP"])
+                    result = ours(dataset, seed, arguments.weights, peer, budget)
+                    gains[budget].append(gain := result["AP"] - peer.AP)
                     print(
                         f"{name:<12}{seed:>4}  {budget:<9}{result['image_size']:>4}{result['AP']:>7.3f}{gain:>+8.3f}"
-                        f"{result['latency_ms']:>6.1f}{ms:>6.1f}{result['seconds']:>6.0f}{seconds:>6.0f}",
+                        f"{result['latency_share']:>9.2f}x{result['time_share']:>8.3f}x",
                         flush=True,
                     )
     for budget, values in gains.items():
