@@ -14,7 +14,7 @@ from torch.optim.sgd import sgd
 
 from oxherd.config.schema import OptimConfig
 from oxherd.training.muon import Muon
-from oxherd.training.parameter_group import ParameterGroup
+from oxherd.training.parameter_group import ParameterGroup, gradients_of
 from oxherd.training.world import World
 from oxherd_models.blocks import Conv
 from oxherd_models.yolox import YOLOX
@@ -56,7 +56,7 @@ class Optimizer:
 
     @property
     def gradients(self) -> list[Tensor]:
-        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        return gradients_of(self._parameters)
 
     @torch.no_grad()
     def step(self, lr_scale: Tensor, skip: Tensor) -> None:

@@ -12,4 +12,8 @@ class ParameterGroup(NamedTuple):
 
     @property
     def gradients(self) -> list[Tensor]:
-        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        return gradients_of(self.parameters)
+
+
+def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
+    return [parameter.grad for parameter in parameters if parameter.grad is not None]
