@@ -12,6 +12,7 @@ from oxherd.training.run_record import RunRecord
 from oxherd.training.unseen import without_seen
 from tests.data.builders import Photo, encode, prepared, write_coco
 from tests.data.scenes import clip, fixed_camera, pan, photo, saved_again, turned
+from tests.data.test_combination import opened
 
 PHOTOS = [photo(number) for number in range(24)]
 
@@ -84,3 +85,18 @@ def test_new_frames_and_crops_are_found_through_the_dataset_of_the_models_run(tm
     assert left(new, earlier.identities("train")) == names([*second, *PHOTOS[8:]])
     assert len(left(new, earlier.identities("val")[:, ::-1])) == len(new.split("val"))  # a model of another run
     assert left(earlier, earlier.identities("train")) == names(first[2:3])  # the run's own score can be repeated
+
+
+def test_without_the_run_new_frames_are_found_if_the_training_data_is_given_and_a_notice_asks_for_it(tmp_path, caplog):
+    frames, storage = pan(30, 4), Storage.at(tmp_path / "runs")
+    old = write_coco(tmp_path / "old", {"train": [*frames[:3], *PHOTOS[:8]], "val": PHOTOS[8:10]})
+    new = write_coco(tmp_path / "new", {"train": PHOTOS[10:16], "val": [frames[3], *PHOTOS[16:]]})
+    seen = TrainedOn.of(opened(tmp_path, old).identities("train"))
+
+    def left_out(*sources):
+        caplog.clear()
+        return without_seen(opened(tmp_path, *sources), "val", seen, storage, "The model", "").left_out("val")
+
+    assert left_out(old, new) == 1 and "--data" not in caplog.text
+    assert left_out(old) == 0 and "--data" not in caplog.text
+    assert left_out(new) == 0 and "11 images that Oxherd cannot find" in caplog.text and "--data" in caplog.text

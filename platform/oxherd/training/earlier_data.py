@@ -95,6 +95,11 @@ def data_as_trained_on(
     return stored if is_the_same else current
 
 
+def source_datasets(dataset: Dataset) -> list[Dataset]:
+    """Each with all its images, as it was prepared."""
+    return [source.dataset for source in _sources_of(dataset)]
+
+
 def _undeclared_names(dataset: Dataset) -> list[set[str]]:
     return [{dataset.classes[label] for label in place.origin.undeclared} for place in dataset.places]
 
