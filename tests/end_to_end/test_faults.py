@@ -19,13 +19,13 @@ from tests.training.runs import final_tensors_and_events, in_workers, of_kind
 pytestmark = pytest.mark.slow
 
 
-def after_a_killed_worker(make_job, folder, epochs):
-    """Also trains without a fault. Gives the settings, and the command once it has gone on."""
-    settings = {"epochs": epochs, "evaluate.every": 3, "optim.warmup_steps": 2}
+@pytest.mark.long
+def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, tmp_path):
+    settings = {"epochs": 30, "evaluate.every": 3, "optim.warmup_steps": 2}
     unbroken = make_job("unbroken", **settings)
-    in_workers(2, folder, {"run": (final_tensors_and_events, unbroken, {})})
+    in_workers(2, tmp_path, {"run": (final_tensors_and_events, unbroken, {})})
     settings |= {"data": unbroken.dataset.location, "weights": "none", "image_size": 64, "batch_size": 8}
-    settings |= {"workers": 2, "threads": 1, "name": "x", "storage": folder}
+    settings |= {"workers": 2, "threads": 1, "name": "x", "storage": tmp_path}
 
     # Workers run on while a fault is on its way, so each comes at the next evaluation, whichever that is.
     driver = Command.oxherd("train", settings)
@@ -33,17 +33,6 @@ def after_a_killed_worker(make_job, folder, epochs):
     driver.workers()[-1].kill()
     driver.wait_for("A worker was lost")
     driver.wait_for("Continuing from step")
-    return settings, driver
-
-
-def test_a_run_outlives_a_killed_worker(make_job, tmp_path):
-    _, driver = after_a_killed_worker(make_job, tmp_path, epochs=12)
-    assert_same_weights(Path(driver.result()["model"]).parent, tmp_path / "unbroken")
-
-
-@pytest.mark.long
-def test_a_run_outlives_a_killed_worker_a_killed_driver_and_sigterm(make_job, tmp_path):
-    settings, driver = after_a_killed_worker(make_job, tmp_path, epochs=30)
     driver.wait_for("images/s")
     driver.kill()
 

@@ -186,6 +186,7 @@ def test_a_run_with_a_checkpoint_continues_without_its_weights(family, tmp_path)
         oxherd.train(**settings)
 
 
+@pytest.mark.long
 def test_a_continued_run_is_not_scored_on_its_parents_clip_though_the_parents_run_is_gone(tmp_path):
     frames, common = pan(40, 4), QUICK | {"storage": tmp_path / "runs", "register": None}
     first = write_coco(tmp_path / "first", {"train": [*frames[:2], *PHOTOS[:6]], "val": PHOTOS[48:50]})
@@ -201,7 +202,11 @@ def test_a_continued_run_is_not_scored_on_its_parents_clip_though_the_parents_ru
     assert images_scored(oxherd.train(**settings).model) == 6
 
 
-@pytest.mark.parametrize("declared", [("cat",), ("cat", "dog")], ids=["dropped", "declared without boxes"])
+@pytest.mark.parametrize(
+    "declared",
+    [pytest.param(("cat",), marks=pytest.mark.long), ("cat", "dog")],
+    ids=["dropped", "declared without boxes"],
+)
 def test_a_version_that_has_lost_a_class_needs_force(family, tmp_path, declared):
     storage = shutil.copytree(family.storage, tmp_path / "runs")
     cats = [replace(item, boxes=item.boxes[:1]) for item in PHOTOS]

@@ -26,7 +26,7 @@ from oxherd.cluster.visibility import require_job_visible
 from oxherd.config.keys import fields
 from oxherd.config.schema import Config
 from oxherd.terminal.training_view import show_next_steps
-from tests.commands import assert_all_end, flags, logged_steps
+from tests.commands import assert_all_end, flags, logged_steps, training_workers
 
 pytestmark = pytest.mark.slow
 
@@ -51,9 +51,22 @@ def last_json(output):
     return json.loads(output.splitlines()[-1])
 
 
+def run_and_kill_a_worker(command, **options):
+    """After the first evaluation."""
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options) as driver:
+        shown = ""
+        while "AP50" not in shown:
+            line = driver.stderr.readline()
+            assert line, shown
+            shown += line
+        training_workers(driver.children(recursive=True))[-1].kill()
+        shown += driver.stderr.read()
+        return subprocess.CompletedProcess(command, driver.wait(), driver.stdout.read(), shown)
+
+
 @pytest.fixture(scope="module")
 def trained(shapes_source, tmp_path_factory):
-    """One two-worker run of the pipeline script, in an empty folder with an empty home, with its sockets traced."""
+    """One run of the pipeline script, in an empty folder with an empty home. Its sockets are traced."""
     folder, home = tmp_path_factory.mktemp("work dir é 100%_"), tmp_path_factory.mktemp("home")
     data = shutil.copytree(shapes_source, folder / "my data")
     for labels in data.glob("annotations/*.json"):
@@ -68,8 +81,9 @@ def trained(shapes_source, tmp_path_factory):
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "--trace=connect,bind,sendto,sendmmsg", f"-o{trace}"]
     # Without the switches that this test suite sets, since the product must be quiet by itself.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_", "GLOO_"))}
-    options = {"cwd": folder, "env": environment | {"HOME": str(home)}, "capture_output": True, "text": True}
-    done = subprocess.run((tracer if shutil.which("strace") else []) + command, **options)
+    place = {"cwd": folder, "env": environment | {"HOME": str(home)}}
+    options = place | {"capture_output": True, "text": True}
+    done = run_and_kill_a_worker((tracer if shutil.which("strace") else []) + command, **place)
     assert done.returncode == 0, done.stderr
     result = last_json(done.stdout)
     client = MlflowClient(result["tracking_uri"])
@@ -84,9 +98,14 @@ def test_the_result_has_the_promised_keys_and_stdout_holds_nothing_else(trained)
     assert (Path(result["model"]) / "model.safetensors").is_file()
 
 
+def test_the_run_outlives_its_killed_worker_and_logs_each_step_once(trained):
+    assert re.search(r"A worker was lost.*Continuing from step", trained.done.stderr, re.DOTALL)
+    assert logged_steps(trained.client, trained.result["run_id"]) == sorted({*range(3, 37, 3), 10, 20})
+
+
 def test_stderr_is_plain_lines_without_chatter_and_nothing_lands_outside_the_storage(trained):
     shown = trained.done.stderr
-    assert len(re.findall(r"^epoch +\d+/12  AP ", shown, re.MULTILINE)) == 6
+    assert {*map(int, re.findall(r"^epoch +(\d+)/12  AP ", shown, re.MULTILINE))} == {2, 4, 6, 8, 10, 12}
     assert "runs/train/first/best" in shown and "oxherd ui" in shown
     assert not re.search(r"\x1b|INFO|WARN|Warning|pid=|Successfully|mlflow\.", shown), shown
     assert sorted(path.name for path in trained.folder.iterdir()) == ["my data", "runs"]

@@ -92,7 +92,11 @@ def test_stopping_within_an_epoch_loses_no_step(make_job, assert_ends_as_if_unbr
     assert first_step(assert_ends_as_if_unbroken(job)) == 4
 
 
-@pytest.mark.parametrize(("saved_step", "killed_step"), [(3, 5), (4, 6), (6, 8)], ids=["before", "across", "after"])
+@pytest.mark.parametrize(
+    ("saved_step", "killed_step"),
+    [pytest.param(3, 5, marks=pytest.mark.long), (4, 6), pytest.param(6, 8, marks=pytest.mark.long)],
+    ids=["before", "across", "after"],
+)
 def test_a_kill_around_the_end_of_mosaic(make_job, assert_ends_as_if_unbroken, saved_step, killed_step):
     job = make_job(**SETTINGS)
     run(job, until=after_step(saved_step))
@@ -109,7 +113,7 @@ def test_a_kill_in_the_middle_of_a_save(make_job, assert_ends_as_if_unbroken, fi
     assert first_step(assert_ends_as_if_unbroken(job)) == (8 if file.startswith("step") else 9)
 
 
-@pytest.mark.parametrize("damage", ["one bit", "cut short", "empty"])
+@pytest.mark.parametrize("damage", ["one bit", pytest.param("cut short", marks=pytest.mark.long), "empty"])
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(make_job, assert_ends_as_if_unbroken, damage):
     job = make_job(**SETTINGS)
     run(job, until=after_step(7))

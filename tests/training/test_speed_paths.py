@@ -35,7 +35,7 @@ def loss_of(network, batch, grid, simota):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rule", ["box_and_center", "center"])
+@pytest.mark.parametrize("rule", ["box_and_center", pytest.param("center", marks=pytest.mark.long)])
 def test_the_network_and_its_loss_are_one_graph(make_job, rule):
     state, counter = State(make_job(), ALONE.device), CompileCounterWithBackend("eager")
     arguments = state.network, *first_batches(state), make_grid(64, 64), SimOTA(rule, fixed_shapes=True)

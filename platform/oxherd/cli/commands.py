@@ -1,6 +1,8 @@
 """What each command calls, and what it prints."""
 
+import sys
 import time
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
@@ -28,13 +30,20 @@ def train(settings: Settings) -> Result:
     checked(chosen)  # a typo should not have to wait for torch, Ray and MLflow to load
     from oxherd.api.train import train_since
 
-    return asdict(train_since(asked_at, chosen))
+    with _stdout_for_json_alone():
+        return asdict(train_since(asked_at, chosen))
 
 
 def tune(settings: Settings) -> Result:
     file = settings.pop("config", None)
     checked(chosen_for_a_sweep(file, settings)[1])
-    return asdict(oxherd.tune(config=file, **settings))
+    with _stdout_for_json_alone():
+        return asdict(oxherd.tune(config=file, **settings))
+
+
+def _stdout_for_json_alone() -> AbstractContextManager[object]:
+    """Ray reports a dead worker on stdout, where it would break `--json | jq`."""
+    return redirect_stdout(sys.stderr)
 
 
 def evaluate(settings: Settings) -> Result:

@@ -21,6 +21,7 @@ from oxherd.notices import is_verbose
 from oxherd.packages import PACKAGES
 
 ANY_CLUSTER_ENVIRONMENT = {
+    "RAY_COLOR_PREFIX": "0",  # Ray would write colour codes to a log file too
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how long Ray Train takes to notice that the workers are done
 }
 ADDRESS_ADVICE = "Set RAY_ADDRESS to auto or HOST:PORT, or unset it to run on this machine."
