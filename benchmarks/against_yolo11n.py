@@ -68,6 +68,8 @@ def ours(dataset: Dataset, seed: int, weights: str, peer: Peer, budget: str) -> 
         run = oxherd("train", *data, *limits, "--weights", weights, "--seed", seed, "--storage", storage)
         taken = time.perf_counter() - start
         scores = oxherd("evaluate", run["model"], *data, "--split", "test", "--storage", storage)
+        if scores["left_out"]:
+            sys.exit(f"Oxherd left out {scores['left_out']} test images, so the two scores do not compare.")
         return {
             "AP": scores["metrics"]["AP"],
             "image_size": run["image_size"],

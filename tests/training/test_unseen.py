@@ -100,3 +100,14 @@ def test_without_the_run_new_frames_are_found_if_the_training_data_is_given_and_
     assert left_out(old, new) == 1 and "--data" not in caplog.text
     assert left_out(old) == 0 and "--data" not in caplog.text
     assert left_out(new) == 0 and "11 images that Oxherd cannot find" in caplog.text and "--data" in caplog.text
+
+
+@pytest.mark.parametrize("holder", ["train", "test"])
+def test_without_the_run_new_frames_are_found_in_a_source_that_has_grown(tmp_path, holder):
+    frames, storage = pan(30, 4), Storage.at(tmp_path / "runs")
+    splits = {"train": PHOTOS[:8], "val": [frames[3], *PHOTOS[16:]], "test": PHOTOS[8:10]}
+    source = write_coco(tmp_path / "source", splits | {holder: [*frames[:3], *splits[holder]]})
+    seen = TrainedOn.of(opened(tmp_path, source).identities(holder))
+    for keep_splits, left_out in ((False, 1), (True, 0)):
+        dataset = opened(tmp_path, source, keep_splits=keep_splits)
+        assert without_seen(dataset, "val", seen, storage, "The model", "").left_out("val") == left_out

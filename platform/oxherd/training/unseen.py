@@ -13,7 +13,7 @@ from oxherd.notices import notify
 from oxherd.storage.folders import Storage
 from oxherd.text import counted
 from oxherd.training.parent import Parent
-from oxherd.training.trained_frames import in_trained_clips, training_data_at_hand
+from oxherd.training.trained_frames import find_trained_rows, in_trained_clips
 
 FEWEST_LEFT = 5  # images with boxes; or half of them, in a split that is small to begin with
 TOO_FEW_TO_VALIDATE = "Add new images to the validation split, or start from weights that have not seen these."
@@ -26,14 +26,15 @@ def without_seen(
     name = dataset.split_name(split)
     if name == "train" or not seen.identities:
         return dataset
-    at_hand, missing = training_data_at_hand(seen.images, dataset, storage)
+    trained, missing = find_trained_rows(seen.images, dataset, storage)
     if missing:
         notify(
-            f"{who} was trained on {counted(missing, 'image')} that Oxherd cannot find here. Copies of them are "
-            f"left out of {name}. To leave out other frames of their videos too, add the training data to --data."
+            f"{who} was trained on {counted(missing, 'image')} that Oxherd cannot find in the data or in the runs in "
+            f"{storage.root}. Copies of them are left out of {name}. To leave out other frames of their videos too, "
+            "give the model's --storage, or add its training data to --data."
         )
     is_copy = copies_of(seen.images, dataset, name)
-    is_seen = with_their_clips(is_copy | in_trained_clips(seen.images, at_hand, dataset, name), dataset, name)
+    is_seen = with_their_clips(is_copy | in_trained_clips(trained, dataset, name), dataset, name)
     if not is_seen.any():
         return dataset
     has_boxes = dataset.identities(name)[:, BOX_COUNT] > 0
