@@ -1,5 +1,6 @@
 """Parameters that an optimiser updates with the same settings."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,5 +16,5 @@ class ParameterGroup(NamedTuple):
         return gradients_of(self.parameters)
 
 
-def gradients_of(parameters: list[Tensor]) -> list[Tensor]:
+def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in parameters if parameter.grad is not None]
