@@ -111,3 +111,13 @@ def test_without_the_run_new_frames_are_found_in_a_source_that_has_grown(tmp_pat
     for keep_splits, left_out in ((False, 1), (True, 0)):
         dataset = opened(tmp_path, source, keep_splits=keep_splits)
         assert without_seen(dataset, "val", seen, storage, "The model", "").left_out("val") == left_out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_without_the_run_unchanged_video_frames_are_scored_whole(shared_data, tmp_path, split):
+    source = shared_data / "thermal"
+    seen = TrainedOn.of(opened(tmp_path, source, to_train_on=True).identities("train"))
+    assert not without_seen(opened(tmp_path, source), split, seen, Storage.at(tmp_path), "The model", "").left_out(
+        split
+    )

@@ -15,6 +15,7 @@ from oxherd.data.frame_groups import frames_in
 from oxherd.data.images.copies import file_keys, has_copy
 from oxherd.data.images.identity import BYTES, Identities
 from oxherd.data.ingest.frames_between import near_identical_between
+from oxherd.data.ingest.scenes import Frames
 from oxherd.data.store.side_files import identity_of_record
 from oxherd.storage.folders import Storage
 from oxherd.training.earlier_data import datasets_of_runs, source_datasets
@@ -53,10 +54,20 @@ def in_trained_clips(trained: list[TrainedRows], dataset: Dataset, split: str) -
     for earlier, earlier_split, rows, keeps_scored in trained:
         scored = [earlier.identities(name) for name in earlier.manifest.splits if name != "train" and keeps_scored]
         new = np.flatnonzero(~has_copy(identities, np.concatenate(scored))) if scored else np.arange(len(identities))
-        if len(new):
-            pairs = near_identical_between(frames().take(new), frames_in(earlier, earlier_split).take(rows))
-            is_found[new[pairs[:, 0]]] = True
+        if not len(new):
+            continue
+        near = frames_in(earlier, earlier_split).take(rows)
+        if not keeps_scored:
+            near = _that_training_would_leave_out(near, dataset)
+        if len(near.scenes):
+            is_found[new[near_identical_between(frames().take(new), near)[:, 0]]] = True
     return is_found
+
+
+def _that_training_would_leave_out(trained: Frames, dataset: Dataset) -> Frames:
+    """The search depends on which side is which. With training's own, unchanged data gives the score of the run."""
+    scored = Frames.joined([frames_in(dataset, name) for name in dataset.manifest.splits if name != "train"])
+    return trained.take(np.unique(near_identical_between(trained, scored)[:, 0]))
 
 
 def _was_trained_on(dataset: Dataset, seen: Identities) -> bool:
