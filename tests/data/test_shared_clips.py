@@ -211,3 +211,15 @@ def test_frames_of_16_bits_are_left_out_too_also_from_a_run_on_tiles(tmp_path, m
     job, whole = (make_job(dataset=own, **settings) for own in (dataset, opened(tmp_path, source)))
     assert job.epoch_samples > 6 and job.epoch_samples / whole.epoch_samples == 6 / 9
     assert of_kind(run(job)[1], Finished)
+
+
+@pytest.mark.slow
+def test_a_pair_of_real_frames_is_found_from_either_side(shared_data, tmp_path):
+    dataset = opened(tmp_path, shared_data / "thermal")
+
+    def frame(split, name):
+        names = [record.file_name for record in dataset.split(split)]
+        return frames_in(dataset, split).take(np.array([names.index(f"JPEGImages/{name}.jpg")]))
+
+    pair = frame("train", "1_120_70_0_09373"), frame("val", "1_120_70_0_09393")
+    assert near_identical_between(*pair).tolist() == near_identical_between(*pair[::-1]).tolist() == [[0, 0]]

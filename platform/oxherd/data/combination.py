@@ -27,7 +27,7 @@ from oxherd.data.store.manifest import DROPPED, Manifest, ShardInfo, SourceInfo,
 from oxherd.errors import OxherdError
 from oxherd.storage import locations
 
-REVISION = 8
+REVISION = 9
 """Raise it when the same sources would be combined differently."""
 
 

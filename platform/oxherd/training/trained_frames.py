@@ -65,7 +65,7 @@ def in_trained_clips(trained: list[TrainedRows], dataset: Dataset, split: str) -
 
 
 def _that_training_would_leave_out(trained: Frames, dataset: Dataset) -> Frames:
-    """The search depends on which side is which. With training's own, unchanged data gives the score of the run."""
+    """Each side proposes other candidates. With training's search, unchanged data gives the score of the run."""
     scored = Frames.joined([frames_in(dataset, name) for name in dataset.manifest.splits if name != "train"])
     return trained.take(np.unique(near_identical_between(trained, scored)[:, 0]))
 

@@ -23,7 +23,10 @@ def same_clip_between(first: Frames, second: Frames) -> Pairs:
     if len(second.scenes) <= count:  # then what `second` proposes finds some more, at little cost
         pairs = np.sort(pairs, axis=1)
     pairs = np.unique(pairs[pairs[:, 0] < count], axis=0)
-    pairs = pairs[compare_frames(pairs, both) == Likeness.SAME_CLIP]
+    is_same = compare_frames(pairs, both) == Likeness.SAME_CLIP
+    # A comparison is not quite symmetric, and training and scoring ask from opposite sides.
+    is_same[~is_same] = compare_frames(pairs[~is_same, ::-1], both) == Likeness.SAME_CLIP
+    pairs = pairs[is_same]
     return np.asarray(pairs[~may_agree_by_chance(pairs, both)] - (0, count))
 
 
